@@ -16,6 +16,7 @@ from plantjax.core.model import Curve, Model
 from plantjax.core.refusal import InputError
 from plantjax.io.config import blaming, describes_trees, parse_config
 from plantjax.io.models import name_of
+from plantjax.io.separation import separated
 from plantjax.io.sources import Sources
 from plantjax.io.study import Study
 
@@ -107,6 +108,7 @@ class Problem:
         self.start_dates = study.start_dates
         self.notes = study.notes
         self.covariates = study.covariates
+        self.groups = study.groups
 
     @cached_property
     def description(self) -> dict[str, Any]:
@@ -148,6 +150,10 @@ class Problem:
         levels. A parameter that the config does not list is fixed there. One that it fixes stays.
         """
         return self._of(self._study.starting_from(dict(values)))
+
+    def separated(self, each: str) -> Self:
+        """The same problem, in which the levels of a column share no free parameter."""
+        return self._of(separated(self._study, each))
 
     def __repr__(self) -> str:
         trial = self.task.trial

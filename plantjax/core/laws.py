@@ -37,10 +37,11 @@ class Law(ABC):
     def parameters(cls, observed: np.ndarray) -> dict[str, Parameter]:
         """Bounds and starting values, wide enough for a poor first fit of these data."""
         size = float(np.sqrt(np.mean(observed**2))) if observed.any() else 1.0
-        return cls._parameters(size)
+        return cls.sized(size)
 
     @classmethod
-    def _parameters(cls, size: float) -> dict[str, Parameter]:
+    def sized(cls, size: Any) -> dict[str, Parameter]:
+        """The same, from the data's root mean square."""
         return {}
 
     @staticmethod
@@ -90,7 +91,7 @@ class Normal(Law):
     gaussian = True
 
     @classmethod
-    def _parameters(cls, size: float) -> dict[str, Parameter]:
+    def sized(cls, size: Any) -> dict[str, Parameter]:
         return {"sd": Parameter(0.3 * size, 0, doc="size of the measurement error")}
 
     def spread(self, predicted: Array) -> Array:
@@ -124,7 +125,7 @@ class Combined(Normal):
     scales = ("sd", "cv")
 
     @classmethod
-    def _parameters(cls, size: float) -> dict[str, Parameter]:
+    def sized(cls, size: Any) -> dict[str, Parameter]:
         return {
             "sd": Parameter(0.05 * size, 0, doc="constant part of the measurement error"),
             "cv": Parameter(0.3, 0, doc="proportional part of the measurement error"),
@@ -149,7 +150,7 @@ class Lognormal(Law):
     gaussian = True
 
     @classmethod
-    def _parameters(cls, size: float) -> dict[str, Parameter]:
+    def sized(cls, size: Any) -> dict[str, Parameter]:
         return {"sd": Parameter(0.3, 0, doc="relative size of the measurement error")}
 
     @staticmethod
@@ -188,8 +189,8 @@ class Student(Law):
     scales = ("sd",)
 
     @classmethod
-    def _parameters(cls, size: float) -> dict[str, Parameter]:
-        return Normal._parameters(size) | {"df": Parameter(4.0, 0, doc="degrees of freedom")}
+    def sized(cls, size: Any) -> dict[str, Parameter]:
+        return Normal.sized(size) | {"df": Parameter(4.0, 0, doc="degrees of freedom")}
 
     def log_density(self, observed: Array, predicted: Array) -> Array:
         return stats.t.logpdf(observed, self.df, predicted, self.sd)

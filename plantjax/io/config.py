@@ -222,6 +222,7 @@ class Group(_Section):
 class Fit(_Section):
     groups: list[Group] | None = None
     method: str = Field(default_factory=lambda given: "protocol" if given.get("groups") else "mle")
+    each: str | None = None
     starts: Annotated[Count, Field(le=10_000)] | None = None
     profile: bool = False
     bootstrap: Annotated[int, Field(le=10_000), BeforeValidator(_replicates)] | None = None
@@ -235,6 +236,7 @@ class Fit(_Section):
 
 class Filter(_Section):
     method: str = "bootstrap"
+    each: str | None = None
     particles: Annotated[Count, Field(le=MAX_PARTICLES)] | None = None
     joint: bool | None = None
     weights: Literal["density", "kernel"] | None = None
@@ -248,6 +250,7 @@ class Forecast(_Section):
     until: Annotated[date | int, BeforeValidator(_date_or_steps)] | None = None
     weathers: Names = []
     thresholds: dict[str, Number] = {}
+    each: str | None = None
     units: Names = []
     draws: Annotated[Count, Field(ge=50, le=100_000)] | None = None
 

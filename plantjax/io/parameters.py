@@ -3,7 +3,7 @@
 import dataclasses
 import math
 from collections.abc import Mapping, Sequence
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -47,7 +47,8 @@ class Choice:
 
     @property
     def names(self) -> set[str]:
-        return {self.request.name, *(coordinate.name for coordinate in self.coordinates)}
+        own = {coordinate.name for coordinate in self.coordinates}
+        return {self.request.name, *own, *(name.rpartition("[")[0] or name for name in own)}
 
     def starting_from(self, values: Mapping[str, float]) -> "Choice":
         """Move the starts, or a default that the config does not override, to these values."""
@@ -55,12 +56,11 @@ class Choice:
         if entry is None and name in values:
             _check_inside(name, values[name], declared.lower, declared.upper)
             return dataclasses.replace(self, known=values[name])
-        moved = (
-            c._replace(
-                start=min(max(values.get(c.name, values.get(name, c.start)), c.lower), c.upper)
-            )
-            for c in self.coordinates
-        )
+        moved = []
+        for c in self.coordinates:
+            options = c.name, c.name.rpartition("[")[0], name  # a level serves all its groups
+            start = next((values[option] for option in options if option in values), c.start)
+            moved.append(c._replace(start=min(max(start, c.lower), c.upper)))
         return dataclasses.replace(self, coordinates=tuple(moved))
 
 
@@ -157,11 +157,25 @@ def _start(
         return entry.start
     if prior:
         return float(prior.quantile(0.5))
-    if math.isfinite(upper - lower) and (default is None or not lower < default < upper):
-        return (lower + upper) / 2
-    if default is None:
+    if default is None and not math.isfinite(upper - lower):
         raise ConfigError(key, "the model has no default; give a start, a prior or two bounds")
-    return min(max(default, lower), upper)
+    return float(_within(math.nan if default is None else default, lower, upper))
+
+
+def start_near(
+    entry: Any, coordinate: Coordinate, defaults: np.ndarray, starts: np.ndarray
+) -> np.ndarray:
+    """The starts that these defaults would give. They stay where the config sets them."""
+    if entry.start is not None or entry.prior:
+        return starts
+    moved = _within(defaults, coordinate.lower, coordinate.upper)
+    return np.where(np.isfinite(defaults), moved, starts)
+
+
+def _within(default: Any, lower: float, upper: float) -> np.ndarray:
+    if math.isfinite(upper - lower):
+        return np.where((lower < default) & (default < upper), default, (lower + upper) / 2)
+    return np.clip(default, lower, upper)
 
 
 def _check_inside(key: str, value: float, lower: float, upper: float) -> None:

@@ -5,7 +5,7 @@ import math
 from collections import Counter
 from collections.abc import Mapping, Sequence
 from pathlib import Path
-from typing import Self
+from typing import NamedTuple, Self
 
 import jax
 import numpy as np
@@ -31,6 +31,20 @@ from plantjax.io.variability import build_population, spread_requests
 from plantjax.models import GreenLab
 
 
+class Groups(NamedTuple):
+    """Sets of units that share no free parameter: the levels of a `column`."""
+
+    column: str
+    names: list[str]
+    of_unit: np.ndarray
+
+    def rows(self, units: np.ndarray) -> list[np.ndarray]:
+        """For each group, where its units are in this array."""
+        owners = self.of_unit[units]
+        ends = np.bincount(owners, minlength=len(self.names)).cumsum()
+        return np.split(np.argsort(owners, kind="stable"), ends[:-1])
+
+
 @dataclasses.dataclass(frozen=True, eq=False)
 class Study:
     """All that was read. It keeps none of the tables' text."""
@@ -49,6 +63,7 @@ class Study:
     weather_files: Sequence[tuple[str, ...]]  # each unit's, for a forecast to read further
     sources: Sources
     covariates: dict[str, np.ndarray]
+    groups: Groups | None = None  # see `separation.separated`
 
     @classmethod
     def load(cls, path: Path) -> Self:
@@ -101,7 +116,7 @@ class Study:
             ends, in_days = units.ends, True
         readings = observations.to_readings(tables, errors, structure)
         if isinstance(model, Curve) and tables:
-            requests = with_guesses(requests, _guesses(model, outputs, errors, readings))
+            requests = with_guesses(requests, guesses(model, outputs, errors, readings))
         requests += error_requests(errors, config.errors, readings)
         readings = censor(readings, errors, config.errors, notes)
         choices = [choose(request, units) for request in requests]
@@ -186,7 +201,7 @@ class Study:
         return pd.DataFrame(rows, columns=[*types, "prior", "unit", "doc"]).astype(types)
 
 
-def _guesses(
+def guesses(
     curve: Curve, outputs: list[str], errors: list[ErrorModel], readings: Readings
 ) -> dict[str, float]:
     """The curve's starting values, from at most a few thousand evenly spaced readings."""
