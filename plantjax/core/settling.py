@@ -27,7 +27,7 @@ _VISITS_A_STEP = 2  # a visit costs about as much as a step
 
 
 def parts(
-    structure: Structure, errors: Sequence[ErrorModel], readings: Any, steps: int
+    structure: Structure, errors: Sequence[ErrorModel], readings: Any, steps: Any
 ) -> np.ndarray:
     """The part of its date that each reading belongs to: 0 for those that always wait."""
     settling = [set(error.group or [error.output]) <= set(structure.settling) for error in errors]
@@ -35,8 +35,9 @@ def parts(
     if not (structure.is_stochastic and early.any()):
         return np.zeros(len(early), int)
     cells = np.unique([readings.unit[early], readings.time[early], readings.rank[early]], axis=1)
-    together = -(-np.bincount(cells[0].astype(int)).max() // (_VISITS_A_STEP * max(steps, 1)))
-    return np.where(early, readings.rank // together + 1, 0)
+    organs = np.bincount(cells[0].astype(int), minlength=readings.unit.max() + 1)[readings.unit]
+    room = _VISITS_A_STEP * np.maximum(steps[readings.unit] if np.ndim(steps) else steps, 1)
+    return np.where(early, readings.rank // np.maximum(-(-organs // room), 1) + 1, 0)
 
 
 def weighed_early(season: Season) -> Season:

@@ -27,7 +27,7 @@ def simulate(
     """
     trial = task.trial
     check_course_size(trial, runs)
-    jobs = task.jobs(values, noise.unit_keys(seed, trial.units, "simulate"))
+    jobs = task.jobs(values, task.keys(seed, "simulate"))
     width = batch_width(trial.units, runs)
     return batched(_runs, trial, jobs, width, runs=runs, population=task.population)
 

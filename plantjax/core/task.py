@@ -1,11 +1,14 @@
 """What a method is given: a problem reduced to arrays."""
 
 import dataclasses
-from collections.abc import Callable
+import hashlib
+from collections.abc import Callable, Sequence
+from functools import cached_property
 from typing import Any, NamedTuple
 
 import numpy as np
 
+from plantjax.core import noise
 from plantjax.core.population import Population
 from plantjax.core.space import Space
 from plantjax.core.trial import Readings, Trial
@@ -18,6 +21,11 @@ def silent(stage: str, done: int, total: int | None) -> None:
     """The `Progress` that shows nothing."""
 
 
+def digest(name: str) -> np.ndarray:
+    """Two 32-bit words that stand for a name, on any machine and in any run."""
+    return np.frombuffer(hashlib.blake2b(name.encode(), digest_size=8).digest(), "<u4")
+
+
 @dataclasses.dataclass(frozen=True, eq=False)
 class Task:
     """The data, and what to estimate from them."""
@@ -27,6 +35,23 @@ class Task:
     free: tuple[str, ...]  # the trial's free parameters, in the order of `space.index`'s columns
     space: Space
     population: Population | None = None  # how the `random` parameters vary between units
+    unit_names: Sequence[str] = ()  # if there are none, the units are numbered from 1
+
+    @cached_property
+    def names(self) -> Sequence[str]:
+        return self.unit_names or [str(unit + 1) for unit in range(self.trial.units)]
+
+    def keys(self, seed: int, purpose: str, turn: int = 0) -> np.ndarray:
+        """A random key for each unit, which depends on its name, and not on its position.
+
+        Each `purpose` and `turn` gives keys independent of the others'.
+        """
+        return noise.unit_keys(seed, 1, purpose, turn) ^ self._digests
+
+    @cached_property
+    def _digests(self) -> np.ndarray:
+        """Zero for a unit called 1, which has the seed's own key."""
+        return np.array([digest(name) for name in self.names]) ^ digest("1")
 
     def changes(self, values: np.ndarray | None = None) -> dict[str, np.ndarray]:
         """Each free parameter's value in each unit, from a value for each coordinate.

@@ -32,7 +32,8 @@ def with_readings(task: Task, *sets: Readings) -> Task:
         trial.structure, trial.errors, values, readings, steps, weathers, row, trial.dtype
     )
     space = Space.of(task.space.coordinates, np.tile(task.space.index, (copies, 1)))
-    return dataclasses.replace(task, trial=built, readings=readings, space=space)
+    names = [f"{name}\n{at}" if at else name for at in range(copies) for name in task.names]
+    return dataclasses.replace(task, trial=built, readings=readings, space=space, unit_names=names)
 
 
 def selected(readings: Readings, rows: np.ndarray) -> Readings:

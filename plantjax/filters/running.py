@@ -9,7 +9,6 @@ import jax
 import numpy as np
 from jax import Array
 
-from plantjax.core import noise
 from plantjax.core.cloud import Band, band
 from plantjax.core.compiling import batch_width, batched
 from plantjax.core.courses import check_course_size, from_bands
@@ -54,7 +53,7 @@ def run_filter(
     """Run `kind(season, key, particles)` on each unit, at these values of the free parameters."""
     trial = task.trial
     check_filterable(trial, particles)
-    jobs = task.jobs(values, noise.unit_keys(seed, trial.units, "filter"))
+    jobs = task.jobs(values, task.keys(seed, "filter"))
     width = batch_width(trial.units, particles)
 
     def run(with_bands: bool, report: Callable[[int, int], None] | None = None) -> Any:
@@ -84,7 +83,7 @@ def smoother(
     def bands() -> dict[str, Band]:
         numbers = sum(field.size for field in trial.structure.outputs)
         check_size("paths × steps × outputs", _PATHS, len(trial.clock), numbers)
-        jobs = task.jobs(None, noise.unit_keys(seed, trial.units, "smooth"))
+        jobs = task.jobs(None, task.keys(seed, "smooth"))
         return batched(_smoothed, trial, jobs, batch_width(trial.units, _PATHS), **sizes)
 
     return dataclasses.replace(outcome, predictions=partial(_courses, trial, bands))
