@@ -61,11 +61,17 @@ def setting(default: Any = dataclasses.MISSING) -> Any:
     return eqx.field(default=default, kw_only=True, static=True)
 
 
-class Model(eqx.Module):
-    """One plant or plot, stepping through time. Its three methods are pure JAX functions."""
-
+class _Definition(eqx.Module):
     output_units: ClassVar[Mapping[str, str]] = {}
     """The outputs' units, for the plots, and to convert a column that states another."""
+
+    # Python's own bound methods. Equinox's are hashed by the parameters' values, which are tracers,
+    # so `scan`, `cond` and `fori_loop` could not take one.
+    __getattribute__ = object.__getattribute__
+
+
+class Model(_Definition):
+    """One plant or plot, stepping through time. Its three methods are pure JAX functions."""
 
     @abstractmethod
     def initial(self, draw: Draw) -> State:
@@ -91,10 +97,8 @@ class Model(eqx.Module):
         return {}
 
 
-class Curve(eqx.Module):
+class Curve(_Definition):
     """A function of time, with parameters and no dynamics."""
-
-    output_units: ClassVar[Mapping[str, str]] = {}
 
     @abstractmethod
     def outputs(self, time: Any) -> Outputs:
