@@ -3,15 +3,21 @@
 # docker run --rm --user "$(id -u):$(id -g)" -v "$PWD:/data" plantjax demo
 FROM python:3.13-slim
 
-ARG EXTRA=""
-COPY . /opt/plantjax
-RUN pip install --no-cache-dir -c /opt/plantjax/constraints.txt "/opt/plantjax${EXTRA:+[$EXTRA]}" \
-    && useradd --create-home plantjax \
-    && install -d -o plantjax /data
+RUN useradd --uid 1000 --create-home plantjax && install -d -o plantjax /data
 
-# Caches must be writable whichever user the container is run as.
+# The dependencies come first, through an empty package, so that a change of code keeps their layer.
+ARG EXTRA=""
+WORKDIR /opt/plantjax
+COPY pyproject.toml constraints.txt ./
+RUN mkdir plantjax configs && touch README.md LICENSE plantjax/__init__.py \
+    && pip install --no-cache-dir -c constraints.txt ".${EXTRA:+[$EXTRA]}"
+
+COPY . .
+RUN pip install --no-cache-dir --no-deps --force-reinstall .
+
+# Caches must be writable whichever user the container is run as, and even if its home is not.
 ENV XDG_CACHE_HOME=/tmp/cache MPLCONFIGDIR=/tmp/matplotlib
-USER plantjax
+USER 1000
 WORKDIR /data
 ENTRYPOINT ["plantjax"]
 CMD ["--help"]
