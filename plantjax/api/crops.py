@@ -5,6 +5,7 @@ from typing import Any
 
 import numpy as np
 
+from plantjax.api.doubt import Doubt
 from plantjax.api.problem import Problem
 from plantjax.core.outcome import Columns, Finding, Outcome
 from plantjax.core.propagation import propagate
@@ -14,12 +15,13 @@ from plantjax.core.task import Progress
 
 PLANTS, FEWEST_PLANTS = 10_000, 200
 _PLANTS_IN_ALL = 100_000
+_DRAWS = 8_192  # of the parameters
 _TOLERATED_FAILURES = 0.01
 _BAND = ("unit", "time", "output", "rank", "mean", "lower", "upper")
 
 
 def grow_crop(
-    problem: Problem, options: Mapping[str, Any], seed: int, progress: Progress
+    problem: Problem, options: Mapping[str, Any], doubt: Doubt, seed: int, progress: Progress
 ) -> tuple[Outcome, list[str]]:
     """The tables of a whole population, and notes on them."""
     task, units = problem.task, sorted(typical_units(problem.task))
@@ -28,7 +30,8 @@ def grow_crop(
         if name not in scalars:
             raise InputError(f"simulate.harvest: {unknown('whole-plant output', name, scalars)}")
     plants = options["runs"] or int(np.clip(_PLANTS_IN_ALL // len(units), FEWEST_PLANTS, PLANTS))
-    table, failed = propagate(task, None, units, plants, seed, progress)
+    draws = doubt.draw(_DRAWS, seed) if doubt.exists else None
+    table, failed = propagate(task, None, units, plants, seed, progress, draws)
     harvest = _harvest(table, options["harvest"] or scalars, plants, options["density"])
     advice = (
         f"{failed:.2%} of the plants had values that are not finite, and were left out. A normal "
@@ -36,7 +39,7 @@ def grow_crop(
     )
     outcome = Outcome(
         converged=failed <= _TOLERATED_FAILURES,
-        findings=[Finding(advice)] if failed else [],
+        findings=[Finding(text) for text in (*doubt.warnings, *[advice] * bool(failed))],
         diagnostics={"runs": plants, "density": options["density"]},
         tables={
             "predictions": lambda: {key: table[key] for key in _BAND},
@@ -44,7 +47,7 @@ def grow_crop(
             "harvest": harvest.copy,
         },
     )
-    notes = []
+    notes = ["The spreads include the doubt on the fit's estimates."] * doubt.exists
     if len(units) < task.trial.units:
         notes.append(
             "Units with the same weather and parameters are summed up once, by the longest."
@@ -58,14 +61,22 @@ def grow_crop(
 
 
 def _harvest(table: Columns, outputs: list[str], plants: int, density: float | None) -> Columns:
-    """The last row of each output. A square metre holds `density` independent plants."""
+    """The last row of each output. A square metre holds `density` plants.
+
+    They differ independently, but the doubt on their mean is the same for all of them:
+    variance = density × (sd² − doubt_sd²) + density² × doubt_sd².
+    """
     last = np.append(
         (np.diff(table["unit"]) != 0) | (table["output"][1:] != table["output"][:-1]), True
     )
     chosen = last & np.isin(table["output"], outputs)
     rows = {key: column[chosen] for key, column in table.items() if key != "rank"}
     rows["mean_se"] = rows["sd"] / np.sqrt(plants)
-    for method in ("", "unscented_") if density else ():
+    if not density:
+        return rows
+    shared = rows.get("doubt_sd", 0) ** 2
+    for method in ("", "unscented_"):
+        own = np.maximum(rows[f"{method}sd"] ** 2 - shared, 0)
         rows[f"{method}mean_per_m2"] = density * rows[f"{method}mean"]
-        rows[f"{method}sd_per_m2"] = np.sqrt(density or 0) * rows[f"{method}sd"]
+        rows[f"{method}sd_per_m2"] = np.sqrt(density * own + density**2 * shared)
     return rows

@@ -13,6 +13,7 @@ from plantjax.api.result import Result
 from plantjax.api.running import Start, settle
 from plantjax.api.variability import inheriting
 from plantjax.core.compiling import stopwatch
+from plantjax.core.outcome import Finding
 from plantjax.core.task import Progress, silent
 
 NEGLIGIBLE = 0.02
@@ -32,12 +33,14 @@ def sensitivity(
 
     The `options` are the keys of the config's [sensitivity], such as `samples` and `outputs`.
     """
-    problem, start_from, doubts = inheriting(problem, start_from)
+    guesses: list[Finding] = []
+    if isinstance(problem, Problem):  # `settle` refuses anything else
+        problem, start_from, _, guesses = inheriting(problem, start_from)
     call = settle(problem, "sensitivity", seed, start_from, method=method, **options)
     problem, seed, options = call
     with stopwatch() as timing:
         outcome = analysis.sensitivity(problem.task, seed=seed, progress=progress, **options)
-    outcome = dataclasses.replace(outcome, findings=[*doubts, *outcome.findings])
+    outcome = dataclasses.replace(outcome, findings=[*guesses, *outcome.findings])
     name = options["method"].replace("both", "sobol and morris")
     result = publish(problem, outcome, command="sensitivity", method=name, seed=seed, timing=timing)
     measured = {error.output for error in problem.task.trial.errors}

@@ -3,12 +3,14 @@
 import dataclasses
 from collections.abc import Sequence
 
+import jax
 import numpy as np
-import pandas as pd
 
 from plantjax.api.crops import grow_crop
+from plantjax.api.doubt import Doubt
+from plantjax.api.observing import observe
 from plantjax.api.problem import Problem
-from plantjax.api.publishing import frame, publish
+from plantjax.api.publishing import publish
 from plantjax.api.result import Result
 from plantjax.api.running import Start, settle
 from plantjax.api.variability import inheriting
@@ -17,13 +19,12 @@ from plantjax.core.cloud import TAIL, Band
 from plantjax.core.compiling import stopwatch
 from plantjax.core.outcome import Columns, Courses, Finding, Outcome
 from plantjax.core.refusal import InputError
-from plantjax.core.task import Progress, silent
-from plantjax.core.trial import Readings, Trial
+from plantjax.core.task import Progress, Task, silent
+from plantjax.core.trial import Trial
 
 RUNS = 200
 FEWEST_RUNS = 20
 _DEFAULT_ROWS = 2_000_000
-_HARVESTS = 12
 
 
 def simulate(
@@ -44,36 +45,71 @@ def simulate(
     With random parameters, which `start_from` may bring, `runs` counts the plants of a population.
     `density` is how many stand on a square metre, and `harvest` names the outputs that are yield.
     """
-    if hasattr(problem, "run"):  # trees
-        return problem.run("simulate", seed, start_from, progress, runs=runs)
-    problem, start_from, doubts = inheriting(problem, start_from)
     given = {"runs": runs, "density": density, "harvest": harvest}
-    problem, seed, options = settle(problem, "simulate", seed, start_from, **given)
-    trial, population = problem.task.trial, problem.task.population
-    if not population and (options["density"] or options["harvest"]):
+    if not isinstance(problem, Problem):
+        from plantjax.api.trees import run_trees
+
+        return run_trees(problem, "simulate", seed, start_from, progress, **given)
+    problem, values, saved, guesses = inheriting(problem, start_from, predicting=True)
+    problem, seed, options = settle(problem, "simulate", seed, values, **given)
+    task, doubt = problem.task, Doubt.of(problem.task, saved)
+    if not task.population and (options["density"] or options["harvest"]):
         raise InputError(
             "`density` and `harvest` describe a crop, but no parameter is random: take a "
             'population from a fit with --from, or write rate = { random = "lognormal" }'
         )
-    runs = options["runs"] or _default_runs(trial)
-    if population:
-        runs = int(
-            np.clip(
-                _DEFAULT_ROWS // 10 // _rows(trial),
-                1,
-                min(options["runs"] or FEWEST_RUNS, FEWEST_RUNS),
-            )
-        )
+    runs = _run_count(task, options["runs"], doubt)
     progress("simulating", 0, None)
     with stopwatch() as timing:
-        crop, notes = grow_crop(problem, options, seed, progress) if population else (None, [])
-        times, outputs = simulation.simulate(problem.task, None, runs, seed)
+        crop, notes = (
+            grow_crop(problem, options, doubt, seed, progress) if task.population else (None, [])
+        )
+        times, outputs = _run(task, doubt, runs, seed)
 
-    def one_run(run: int) -> Courses:
-        return Courses(times, {"value": {name: outputs[name][:, run] for name in outputs}})
+    outcome = _outcome(task.trial, times, outputs, runs)
+    if crop:
+        findings, tables = [*guesses, *crop.findings], crop.tables | outcome.tables
+        outcome = dataclasses.replace(crop, findings=findings, tables=tables)
+    result = publish(problem, outcome, command="simulate", method="", seed=seed, timing=timing)
+    result.summary["notes"] += doubt.notes + notes
+    if task.trial.errors:
+        first = _one_run(times, outputs, 0)
+        result.tables.makers["observations"] = lambda: observe(problem, first, seed)
+    return result
 
+
+def _run_count(task: Task, asked: int | None, doubt: Doubt) -> int:
+    """How many trajectories to keep. Those of a population are only a few of its plants."""
+    trial = task.trial
+    times = 100 if trial.structure.is_curve else len(trial.clock)
+    rows = trial.units * times * sum(field.size for field in trial.structure.outputs)
+    if task.population:
+        return int(np.clip(_DEFAULT_ROWS // 10 // rows, 1, min(asked or FEWEST_RUNS, FEWEST_RUNS)))
+    if trial.structure.is_stochastic or doubt.unseen.any():
+        return asked or int(np.clip(_DEFAULT_ROWS // rows, FEWEST_RUNS, RUNS))
+    return asked or 1
+
+
+def _run(
+    task: Task, doubt: Doubt, runs: int, seed: int
+) -> tuple[np.ndarray, dict[str, np.ndarray]]:
+    """At the estimates. Each run has its own value of a level that the fit never saw."""
+    if not doubt.unseen.any():
+        return simulation.simulate(task, None, runs, seed)
+    courses.check_course_size(task.trial, runs)
+    seeds = np.random.default_rng(seed).integers(2**32, size=runs).tolist()
+    draws = zip(doubt.draw(runs, seed, estimates=False), seeds, strict=True)
+    times, outputs = zip(*(simulation.simulate(task, v, 1, own) for v, own in draws), strict=True)
+    return times[0], jax.tree.map(lambda *parts: np.concatenate(parts, axis=1), *outputs)
+
+
+def _one_run(times: np.ndarray, outputs: dict[str, np.ndarray], run: int) -> Courses:
+    return Courses(times, {"value": {name: outputs[name][:, run] for name in outputs}})
+
+
+def _outcome(trial: Trial, times: np.ndarray, outputs: dict[str, np.ndarray], runs: int) -> Outcome:
     def trajectories() -> Columns:
-        tables = [courses.rows(trial, one_run(run)) for run in range(runs)]
+        tables = [courses.rows(trial, _one_run(times, outputs, run)) for run in range(runs)]
         columns = {key: np.concatenate([table[key] for table in tables]) for key in tables[0]}
         return {"run": np.repeat(np.arange(runs) + 1, len(tables[0]["unit"]))} | columns
 
@@ -85,71 +121,10 @@ def simulate(
 
     broken = ", ".join(name for name in outputs if not np.isfinite(outputs[name]).all())
     advice = f"The model gave values of {broken} that are not finite. Check its parameters."
-    outcome = Outcome(
+    return Outcome(
         converged=not broken,
         findings=[Finding(advice)] if broken else [],
         diagnostics={"runs": runs},
         predictions=bands,
         tables={"trajectories": trajectories},
     )
-    if crop:
-        findings, tables = [*doubts, *crop.findings], crop.tables | outcome.tables
-        outcome = dataclasses.replace(crop, findings=findings, tables=tables)
-    result = publish(problem, outcome, command="simulate", method="", seed=seed, timing=timing)
-    result.summary["notes"] += notes
-    if not trial.errors:
-        return result
-    makers = {**result.tables.makers, "observations": lambda: _observe(problem, one_run(0), seed)}
-    return Result(result.summary, makers)
-
-
-def _default_runs(trial: Trial) -> int:
-    if not trial.structure.is_stochastic:
-        return 1
-    return int(np.clip(_DEFAULT_ROWS // _rows(trial), FEWEST_RUNS, RUNS))
-
-
-def _rows(trial: Trial) -> int:
-    """Roughly how many rows of the trajectories one run takes."""
-    times = 100 if trial.structure.is_curve else len(trial.clock)
-    return trial.units * times * sum(field.size for field in trial.structure.outputs)
-
-
-def _observe(problem: Problem, run: Courses, seed: int) -> pd.DataFrame:
-    """Synthetic data, with a column for each output, as a config reads them."""
-    task, trial = problem.task, problem.task.trial
-    design = task.readings if len(task.readings.value) else _even_design(trial, run.times)
-    true = courses.at_readings(trial, run, "value", design)
-    value = courses.measure(task, None, design, true, seed).copy()
-    for position, error in enumerate(trial.errors):
-        own = design.output == position
-        stated = getattr(problem.config.errors.get(error.output), "detection_limit", None)
-        limit = stated or design.value[own & design.censored].max(initial=-np.inf)
-        value[own & (value < limit)] = 0
-    shapes = {field.name: field.shape for field in trial.structure.outputs}
-    names = np.array([error.output for error in trial.errors], object)
-    ranked = np.array([bool(shapes[name]) for name in names])[design.output]
-    keys = {"unit": design.unit, "time": design.time, "rank": (design.rank + 1) * ranked}
-    long = pd.DataFrame(keys | {"output": names[design.output], "value": value})
-    long["replicate"] = long.groupby([*keys, "output"]).cumcount()
-    wide = long.pivot(index=[*keys, "replicate"], columns="output", values="value").reset_index()
-    table = frame(problem, {key: wide[key].to_numpy() for key in [*keys, *names]})
-    clock = "time" if table["date"].isna().any() else "date"
-    return table[["unit", clock, *["rank"] * bool(ranked.any()), *names]]
-
-
-def _even_design(trial: Trial, times: np.ndarray) -> Readings:
-    if trial.structure.is_curve:
-        dates = times[:, np.linspace(0, times.shape[1] - 1, _HARVESTS + 1)[1:].round().astype(int)]
-    else:
-        dates = np.linspace(0, trial.steps, _HARVESTS + 1)[1:].T.round().astype(int)
-    sizes = {field.name: field.size for field in trial.structure.outputs}
-    rows = [
-        (unit, time, position, rank)
-        for unit in range(trial.units)
-        for time in np.unique(dates[unit])
-        for position, error in enumerate(trial.errors)
-        for rank in range(sizes[error.output])
-    ]
-    unit, time, output, rank = map(np.array, zip(*rows, strict=True))
-    return Readings(unit, time, output, rank, np.zeros(len(rows)), np.zeros(len(rows), bool))

@@ -103,6 +103,9 @@ def simulate(study: TreeStudy, config: TreeConfig, start: Start, progress: Progr
     )
 
 
+COMMANDS = {"fit": fit, "filter": filter, "simulate": simulate}
+
+
 def under(study: TreeStudy, start: Start) -> tuple[TreeTask, Models, list[Finding]]:
     """The task as a given model sees it: a value that no state can give counts as missing."""
     task, findings = study.task, []

@@ -100,31 +100,37 @@ class TreeProblem:
         matrices = jnp.stack([*(arrays[kind] for kind in EDGES), initial])[..., None]
         return model_log_likelihood(data, Models(matrices, emissions))
 
-    def run(
-        self,
-        command: str,
-        seed: int | None,
-        start: tree_commands.Start,
-        progress: Progress,
-        **options: Any,
-    ) -> Result:
-        """What `fit`, `filter` and `simulate` do with trees."""
-        settings = json.loads(self.config.model_dump_json(by_alias=True, exclude_unset=True))
-        options = _given(**options)
-        if command == "fit":
-            settings["fit"] = settings.get("fit", {}) | options
-        elif options:
-            raise InputError(f"with trees, {command} has no option `{next(iter(options))}`")
-        with blaming(None):
-            config = parse_as(TreeConfig, settings | _given(seed=seed))
-        if (name := config.fit.method) not in METHODS:
-            raise InputError(unknown("method for trees", name, METHODS))
-        for key, value in options.items():
-            if value and key not in ("method", "starts", *METHODS[name]):
-                raise InputError(f"with trees, the method {name!r} has no option `{key}`")
-        return getattr(tree_commands, command)(self._study, config, start, progress)
+    def run(self, *call: Any, **options: Any) -> Result:
+        return run_trees(self, *call, **options)
 
     def __repr__(self) -> str:
         about = self._study.description()
         shape = f"{about['vertices']:,} vertices in {about['trees']:,} trees"
         return f"<TreeProblem: {shape}; {', '.join(self.task.names)}>"
+
+
+def run_trees(
+    problem: object,
+    command: str,
+    seed: int | None,
+    start: tree_commands.Start,
+    progress: Progress,
+    **options: Any,
+) -> Result:
+    """What `fit`, `filter` and `simulate` do with anything that is not a `Problem`."""
+    if not isinstance(problem, TreeProblem):
+        raise InputError(f"{command} takes a Problem, from pj.load(config) or pj.Problem(model, …)")
+    settings = json.loads(problem.config.model_dump_json(by_alias=True, exclude_unset=True))
+    options = _given(**options)
+    if command == "fit":
+        settings["fit"] = settings.get("fit", {}) | options
+    elif options:
+        raise InputError(f"with trees, {command} has no option `{next(iter(options))}`")
+    with blaming(None):
+        config = parse_as(TreeConfig, settings | _given(seed=seed))
+    if (name := config.fit.method) not in METHODS:
+        raise InputError(unknown("method for trees", name, METHODS))
+    for key, value in options.items():
+        if value and key not in ("method", "starts", *METHODS[name]):
+            raise InputError(f"with trees, the method {name!r} has no option `{key}`")
+    return tree_commands.COMMANDS[command](problem._study, config, start, progress)

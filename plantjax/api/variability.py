@@ -1,47 +1,69 @@
 """Carrying a fitted population into another problem, for the commands that run one forward."""
 
 import os
+from typing import NamedTuple
 
+from plantjax.api.earlier import freed
 from plantjax.api.problem import Problem
 from plantjax.api.result import Result, load_result
 from plantjax.api.running import Start
 from plantjax.core.outcome import Finding
 from plantjax.core.population import sd_name
-from plantjax.io.config import Varying, blaming, parse_config
-from plantjax.io.inheritance import inherit
+from plantjax.io.config import TREE_MODEL, Config, Varying, blaming, parse_config
+from plantjax.io.inheritance import inherit, with_new_levels
+from plantjax.io.study import Study
 from plantjax.report.words import known
 
 
-def inheriting(problem: Problem, start: Start) -> tuple[Problem, Start, list[Finding]]:
-    """The problem with the random parameters of a fit, the values to start it from, and a warning
-    if a spread is still a mere guess.
+class Inherited(NamedTuple):
+    problem: Problem  # with the random parameters of the fit
+    values: dict[str, float] | None  # to start it from
+    saved: Result | None
+    findings: list[Finding]  # if a spread is still a mere guess
+
+
+def inheriting(problem: Problem, start: Start, predicting: bool = False) -> Inherited:
+    """For `predicting`, every level needs an estimate or a prior, and a population keeps free all
+    that the fit estimated, so that the doubt on it can be drawn.
     """
-    if not isinstance(problem, Problem):
-        return problem, start, []
-    if isinstance(start, str | os.PathLike):
-        start = load_result(start)
-    if isinstance(start, Result):
-        summary, start = start.summary, start.values
-        if any(name.startswith("random.") for name in [*start, *summary.get("fixed", ())]):
-            with blaming(None):
-                config = parse_config(summary["config"])
-            held = {name: row["value"] for name, row in summary["fixed"].items()}
-            # A setting of one model, such as a base temperature, may be a parameter of the next.
-            held |= {k: v for k, v in config.settings.items() if isinstance(v, int | float)}
-            start = {name: value for name, value in held.items() if known(value)} | start
-            problem = Problem._of(inherit(problem._study, config, start))
-            names = set().union(*(choice.names for choice in problem._study.choices))
-            names |= {name for name in summary["parameters"] if not name.startswith("error.")}
-            start = {name: value for name, value in start.items() if name in names}
+    start = load_result(start) if isinstance(start, str | os.PathLike) else start
+    if not isinstance(start, Result):
+        return Inherited(problem, start, None, _guesses(problem._study, start or {}))
+    study, values, summary = problem._study, start.values, start.summary
+    random = any(name.startswith("random.") for name in [*values, *summary.get("fixed", ())])
+    levelled = any("[" in name for name in values) and summary["config"]["model"] != TREE_MODEL
+    if random or (predicting and levelled):
+        with blaming(None):
+            fitted = parse_config(summary["config"])
+            study = with_new_levels(study, fitted, values)
+        if random:
+            study, values = _with_population(study, fitted, start)
+    if predicting and any(choice.random for choice in study.choices):
+        study = freed(study, start)
+    return Inherited(Problem._of(study), values, start, _guesses(study, values))
+
+
+def _with_population(study: Study, fitted: Config, saved: Result) -> tuple[Study, dict[str, float]]:
+    held = {name: row["value"] for name, row in saved.summary["fixed"].items()}
+    # A setting of one model, such as a base temperature, may be a parameter of the next.
+    held |= {k: v for k, v in fitted.settings.items() if isinstance(v, int | float)}
+    values = {name: value for name, value in held.items() if known(value)} | saved.values
+    study = inherit(study, fitted, values)
+    names = set().union(*(choice.names for choice in study.choices))
+    names |= {name for name in saved.values if not name.startswith("error.")}
+    return study, {name: value for name, value in values.items() if name in names}
+
+
+def _guesses(study: Study, values: dict[str, float]) -> list[Finding]:
     guessed = [
         choice.request.name
-        for choice in problem._study.choices
+        for choice in study.choices
         if choice.random
         and choice.random.sd in (None, Varying())
-        and sd_name(choice.request.name) not in (start or ())
+        and sd_name(choice.request.name) not in values
     ]
     advice = (
         f"How much {', '.join(guessed)} varies between plants is only a starting guess. Take it "
         'from a fit with --from, or state it, as in random = { law = "lognormal", sd = 0.1 }.'
     )
-    return problem, start, [Finding(advice)] if guessed else []
+    return [Finding(advice)] if guessed else []

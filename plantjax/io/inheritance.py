@@ -1,4 +1,4 @@
-"""Giving a study the random parameters that were fitted in another, matched by name."""
+"""Giving a study the levels and random parameters that were fitted in another, by name."""
 
 import dataclasses
 from collections.abc import Mapping
@@ -20,7 +20,7 @@ def inherit(study: Study, fitted: Config, values: Mapping[str, float]) -> Study:
             choices.append(_inherited(choice, source, values))
         elif not name.startswith("random."):
             choices.append(choice)
-            if getattr(source, "random", None):
+            if isinstance(source, Varying) and source.random:
                 notes.append(f"{name} varies between plants in the fit, but this config fixes it.")
     random = {choice.request.name for choice in choices if choice.random}
     groups = list(study.config.random.correlated)
@@ -32,15 +32,41 @@ def inherit(study: Study, fitted: Config, values: Mapping[str, float]) -> Study:
     return dataclasses.replace(study, choices=choices, notes=study.notes + notes)
 
 
+def with_new_levels(study: Study, fitted: Config, values: Mapping[str, float]) -> Study:
+    """A level that the fit never saw takes the study's prior, or else the fit's, or is refused."""
+    choices = []
+    for choice in study.choices:
+        source = fitted.parameters.get(choice.request.name)
+        is_open = choice.request.entry is None or choice.coordinates
+        if isinstance(source, Varying) and source.per and is_open:
+            choice = _levelled(choice, source, values)
+        choices.append(choice)
+    return dataclasses.replace(study, choices=choices)
+
+
+def _levelled(choice: Choice, source: Varying, values: Mapping[str, float]) -> Choice:
+    name, entry = choice.request.name, choice.request.entry
+    levels = ", ".join(key for key in values if key.startswith(f"{name}["))
+    lack = f"the fit has a {name} for each {source.per} ({levels})"
+    if not (isinstance(entry, Varying) and entry.per):
+        raise InputError(
+            f"{lack}; give each unit one of those levels, and write "
+            f'{name} = {{ per = "{source.per}" }}'
+        )
+    if not (unseen := [c.name for c in choice.coordinates if c.name not in values]):
+        return choice
+    if not (prior := entry.prior or source.prior):
+        raise InputError(f"{lack}, but none for {unseen[0]}; give {name} a prior to draw it from")
+    request = choice.request._replace(entry=entry.model_copy(update={"prior": prior}))
+    (drawn,) = choose_shared(request).coordinates
+    coordinates = (
+        drawn._replace(name=c.name) if c.name in unseen else c for c in choice.coordinates
+    )
+    return dataclasses.replace(choice, coordinates=tuple(coordinates))
+
+
 def _inherited(choice: Choice, source: Varying, values: Mapping[str, float]) -> Choice:
     name, entry = choice.request.name, choice.request.entry
-    wanted = [coordinate.name for coordinate in choice.coordinates] or [name]
-    if source.per and (unseen := [level for level in wanted if level not in values]):
-        levels = ", ".join(key for key in values if key.startswith(f"{name}["))
-        raise InputError(
-            f"the fit has a {name} for each {source.per} ({levels}), but none for {unseen[0]}; "
-            f'give each unit one of those levels, and write {name} = {{ per = "{source.per}" }}'
-        )
     if not source.random:
         return choice
     if choice.random:

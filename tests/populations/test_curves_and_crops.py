@@ -115,15 +115,61 @@ def test_plants_that_fail_are_counted():
     assert run.warnings[0].startswith(("15.", "16."))
 
 
+def saved_fit(problem, values, errors):
+    """What a saved fit holds, if its estimates have these standard errors."""
+    rows = {}
+    for name, value in values.items():
+        margin = 1.959964 * errors.get(name, 0)
+        rows[name] = {"estimate": value, "lower": value - margin, "upper": value + margin}
+    covariance = np.diag([errors.get(name, 0) ** 2 for name in values])
+    table = pd.DataFrame(covariance, list(values), list(values)).reset_index(names="parameter")
+    summary = problem.description | {"parameters": rows, "fixed": {}, "converged": True}
+    return pj.Result(summary, {"covariance": table.copy})
+
+
 def leaf_fit(**changes):
-    """What a saved fit of the example holds."""
     values = LAW | {f"random.{name}.sd": 0.1 for name in LAW} | {"error.leaves.sd": 0.5}
     values |= {"phyllochron_1[high]": values.pop("phyllochron_1"), "phyllochron_1[low]": 45.0}
-    summary = pj.load(LEAVES / "config.toml").description | {
-        "parameters": {name: {"estimate": value} for name, value in (values | changes).items()},
-        "fixed": {},
-    }
-    return pj.Result(summary, {})
+    return saved_fit(pj.load(LEAVES / "config.toml"), values | changes, {})
+
+
+def lines_of(groups, **parameters):
+    units = pd.DataFrame({"unit": range(len(groups)), "group": list(groups)})
+    return pj.Problem(Straight(), units=units, end=10, parameters=parameters)
+
+
+def test_a_crop_carries_the_doubt_on_the_estimates():
+    """y = level + 10 × slope. Plants differ by 4, and their mean is unsure by √(3² + 4²) = 5."""
+    fitted = lines_of("a", level={}, slope={"random": "normal"})
+    values = {"level": 50, "slope": 2, "random.slope.sd": 0.4}
+    fit = saved_fit(fitted, values, {"level": 3, "slope": 0.4})
+    run = pj.simulate(lines_of("a"), start_from=fit, runs=20_000, density=9, harvest=["y"])
+    row = run.harvest.iloc[0]
+    assert [row["mean"], row.sd] == pytest.approx([70, math.sqrt(41)], rel=0.02)
+    assert [row.doubt_sd, row.unscented_sd] == pytest.approx([5, math.sqrt(41)], rel=0.07)
+    assert row.sd_per_m2 == pytest.approx(math.sqrt(9 * 16 + 81 * 25), rel=0.07)
+
+
+@pytest.mark.parametrize("random", [True, False])
+@pytest.mark.parametrize("owner", ["fit", "config", None])
+def test_a_level_that_the_fit_never_saw_is_drawn_from_its_prior(owner, random):
+    def level(whose):
+        return {"per": "group"} | ({"prior": "normal(80, 3)"} if whose == owner else {})
+
+    fitted = lines_of("aab", level=level("fit"), slope={"random": "normal"} if random else {})
+    values = {"level[a]": 50, "level[b]": 60, "slope": 2} | {"random.slope.sd": 0.4}
+    values = {name: values[name] for name in fitted.task.space.names}
+    new, fit = lines_of("aac", level=level("config")), saved_fit(fitted, values, {})
+    if not owner:
+        with pytest.raises(pj.InputError, match=r"none for level\[c\]; give level a prior"):
+            pj.simulate(new, start_from=fit)
+        return
+    run = pj.simulate(new, start_from=fit, runs=10_000 if random else 400)
+    ends = run.predictions.query("time == 10").iloc[[0, -1]]
+    assert ends["mean"].tolist() == pytest.approx([70, 100], abs=0.5)
+    sds = (ends.upper - ends.lower) / 3.92
+    assert sds.tolist() == pytest.approx([4, 5] if random else [0, 3], rel=0.12)
+    assert "never saw them: level[c]" in " ".join(run.summary["notes"])
 
 
 def test_a_leaf_count_fit_drives_greenlab(tmp_path):
