@@ -1,9 +1,10 @@
 PYTHON ?= python3
 VENV ?= .venv
+CUDA ?= cuda13
 BIN := $(VENV)/bin
 INSTALL := $(BIN)/python -m pip install --quiet --disable-pip-version-check -c constraints.txt
 
-.PHONY: demo test test-slow lint bench
+.PHONY: demo test test-slow lint bench gpu gpu-rehearsal
 
 demo: $(VENV)/.base
 	$(BIN)/plantjax demo
@@ -23,6 +24,15 @@ lint: $(VENV)/.dev
 bench: $(VENV)/.bench
 	$(BIN)/python -m benchmarks
 
+# An environment of its own, so that the other targets stay on the CPU.
+gpu:
+	@nvidia-smi -L 2>/dev/null || { echo "There is no NVIDIA GPU here: nvidia-smi lists none. Nothing was installed or run." >&2; exit 2; }
+	$(MAKE) VENV=$(VENV)-$(CUDA) $(addprefix $(VENV)-$(CUDA)/.,dev bench $(CUDA))
+	$(VENV)-$(CUDA)/bin/python -m benchmarks.gpu
+
+gpu-rehearsal: $(VENV)/.dev $(VENV)/.bench
+	$(BIN)/python -m benchmarks.gpu --rehearse
+
 # Each stamp is written only once its installation has succeeded.
 $(VENV)/.base: pyproject.toml constraints.txt
 	@$(PYTHON) -c 'import sys; sys.version_info >= (3, 11) or sys.exit("plantjax needs Python 3.11 or newer; name one with PYTHON=python3.12")'
@@ -30,6 +40,6 @@ $(VENV)/.base: pyproject.toml constraints.txt
 	$(INSTALL) -e .
 	@touch $@
 
-$(VENV)/.dev $(VENV)/.bench: $(VENV)/.%: $(VENV)/.base
+$(addprefix $(VENV)/.,dev bench cuda12 cuda13): $(VENV)/.%: $(VENV)/.base
 	$(INSTALL) -e '.[$*]'
 	@touch $@

@@ -41,7 +41,6 @@ def main(data: Any, start: Any, chains: int, warm_up: int, draws: int, folder: s
         medians = jnp.stack([leaf, root, leaf * green[day] / mass_per_area])
         numpyro.sample("data", LogNormal(jnp.log(medians), values[6:, None]), obs=observed)
 
-    @jax.pmap
     def chain(key: Any) -> Any:
         first = init_to_value(values={"values": jnp.array(start)})
         kernel = NUTS(model, dense_mass=True, init_strategy=first)
@@ -49,9 +48,10 @@ def main(data: Any, start: Any, chains: int, warm_up: int, draws: int, folder: s
         sampler.run(key)
         return sampler.get_samples()["values"]
 
+    every = jax.pmap(chain) if chains <= jax.device_count() else jax.jit(jax.vmap(chain))
     found, seconds = [], []
     for seed in range(6):
         keys, began = jax.random.split(jax.random.PRNGKey(seed), chains), time.perf_counter()
-        found.append(np.asarray(chain(keys)))
+        found.append(np.asarray(every(keys)))
         seconds.append(time.perf_counter() - began)
     np.savez(f"{folder}/numpyro.npz", draws=found[1:], seconds=seconds[1:])

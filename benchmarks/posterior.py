@@ -1,9 +1,9 @@
 """`posterior` against Stan and NumPyro, in seconds for each 1,000 of the least effective draws.
 
-It needs the reference data. Stan runs if CMDSTAN names an installation, as conda-forge's cmdstan
-sets it. Each peer runs a chain on every core, with a dense metric and a short warm-up, from a
-good starting point. Their time is that of warm-up and sampling; ours also has the search for the
-peaks and the diagnostics.
+Without the reference data, the example's beet season stands in for theirs. Stan runs if CMDSTAN
+names an installation, as conda-forge's cmdstan sets it. Each peer runs a chain on every core, with
+a dense metric and a short warm-up, from a good starting point. Their time is that of warm-up and
+sampling; ours also has the search for the peaks and the diagnostics.
 """
 
 import json
@@ -17,14 +17,15 @@ import numpy as np
 import pandas as pd
 
 import plantjax as pj
-from benchmarks.harness import Row, agree, in_process
+from benchmarks import cases, numpyro_beet
+from benchmarks.harness import CORES, Row, agree, in_process
 from plantjax.bayes.diagnostics import mixing
 
 UNIT = "s/1000 ESS"
 SEEDS = range(1, 6)
 WARM_UP, DRAWS = 400, 8_000  # for each of a peer's chains, and for all of them together
 BUILD = Path("results/stan")
-CHAINS = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count()
+REFERENCE = os.getenv("PLANTJAX_REFERENCE_DATA")
 
 SOIL = {
     "initial_carbon": {"prior": "normal(16000, 2000)"},
@@ -34,17 +35,14 @@ SOIL = {
 
 
 def run() -> list[Row]:
-    if "PLANTJAX_REFERENCE_DATA" not in os.environ:
-        print("posterior: skipped, since PLANTJAX_REFERENCE_DATA is not set")
-        return []
     rows = []
-    for name, target in (("beet", 3), ("lynx_hare", None)):
-        problem = pj.load(config(name))
+    for build, target in ((beet, 3), (lynx_hare, None))[: 2 if REFERENCE else 1]:
+        name, problem = build.__name__, build()
         cost, fit = ours(problem)
         peers = {"Stan": stan(name, problem, fit)} if "CMDSTAN" in os.environ else {}
-        if name == "beet":
-            peers["NumPyro"] = numpyro(fit)
-        code = f"import plantjax as pj; pj.fit(pj.load({str(config(name))!r}), 'posterior')"
+        if build is beet:
+            peers["NumPyro"] = numpyro(problem, fit)
+        code = f"from benchmarks.posterior import *; pj.fit({name}(), 'posterior')"
         note = f"whole process, cold: {in_process(code)[0]:.1f} s"
         rows += [
             Row(f"posterior, {name}", cost, peer, theirs, target, UNIT, note)
@@ -63,12 +61,31 @@ def config(name: str) -> Path:
     return Path(os.environ["PLANTJAX_REFERENCE_DATA"], name, "posterior.toml")
 
 
-def ours(problem: pj.Problem) -> tuple[float, pj.Result]:
+def lynx_hare() -> pj.Problem:
+    return pj.load(config("lynx_hare"))
+
+
+def beet() -> pj.Problem:
+    if REFERENCE:
+        return pj.load(config("beet"))
+    laws = zip(numpyro_beet.MEDIANS, numpyro_beet.SPREADS, strict=True)
+    priors = [{"prior": f"lognormal({median}, {spread})"} for median, spread in laws]
+    observations, weather = cases.season("beet")
+    return pj.Problem(
+        "lnas",
+        observations.dropna().reset_index(),
+        weather.reset_index(),
+        parameters=dict(zip(cases.BEET, priors, strict=False)),
+        errors={output: {"law": "lognormal", "sd": priors[-1]} for output in cases.ERRORS["beet"]},
+    )
+
+
+def ours(problem: pj.Problem, ess: int | None = None) -> tuple[float, pj.Result]:
     """The median cost over the seeds, by the clock on the wall."""
     costs = []
     for seed in (0, *SEEDS):
         began = time.perf_counter()
-        fit = pj.fit(problem, "posterior", seed=seed)
+        fit = pj.fit(problem, "posterior", seed=seed, ess=ess)
         seconds = time.perf_counter() - began
         costs.append(1000 * seconds / min(row["ess"] for row in fit.summary["parameters"].values()))
     return float(np.median(costs[1:])), fit
@@ -98,7 +115,7 @@ def inputs(problem: pj.Problem) -> dict[str, object]:
     }
 
 
-def build(name: str) -> Path:
+def compiled(name: str) -> Path:
     program = (BUILD / name).absolute()
     if not program.exists():
         BUILD.mkdir(parents=True, exist_ok=True)
@@ -109,35 +126,38 @@ def build(name: str) -> Path:
 
 
 def stan(name: str, problem: pj.Problem, fit: pj.Result) -> float:
-    program, costs = build(name), []
+    program, costs = compiled(name), []
     start = {key: value for key, value in fit.values.items() if not key.startswith("error.")}
     start["error_sd"] = [value for key, value in fit.values.items() if key not in start]
     (BUILD / "data.json").write_text(json.dumps(inputs(problem)))
     (BUILD / "start.json").write_text(json.dumps(start))
     for seed in SEEDS:
         words = (
-            f"sample num_warmup={WARM_UP} num_samples={DRAWS // CHAINS} algorithm=hmc "
+            f"sample num_warmup={WARM_UP} num_samples={DRAWS // CORES} algorithm=hmc "
             f"metric=dense_e data file=data.json init=start.json random seed={seed} output"
         ).split()
         began, silent = time.perf_counter(), dict.fromkeys(["stdout", "stderr"], subprocess.DEVNULL)
         running = [
             subprocess.Popen([program, f"id={i + 1}", *words, f"file={i}.csv"], cwd=BUILD, **silent)
-            for i in range(CHAINS)
+            for i in range(CORES)
         ]
         if any([chain.wait() for chain in running]):  # noqa: C419
             raise SystemExit(f"Stan failed on {name}")
         seconds = time.perf_counter() - began
-        tables = [pd.read_csv(BUILD / f"{i}.csv", comment="#").iloc[:, 7:] for i in range(CHAINS)]
+        tables = [pd.read_csv(BUILD / f"{i}.csv", comment="#").iloc[:, 7:] for i in range(CORES)]
         costs.append(cost_of(np.array(tables), seconds, fit))
     return float(np.median(costs))
 
 
-def numpyro(fit: pj.Result) -> float:
-    """In a process of its own, where each core is a device."""
+def numpyro(
+    problem: pj.Problem, fit: pj.Result, vectorised: int | None = None, draws: int = DRAWS
+) -> float:
+    """In a process of its own: a chain on each core, or so many `vectorised` on one device."""
     BUILD.mkdir(parents=True, exist_ok=True)
-    job = inputs(pj.load(config("beet"))), list(fit.values.values()), CHAINS, WARM_UP, DRAWS
+    job = inputs(problem), list(fit.values.values()), vectorised or CORES, WARM_UP, draws
     code = f"from benchmarks.numpyro_beet import main; main(*{job!r}, {str(BUILD)!r})"
-    in_process(code, JAX_NUM_CPU_DEVICES=str(CHAINS))
+    on_cores = {"JAX_NUM_CPU_DEVICES": str(CORES), "JAX_PLATFORMS": "cpu"}
+    in_process(code, **({} if vectorised else on_cores))
     saved = np.load(BUILD / "numpyro.npz")
     runs = zip(saved["draws"], saved["seconds"], strict=True)
     return float(np.median([cost_of(draws, seconds, fit) for draws, seconds in runs]))
