@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Iterator, Mapping
+from contextlib import AbstractContextManager
 from functools import cached_property
 from os import PathLike
 from pathlib import Path
@@ -25,7 +26,8 @@ class Tables(Mapping[str, "DataFrame"]):
 
     def __getitem__(self, name: str) -> DataFrame:
         if name not in self._made:
-            self._made[name] = self.makers[name]()
+            with _locally():
+                self._made[name] = self.makers[name]()
         return self._made[name]
 
     def __contains__(self, name: object) -> bool:
@@ -36,6 +38,13 @@ class Tables(Mapping[str, "DataFrame"]):
 
     def __len__(self) -> int:
         return len(self.makers)
+
+
+def _locally() -> AbstractContextManager[None]:
+    """In a cluster, one process may read or save a result while the others do not."""
+    from plantjax.core.spreading import locally
+
+    return locally()
 
 
 def _entry(key: str, doc: str) -> Any:
@@ -73,7 +82,8 @@ class Result:
     @cached_property
     def draws(self) -> DataTree | None:
         """A sampler's draws as draws.nc holds them, which ArviZ takes as they are."""
-        return self._draws(True) if self._draws else None
+        with _locally():
+            return self._draws(True) if self._draws else None
 
     @cached_property
     def samples(self) -> DataFrame | None:

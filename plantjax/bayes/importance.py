@@ -10,13 +10,13 @@ from typing import NamedTuple
 
 import numpy as np
 
-from plantjax.bayes.cores import across_cores
 from plantjax.bayes.diagnostics import mixing
 from plantjax.bayes.mixture import FREEDOM, Mixture, fit_mixture, split
 from plantjax.bayes.modes import Modes
 from plantjax.bayes.runs import NothingLives, Plan, Run
 from plantjax.bayes.target import Particles, Target, gathered
 from plantjax.bayes.weights import Weighed, resample
+from plantjax.core.spreading import across_cores
 from plantjax.estimation.pooling import PARETO_LIMIT, pareto_k
 
 LEAST_EFFICIENCY = 0.002

@@ -11,13 +11,13 @@ from collections.abc import Callable
 import jax
 import numpy as np
 
-from plantjax.bayes.cores import across_cores
 from plantjax.bayes.importance import adapt, defended
 from plantjax.bayes.kernels import Proposal, metropolis_steps
 from plantjax.bayes.mixture import MOST_COMPONENTS, Mixture, fit_mixture
 from plantjax.bayes.modes import Modes
 from plantjax.bayes.runs import Plan, Record, Run, draw_enough
 from plantjax.bayes.target import Particles, Target, fresh_seed, gathered
+from plantjax.core.spreading import across_cores
 
 _WINDOWS = (20, 40, 80)
 _MOST_THINNING = 50

@@ -11,11 +11,11 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
-from plantjax.bayes.cores import across_cores
 from plantjax.bayes.prior import JointPrior, PriorDensity
 from plantjax.bayes.weights import Weighed
 from plantjax.core.compiling import batch_width, program
 from plantjax.core.space import Space
+from plantjax.core.spreading import across_cores
 
 _STATIC = {"static": True}
 _UNITS_AT_ONCE = 64

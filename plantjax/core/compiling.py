@@ -1,12 +1,21 @@
-"""Compiling whole programs, and telling the time that takes from the time they run."""
+"""Compiling whole programs, and running them over many jobs, devices and machines."""
 
+import dataclasses
+import threading
 import time
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
-from typing import Any
+from functools import cache, cached_property, partial
+from typing import Any, NamedTuple
 
 import jax
+import jax.numpy as jnp
 import numpy as np
+from jax.sharding import Mesh, NamedSharding, PartitionSpec
+
+from plantjax.core import memory
+from plantjax.core.journal import digest, remembered
+from plantjax.core.spreading import CORES, Arrays, across_machines, machines, stop_if_abandoned
 
 _OPTIONS: dict[str, Any] = {
     # XLA keeps to 256 bits unless told. Processors without wider vectors ignore this.
@@ -14,71 +23,227 @@ _OPTIONS: dict[str, Any] = {
     # A third less time to compile, and no slower to run. Loops are still vectorised.
     "xla_backend_optimization_level": 1,
 }
-_LANES = {"cpu": 128}
-_ACCELERATOR_LANES = 2**16
+_CPU_LANES, _ACCELERATOR_LANES = 128, 2**16
+_LEAST_SHARE = 1024  # lanes that are worth a device of their own
 
 # JAX 0.10's older emitters compile in two thirds of the time, but leave a join of two arrays
 # unvectorised. That outweighs the saving in a large cloud of particles.
 _QUICK = {"xla_cpu_use_fusion_emitters": False} if jax.__version_info__ < (0, 11) else {}
 _LARGE_CLOUD = 10_000
+_SIZES = ("particles", "runs", "paths")  # the options that a program's memory may follow
+_MOST_FORMS = 256
 
 
-def program(function: Callable[..., Any], *static: str) -> Any:
-    """`jax.jit` with tuned options, for a function that is called from Python and never traced."""
-    return jax.jit(function, static_argnames=static, compiler_options=_OPTIONS | _QUICK)
+@dataclasses.dataclass(eq=False)
+class Form:
+    """A program for arguments of certain shapes."""
+
+    traced: Any
+    options: dict[str, Any]
+    lock: Any = dataclasses.field(default_factory=threading.Lock)
+    executable: Any = None
+
+    @cached_property
+    def layout(self) -> Any:
+        """The tree of its results."""
+        return jax.tree.structure(self.traced.out_info)
+
+    @cached_property
+    def text(self) -> str:
+        return digest(self.traced.lower().as_text())
+
+    @cached_property
+    def size(self) -> int:
+        """The bytes that a call takes on each device, besides its arguments."""
+        found = self.compiled().memory_analysis()
+        return found.temp_size_in_bytes + found.output_size_in_bytes
+
+    def compiled(self) -> Any:
+        with self.lock:
+            self.executable = self.executable or self.traced.lower().compile(self.options)
+            return self.executable
+
+    def run(self, arguments: tuple[Any, ...]) -> Arrays:
+        """The leaves of its results, from the journal if they are there."""
+
+        def compute() -> Arrays:
+            memory.check_fits(self.size, on_device=True)
+            return jax.tree.leaves(self.executable(*arguments))
+
+        stop_if_abandoned()
+        return remembered(compute, lambda: (self.text, arguments), always=False)
+
+
+_forms: dict[Any, Form] = {}
+_tracing = threading.RLock()
+
+
+def _form(key: Any, make: Callable[[], Any], arguments: tuple[Any, ...], quick: bool) -> Form:
+    """The form of the function that `make` gives, which the `key` stands for."""
+    leaves, layout = jax.tree.flatten(arguments)
+    key = key, layout, tuple(map(jax.typeof, leaves))
+    if (form := _forms.get(key)) is None:
+        with _tracing:
+            if (form := _forms.get(key)) is None:
+                options = _OPTIONS | (_QUICK if quick else {}) if _on_cpu() else {}
+                form = _forms[key] = Form(jax.jit(make()).trace(*arguments), options)
+                if len(_forms) > _MOST_FORMS:
+                    del _forms[next(iter(_forms))]
+    return form
+
+
+def program(function: Callable[..., Any], static: int = 0) -> Callable[..., Any]:
+    """`jax.jit`, for a function that is called from Python and never traced.
+
+    Its first arguments may be `static`. A call is checked against the memory, and checkpointed.
+    """
+
+    def call(*given: Any) -> Any:
+        fixed, arguments = given[:static], given[static:]
+        form = _form((function, fixed), lambda: _bound(function, *fixed), arguments, quick=True)
+        # In a cluster one process runs it, since a GPU's sums may differ from run to run.
+        (leaves,) = across_machines(form.run, [arguments])
+        return jax.tree.unflatten(form.layout, leaves)
+
+    return call
+
+
+class Width(NamedTuple):
+    """So many jobs run side by side, up to `turns` times in one call. Turns suit short jobs."""
+
+    lanes: int
+    turns: int = 1
 
 
 def batched(
     function: Callable[..., Any],
     shared: Any,
     jobs: Any,
-    width: int,
+    width: int | Width,
     report: Callable[[int, int], None] | None = None,
     /,
     **static: Any,
 ) -> Any:
     """`function(shared, job, **static)` for each row of the arrays in `jobs`, as NumPy arrays.
 
-    Jobs run `width` at a time, so memory is bounded and one program serves any number of them.
+    Jobs run `width` at a time, or fewer if memory is short, so one program serves any number of
+    them. Every device and machine runs that same program, on its share of the chunks.
     `function` must be defined at the top level of a module, or every call would compile.
     `report` is told how many jobs are done, out of how many.
     """
     columns, layout = jax.tree.flatten(jobs)
-    count, options = len(columns[0]), tuple(static.items())
-    run = _cloud_chunk if static.get("particles", 0) > _LARGE_CLOUD else _chunk
-    results: list[list[Any]] = []
-    for first in range(0, count, width):
-        if report:
-            report(first, count)
-        rows = np.minimum(np.arange(first, first + width), count - 1)
+    columns, count, done = [np.asarray(column) for column in columns], len(columns[0]), 0
+    lanes, turns = width if isinstance(width, Width) else (width, 1)
+    devices = jax.local_device_count() if count > lanes * turns else 1
+    room = lanes * turns * devices
+
+    def arguments(first: int) -> tuple[Any, ...]:
+        rows: Any = slice(first, first + room)
+        if first + room > count:
+            rows = np.minimum(np.arange(first, first + room), count - 1)
         chunk = jax.tree.unflatten(layout, [column[rows] for column in columns])
-        parts, shape = jax.tree.flatten(run(function, options, shared, chunk))
-        if results:  # fetched only now, so that the device stays one chunk ahead
-            results[-1] = [np.asarray(part) for part in results[-1]]
-        results.append(parts)
-    return jax.tree.unflatten(
-        shape, [np.concatenate(part)[:count] for part in zip(*results, strict=True)]
-    )
+        return shared, chunk, count - first - lanes * turns * np.arange(devices)
+
+    if devices > 1:
+        shared = jax.device_put(shared, NamedSharding(_mesh(), PartitionSpec()))
+    key, opening = (function, tuple(static.items()), lanes, devices), arguments(0)
+    quick = static.get("particles", 0) <= _LARGE_CLOUD
+    form = _form(key, partial(_sharded, *key), opening, quick)
+    if not (copies := memory.copies_that_fit(form.size, on_device=True)) and lanes > 1:
+        narrower = Width(max(lanes // 4, 1), turns)
+        return batched(function, shared, jobs, narrower, report, **static)
+    if not copies:
+        what = next((name for name in _SIZES if name in static), "")
+        memory.check_fits(form.size, True, what, static.get(what, 0))
+
+    def run(first: int) -> Arrays:
+        nonlocal done
+        if report:
+            report(min(done * machines(), count), count)
+        parts = form.run(arguments(first) if first else opening)
+        parts, done = [np.asarray(part) for part in parts], done + room
+        return parts
+
+    if count > room:
+        each = sum(
+            part.size * part.dtype.itemsize for part in jax.tree.leaves(form.traced.out_info)
+        )
+        memory.check_fits(2 * each * count / room, False, "units or draws", count)
+    # A second thread keeps an accelerator one chunk ahead. Devices must be called in one order.
+    threads = 1 if devices > 1 else min(CORES if _on_cpu() else 2, copies)
+    results = across_machines(run, range(0, count, room), threads)
+    leaves = [np.concatenate(part)[:count] for part in zip(*results, strict=True)]
+    return jax.tree.unflatten(form.layout, leaves)
 
 
 def batch_width(jobs: int, lanes: int = 1) -> int:
     """How many jobs to run at once, if each is already a batch of this many `lanes`."""
-    room = _LANES.get(jax.default_backend(), _ACCELERATOR_LANES) // lanes
+    share = max(jobs * lanes // jax.device_count(), _LEAST_SHARE)
+    room = min(_CPU_LANES if _on_cpu() else _ACCELERATOR_LANES, share) // lanes
     return 1 << (max(min(jobs, room), 1) - 1).bit_length()
 
 
-def _run_chunk(function: Callable[..., Any], options: Any, shared: Any, chunk: Any) -> Any:
-    def run(job: Any) -> Any:
-        return function(shared, job, **dict(options))
-
-    if len(jax.tree.leaves(chunk)[0]) > 1:
-        return jax.vmap(run)(chunk)
-    # vmap would make every branch run, and every loop carry a mask.
-    return jax.tree.map(lambda leaf: leaf[None], run(jax.tree.map(lambda leaf: leaf[0], chunk)))
+def short_jobs(jobs: int) -> Width:
+    """The width for many jobs of microseconds each, where a call costs more than a chunk."""
+    return Width(64, 16) if _on_cpu() else Width(batch_width(jobs))
 
 
-_chunk = program(_run_chunk, "function", "options")
-_cloud_chunk = jax.jit(_run_chunk, static_argnums=(0, 1), compiler_options=_OPTIONS)
+def _on_cpu() -> bool:
+    return jax.default_backend() == "cpu"
+
+
+@cache
+def _mesh() -> Mesh:
+    return Mesh(np.array(jax.local_devices()), "jobs")
+
+
+def _bound(function: Any, *first: Any, **options: Any) -> Callable[..., Any]:
+    """`partial`, under the function's own name, which profiles and logs then show."""
+
+    def bound(*arguments: Any) -> Any:
+        return function(*first, *arguments, **options)
+
+    bound.__name__ = getattr(function, "__name__", "program")
+    return bound
+
+
+def _sharded(function: Any, options: Any, lanes: int, devices: int) -> Callable[..., Any]:
+    def of_device(shared: Any, chunk: Any, left: Any) -> Any:
+        return _in_turns(_bound(function, shared, **dict(options)), lanes, chunk, left[0])
+
+    of_device.__name__ = function.__name__
+    if devices == 1:
+        return of_device
+    whole, cut = PartitionSpec(), PartitionSpec("jobs")
+    return jax.shard_map(
+        of_device, mesh=_mesh(), in_specs=(whole, cut, cut), out_specs=cut, check_vma=False
+    )
+
+
+def _in_turns(run: Callable[..., Any], lanes: int, chunk: Any, left: Any) -> Any:
+    """Run a chunk `lanes` at a time. Turns that hold none of the jobs `left` are skipped."""
+
+    def side_by_side(jobs: Any) -> Any:
+        if lanes > 1:
+            return jax.vmap(run)(jobs)
+        # vmap would make every branch run, and every loop carry a mask.
+        return jax.tree.map(lambda leaf: leaf[None], run(jax.tree.map(lambda leaf: leaf[0], jobs)))
+
+    if (room := len(jax.tree.leaves(chunk)[0])) == lanes:
+        return side_by_side(chunk)
+
+    @jax.jit  # traced once for its shapes and its use
+    def at(first: Any) -> Any:
+        return side_by_side(
+            jax.tree.map(lambda leaf: jax.lax.dynamic_slice_in_dim(leaf, first, lanes), chunk)
+        )
+
+    def turn(place: Any, results: Any) -> Any:
+        write = partial(jax.lax.dynamic_update_slice_in_dim, start_index=place * lanes, axis=0)
+        return jax.tree.map(write, results, at(place * lanes))
+
+    blank = jax.tree.map(lambda x: jnp.zeros((room, *x.shape[1:]), x.dtype), at.eval_shape(left))
+    return jax.lax.fori_loop(0 * left, -(-jnp.minimum(left, room) // lanes), turn, blank)
 
 
 @contextmanager

@@ -122,4 +122,4 @@ def _apply_laws(
     return found
 
 
-_apply = program(_apply_laws, "errors", "action")
+_apply = program(_apply_laws, static=2)

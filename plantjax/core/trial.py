@@ -204,4 +204,7 @@ def check_size(what: str, *shape: int) -> None:
     """Refuse an array of more than `MAX_CELLS` numbers."""
     if np.prod(shape, dtype=float) > MAX_CELLS:
         sizes = " × ".join(f"{size:,}" for size in shape)
-        raise InputError(f"the job is too large: {what} is {sizes}, over {MAX_CELLS:,}")
+        cause = f"the job is too large: {what} is {sizes}, over {MAX_CELLS:,}"
+        if most := int(MAX_CELLS // np.prod(shape[1:], dtype=float)):
+            cause += f". With {most:,} in place of {shape[0]:,} it would fit"
+        raise InputError(cause)

@@ -1,0 +1,117 @@
+"""Dealing independent pieces of work to a machine's cores, and to the machines of a cluster.
+
+Under `jax.distributed` every process runs the same Python. Each does its share of the pieces and
+then learns the others' answers, so that all take the same next step. Within a piece, work is local.
+"""
+
+import io
+import os
+import threading
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from concurrent.futures import CancelledError, ThreadPoolExecutor
+from contextlib import contextmanager
+from contextvars import ContextVar, copy_context
+from functools import cache
+from typing import TypeVar
+
+import jax
+import numpy as np
+
+from plantjax.core.refusal import InputError
+
+Item = TypeVar("Item")
+Answer = TypeVar("Answer")
+Arrays = list[np.ndarray]
+
+CORES = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+
+_local = ContextVar("local", default=False)
+_abandoned: ContextVar[threading.Event | None] = ContextVar("abandoned", default=None)
+
+
+def across_cores(
+    function: Callable[[Item], Answer], items: Iterable[Item], most: int = CORES
+) -> list[Answer]:
+    """`map`, in threads. XLA runs a season's loop on one core, but releases Python's lock."""
+    items = list(items)
+    if min(len(items), most) < 2 or _abandoned.get():
+        return [function(item) for item in items]
+    abandoned = threading.Event()
+    with locally():
+        context = copy_context()
+    context.run(_abandoned.set, abandoned)
+    try:
+        pool = _pool(os.getpid(), min(most, CORES))
+        return list(pool.map(lambda item: context.copy().run(function, item), items))
+    finally:
+        abandoned.set()
+
+
+def stop_if_abandoned() -> None:
+    """End a thread's piece early if nobody waits for it, as after Ctrl-C."""
+    if (abandoned := _abandoned.get()) and abandoned.is_set():
+        raise CancelledError
+
+
+@cache
+def _pool(process: int, threads: int) -> ThreadPoolExecutor:
+    """One for each process, since a forked child has none of its parent's threads."""
+    return ThreadPoolExecutor(threads)
+
+
+@contextmanager
+def locally() -> Iterator[None]:
+    """Keep work on this machine, where the other processes may not be asking for the same."""
+    token = _local.set(True)
+    try:
+        yield
+    finally:
+        _local.reset(token)
+
+
+def machines() -> int:
+    """How many processes share the work that is asked for here."""
+    return 1 if _local.get() else jax.process_count()
+
+
+def across_machines(
+    function: Callable[[Item], Arrays], items: Sequence[Item], threads: int = CORES
+) -> list[Arrays]:
+    """`across_cores`, in every process. A refusal in one of them is raised in all."""
+    if (count := machines()) == 1:
+        return across_cores(function, items, threads)
+    try:
+        with locally():
+            answers, refusal = (
+                across_cores(function, items[jax.process_index() :: count], threads),
+                "",
+            )
+    except InputError as error:
+        answers, refusal = [], str(error)
+    shares = [unpacked(share) for share in _exchanged(packed([[np.array(refusal)], *answers]))]
+    for (said,), *_ in shares:
+        if said.item():
+            raise InputError(said.item())
+    return [shares[place % count][1 + place // count] for place in range(len(items))]
+
+
+def packed(lists: Sequence[Arrays]) -> bytes:
+    """Lists of arrays as bytes, with no pickle."""
+    buffer = io.BytesIO()
+    for array in (np.array([len(own) for own in lists], int), *(a for own in lists for a in own)):
+        np.save(buffer, array, allow_pickle=False)
+    return buffer.getvalue()
+
+
+def unpacked(data: bytes) -> list[Arrays]:
+    buffer = io.BytesIO(data)
+    return [[np.load(buffer) for _ in range(count)] for count in np.load(buffer)]
+
+
+def _exchanged(message: bytes) -> list[bytes]:
+    """Every process's message, padded to a power of two so that few programs are needed."""
+    from jax.experimental.multihost_utils import process_allgather
+
+    room = 1 << max(int(process_allgather(np.array(len(message))).max()).bit_length(), 14)
+    rows = process_allgather(np.frombuffer(message.ljust(room, b"\0"), np.uint8))
+    return [row.tobytes() for row in rows]
