@@ -103,7 +103,7 @@ def build_trial(
         name: np.stack([_padded(series[name], length) for series in weathers]).astype(dtype)
         for name in structure.weather
     }
-    part = parts(structure, errors, readings, int(steps.max()))
+    part = parts(structure, errors, readings, steps)
     times, visits, visit_of_row = _visits(readings, part, units)
     cell = readings.unit.astype(int) * times.shape[1] + visit_of_row
     shared = {group: _row_places(readings, errors, group, cell) for group in groups(errors)}

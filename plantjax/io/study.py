@@ -169,7 +169,8 @@ class Study:
         if structure.is_curve and not np.all(trial.visits):
             trial = _spanning(trial, self.ends, self.readings.time)
         with blaming(None):
-            return Task(trial, self.readings, free, space, build_population(self.choices))
+            population = build_population(self.choices)
+        return Task(trial, self.readings, free, space, population, self.unit_names)
 
     def observations(self) -> pd.DataFrame:
         unit, time, output, rank, value, censored = self.readings
