@@ -94,6 +94,7 @@ def assess(
         further = envelope(space, ascend, measure, peak.values[0], smooth, freedom)
         wider = np.array([np.fmin(ends[0], further[0]), np.fmax(ends[1], further[1])])
         plain, growth = ~doubtful & np.isfinite(ends).all(axis=0), np.ones(len(space))
+        plain &= ends[0] < ends[1]  # an interval can be narrower than the rounding
         growth[plain] = np.ptp(wider[:, plain], axis=0) / np.ptp(ends[:, plain], axis=0)
         ends, covariance = wider, covariance * np.outer(growth, growth)
 
