@@ -76,8 +76,10 @@ def run_method(
     problem: Problem, command: str, seed: int | None, start: Start, progress: Progress, **given: Any
 ) -> Result:
     """Run the method that the arguments or the config name, with the options that it takes."""
-    if hasattr(problem, "run"):  # trees have methods of their own
-        return problem.run(command, seed, start, progress, **given)
+    if not isinstance(problem, Problem):
+        from plantjax.api.trees import run_trees
+
+        return run_trees(problem, command, seed, start, progress, **given)
     start = load_result(start) if isinstance(start, str | os.PathLike) else start
     problem, seed, options = settle(problem, command, seed, start, **given)
     name = options.pop("method")
