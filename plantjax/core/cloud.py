@@ -111,6 +111,9 @@ def band(samples: Float[Array, " samples *ranks"]) -> Band:
     offsets = samples - samples[..., :1]
     # top_k is many times faster than a sort, but only in float32: let it choose, not give, values.
     depth = math.ceil(TAIL * samples.shape[-1])
-    edges = (jax.lax.top_k(sign * offsets.astype(jnp.float32), depth)[1] for sign in (-1, 1))
-    lower, upper = (jnp.take_along_axis(samples, edge[..., -1:], -1)[..., 0] for edge in edges)
+    signed = jnp.stack([-offsets, offsets]).astype(jnp.float32)
+    ranked = jax.lax.top_k(signed.reshape(-1, samples.shape[-1]), depth)[1]
+    # XLA would move a slice into the selection, and then sort the whole after all.
+    edges = jax.lax.optimization_barrier(ranked)[:, -1].reshape(*signed.shape[:-1], 1)
+    lower, upper = jnp.take_along_axis(samples[None], edges, -1, mode="promise_in_bounds")[..., 0]
     return Band(samples[..., 0] + offsets.mean(-1), lower, upper)

@@ -73,7 +73,7 @@ class Law(ABC):
 
     def log_below(self, limit: Array, predicted: Array) -> Array:
         """The log probability of a measurement under `limit`, in a law that censors zeros."""
-        return special.log_ndtr(self.residual(limit, predicted))
+        return log_ndtr(self.residual(limit, predicted))
 
     def curvature_below(self, limit: Array, predicted: Array) -> Array:
         """`curvature` for a censored value: none while the prediction is well under the limit."""
@@ -82,6 +82,7 @@ class Law(ABC):
         return self.curvature(limit, predicted) * jax.nn.sigmoid(1.2 * excess + 0.6)
 
 
+@jax.tree_util.register_dataclass
 @dataclasses.dataclass(frozen=True)
 class Normal(Law):
     """observed = predicted + sd · z."""
@@ -116,6 +117,7 @@ class Normal(Law):
         return Normal(jnp.where(spread > 0, spread, 1e30))
 
 
+@jax.tree_util.register_dataclass
 @dataclasses.dataclass(frozen=True)
 class Combined(Normal):
     """Normal, with variance sd² + (cv · predicted)²."""
@@ -139,6 +141,7 @@ class Combined(Normal):
         return jnp.where(certain, 0, super().log_below(limit, jnp.where(certain, 1, predicted)))
 
 
+@jax.tree_util.register_dataclass
 @dataclasses.dataclass(frozen=True)
 class Lognormal(Law):
     """observed = predicted · exp(sd · z), so the prediction is the median."""
@@ -180,6 +183,7 @@ class Lognormal(Law):
         return predicted * jnp.exp(self.sd * residual)
 
 
+@jax.tree_util.register_dataclass
 @dataclasses.dataclass(frozen=True)
 class Student(Law):
     """observed = predicted + sd · t, where t has `df` degrees of freedom: robust to outliers."""
@@ -208,6 +212,7 @@ class Student(Law):
         return self.shifted(jax.random.t(key, self.df, predicted.shape, predicted.dtype), predicted)
 
 
+@jax.tree_util.register_dataclass
 @dataclasses.dataclass(frozen=True)
 class Poisson(Law):
     """A count whose mean is the prediction."""
@@ -237,6 +242,24 @@ class Poisson(Law):
 
     def sample(self, key: Array, predicted: Array) -> Array:
         return jax.random.poisson(key, predicted).astype(predicted.dtype)
+
+
+@jax.custom_jvp
+@jax.jit
+def log_ndtr(score: Array) -> Array:
+    """log Φ, from one `erfc` where JAX's takes four, and by Laplace's series where that is 0."""
+    tail = special.erfc(abs(score) / math.sqrt(2)) / 2
+    near = jnp.where(score > 0, jnp.log1p(-tail), jnp.log(tail))
+    x = score**-2
+    series = 1 - x * (1 - 3 * x * (1 - 5 * x * (1 - 7 * x * (1 - 9 * x))))
+    far = jnp.log(-series / score) - score**2 / 2 - _LOG_ROOT_TWO_PI
+    return jnp.where(score < (-35 if tail.dtype == np.float64 else -12), far, near)
+
+
+@log_ndtr.defjvp
+def _(scores: tuple[Array], changes: tuple[Array]) -> tuple[Array, Array]:
+    value = log_ndtr(*scores)
+    return value, changes[0] * jnp.exp(-(scores[0] ** 2) / 2 - _LOG_ROOT_TWO_PI - value)
 
 
 def _positive(predicted: Array) -> Array:

@@ -28,6 +28,7 @@ def unit_keys(seed: int, units: int, purpose: str, turn: int = 0) -> np.ndarray:
     return sequence.generate_state(2 * units).reshape(-1, 2)
 
 
+@jax.jit
 def threefry(key: Key, first: Array, second: Array) -> tuple[Array, Array]:
     """Two random 32-bit words for each pair of counters."""
     words = (key[0], key[1], key[0] ^ key[1] ^ _PARITY)
@@ -62,11 +63,15 @@ def split_pairs(pairs: Array, rows: int, columns: int, dtype: np.dtype) -> Float
 
 def normals(key: Key, stream: Array | int, rows: int, columns: int, dtype: np.dtype) -> Array:
     """A matrix of standard normals. Each `stream` of a key is independent of the others."""
+    if not rows:
+        return jnp.zeros((0, columns), dtype)
     return split_pairs(normal_pairs(key, stream, rows * columns), rows, columns, dtype)
 
 
 def normals_again(key: Key, stream: Array | int, rows: int, columns: int, chosen: Array) -> Array:
     """The `chosen` columns of `normals`, in float32, at no cost for the other columns."""
+    if not rows:
+        return jnp.zeros((0, len(chosen)), np.float32)
     places = jnp.arange(rows)[:, None] * columns + chosen
     half = (rows * columns + 1) // 2
     second = places >= half
@@ -90,6 +95,7 @@ def uniform(key: Key, index: Array) -> Float[Array, "*index"]:
     return ((bits >> 8).astype(float) + 0.5) / 2**24
 
 
+@jax.jit
 def _box_muller(key: Key, stream: Array | int, counter: Array) -> Array:
     first, second = threefry(key, jnp.asarray(stream).astype(np.uint32), counter)
     radius = jnp.sqrt(-2 * jnp.log(_as_float(first >> 1 | 1) * 2.0**-31))

@@ -2,6 +2,7 @@
 
 import dataclasses
 from collections.abc import Callable
+from functools import partial
 from typing import Any, NamedTuple
 
 import jax
@@ -37,6 +38,7 @@ Laws = dict[Key, Law]
 Noise = Array | dict[str, Array] | Callable[[Site], Array] | None
 
 
+@jax.tree_util.register_dataclass
 @dataclasses.dataclass(frozen=True)
 class Season:
     """What every method runs. It exists only inside a traced function: see `Trial.season`.
@@ -45,22 +47,22 @@ class Season:
     draw, or None for none. A method that sets the values drawn gives a function of the site.
     """
 
-    structure: Structure
-    errors: tuple[ErrorModel, ...]
+    structure: Structure = dataclasses.field(metadata={"static": True})
+    errors: tuple[ErrorModel, ...] = dataclasses.field(metadata={"static": True})
     values: dict[str, Array]
     weather: dict[str, Float[Array, " steps"]]  # padded beyond `steps`
     steps: Int[Array, ""]
     times: Array  # of the visits, increasing, and padded with the last beyond `visits`
     visits: Int[Array, ""]
     measurements: Visit
-    dtype: Any
+    dtype: Any = dataclasses.field(metadata={"static": True})
 
     def initial(self, noise: Noise = None) -> State:
         return self._typed(self._model.initial(_draw(self.structure.initial_draws, noise)))
 
     def step(self, state: State, time: Array, noise: Noise = None) -> State:
         """The state at `time` + 1."""
-        weather = {name: column[time] for name, column in self.weather.items()}
+        weather = row(self.weather, time)
         draw = _draw(self.structure.step_draws, noise)
         return self._typed(self._model.step(dict(state), weather, draw))
 
@@ -99,25 +101,15 @@ class Season:
         grid = jnp.linspace(self.times[0], self.times[-1], _CURVE_POINTS + 2)[1:-1]
         return jnp.sort(jnp.concatenate([self.times, grid]))
 
-    def run(
-        self, initial_noise: Array | None = None, noise: Array | None = None
-    ) -> tuple[Outputs, Array]:
-        """The outputs along the `timeline` and the log density of the data, given the noise."""
-        if self.structure.is_curve:
-            along, visited = self.timeline, self.times
-        else:
-            along = self.path(initial_noise, noise)  # type: ignore[assignment]
-            visited = self.at_visits(along)
-        return jax.vmap(self.outputs)(along), self.log_density_of(visited)
-
     def course(self, initial_noise: Array | None = None, noise: Array | None = None) -> Outputs:
-        """The first part of `run`."""
-        return self.run(initial_noise, noise)[0]
+        """The outputs along the `timeline`, given the noise."""
+        along = self.timeline if self.structure.is_curve else self.path(initial_noise, noise)
+        return jax.vmap(self.outputs)(along)
 
     def log_likelihood(
         self, initial_noise: Array | None = None, noise: Array | None = None
     ) -> Array:
-        """The log density of the data alone, whose gradient other outputs must not make NaN."""
+        """The log density of the data, given the noise."""
         if self.structure.is_curve:
             return self.log_density_of(self.times)
         return self.log_density_of(self.at_visits(self.path(initial_noise, noise)))
@@ -132,17 +124,20 @@ class Season:
         return jax.tree.map(lambda field: field[self.times], path)
 
     def visit(self, index: Array) -> Visit:
-        return jax.tree.map(lambda column: column[index], self.measurements)
+        return row(self.measurements, index)
 
     def log_density(self, outputs: Outputs, visit: Visit, laws: Laws | None = None) -> Array:
         """The log density of one visit's measurements, under their own laws unless given."""
-        return sum(self.log_densities(outputs, visit, laws).values(), jnp.zeros((), self.dtype))
+        return self._total(*self._merged(self.predictions(outputs, visit), visit, laws))
 
-    def log_densities(
-        self, outputs: Outputs, visit: Visit, laws: Laws | None = None
-    ) -> dict[str, Array]:
+    def log_densities(self, outputs: Outputs, visit: Visit) -> dict[str, Array]:
         """The same, output by output. A correlated output's is given those before it."""
-        laws, predicted = laws or self.laws, self.predictions(outputs, visit)
+        return self._densities(self.predictions(outputs, visit), visit, self.laws)
+
+    def _total(self, predicted: dict[Key, Array], visit: Visit, laws: Laws) -> Array:
+        return sum(self._densities(predicted, visit, laws).values(), jnp.zeros((), self.dtype))
+
+    def _densities(self, predicted: dict[Key, Array], visit: Visit, laws: Laws) -> dict[str, Array]:
         terms = _terms(predicted, visit, laws, lambda law: (law.log_density, law.log_below))
         paired = {key: predicted[key] for key in visit if self._error(key).group}
         residuals, usable = _finite_residuals(paired, visit, laws)
@@ -154,27 +149,24 @@ class Season:
             totals[output] = totals.get(output, 0) + term.sum()
         return totals
 
-    def curvatures(self, outputs: Outputs, visit: Visit) -> dict[Key, Array]:
-        """How sharply each of a visit's measurements, taken alone, pins down its prediction."""
-        predicted = self.predictions(outputs, visit)
-        return _terms(predicted, visit, self.laws, lambda law: (law.curvature, law.curvature_below))
-
     def linearised(
         self, outputs_at: Callable[[Array], Outputs], vector: Array, visit: Visit
     ) -> tuple[Float[Array, "measurements size"], Float[Array, " size"]]:
         """A root R of the Gauss–Newton curvature RᵀR of a visit's log density, and its gradient."""
-        curvature = self.curvatures(outputs_at(vector), visit)
+
+        def predict(vector: Array) -> tuple[dict[Key, Array], tuple[Any, Visit, Laws]]:
+            merged = self._merged(self.predictions(outputs_at(vector), visit), visit)
+            return merged[0], merged
+
+        slopes, (predicted, whole, laws) = jax.jacfwd(predict, has_aux=True)(vector)
+        pulls = jax.grad(self._total)(predicted, whole, laws)
+        curvature = _terms(predicted, whole, laws, lambda law: (law.curvature, law.curvature_below))
         # The root of 0 has no derivative, which a differentiated caller would ask for.
         roots = {key: jnp.sqrt(jnp.maximum(own, 1e-30)) for key, own in curvature.items()}
-
-        def measure(vector: Array) -> tuple[Array, Array]:
-            outputs = outputs_at(vector)
-            predicted = self.predictions(outputs, visit)
-            scaled = {key: roots[key] * predicted[key] for key in visit}
-            whitened = jnp.concatenate(list(self.decorrelated(scaled, visit).values()))
-            return whitened, self.log_density(outputs, visit)
-
-        return jax.jacfwd(measure)(vector)
+        scaled = {key: roots[key][:, None] * slopes[key] for key in whole}
+        whitened = jax.vmap(self.decorrelated, (1, None), 1)(scaled, whole)
+        gradient: Any = sum((pulls[key][:, None] * slopes[key]).sum(0) for key in whole)
+        return jnp.concatenate(list(whitened.values())), gradient
 
     def residuals(self, outputs: Outputs, visit: Visit) -> dict[Key, Array]:
         """Each measurement's error in units of its spread, and 0 where it has none."""
@@ -203,6 +195,31 @@ class Season:
     def laws(self) -> Laws:
         return {key: self._error(key).build(self.values) for key in self.measurements}
 
+    def _merged(
+        self, predicted: dict[Key, Array], visit: Visit, laws: Laws | None = None
+    ) -> tuple[dict[Key, Array], Visit, Laws]:
+        """Independent measurements of one kind of law, set end to end under the first one's key.
+
+        A program then holds each formula and its derivative once, however many the outputs.
+        """
+        laws = laws or self.laws
+        kinds: dict[object, list[Key]] = {}
+        for key in visit:
+            kind = key if self._error(key).group else (type(laws[key]), key[1])
+            kinds.setdefault(kind, []).append(key)
+        merged: Any = {}, {}, {}
+        for keys in kinds.values():
+            parts = [(predicted[key], visit[key], laws[key]) for key in keys]
+
+            def join(*arrays: Array, keys: list[Key] = keys) -> Array:
+                shapes = (predicted[key].shape for key in keys)
+                return jnp.concatenate(list(map(jnp.broadcast_to, arrays, shapes)))
+
+            joined = jax.tree.map(join, *parts) if keys[1:] else parts[0]
+            for table, whole in zip(merged, joined, strict=True):
+                table[keys[0]] = whole
+        return merged
+
     def _error(self, key: Key) -> ErrorModel:
         return next(error for error in self.errors if error.output == key[0])
 
@@ -227,6 +244,12 @@ class Season:
             name: jnp.asarray(state[name]).astype(self.dtype if discrete is None else discrete)
             for name, _, discrete in self.structure.state
         }
+
+
+def row(tables: Any, index: Any) -> Any:
+    """`table[index]` of each table, for an index from 0, in a third of the operations."""
+    take = partial(jax.lax.dynamic_index_in_dim, keepdims=False, allow_negative_indices=False)
+    return jax.tree.map(lambda table: take(table, index), tables)
 
 
 def unpack(fields: tuple[Field, ...], vector: Array) -> dict[str, Array]:

@@ -1,23 +1,27 @@
 """Bands on the true outputs after a fit: the smoothed spread, and the doubt on the parameters."""
 
+from statistics import NormalDist
+
 import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import Array
-from scipy.special import ndtri
+from jaxtyping import Float
 
 from plantjax.core import noise
 from plantjax.core.cloud import TAIL, Band, band
 from plantjax.core.compiling import batch_width, batched
 from plantjax.core.courses import check_course_size, from_bands
+from plantjax.core.model import Outputs
 from plantjax.core.outcome import Courses
 from plantjax.core.task import Job, Task
 from plantjax.core.trial import Trial
 from plantjax.estimation.curvature import unit_roots
-from plantjax.estimation.guide import find_guide, follow
+from plantjax.estimation.guide import likeliest_states
 from plantjax.filters.smoothing import lineages
 
 _PARTICLES, _PATHS = 10_000, 1_000
+_EDGE = NormalDist().inv_cdf(TAIL)
 _MANY_UNITS = 20  # beyond which a fifth as many are used
 
 
@@ -31,18 +35,24 @@ def fitted_bands(task: Task, values: np.ndarray, covariance: np.ndarray, seed: i
     check_course_size(trial)
     roots = unit_roots(covariance, space.index)
     shares = np.minimum(0.5, 0.05 / np.maximum(abs(roots).max(axis=2, initial=0), 1e-300))
-    centre, moves = space.unconstrain(values)[space.index][:, None], roots * shares[..., None]
-    points = centre + np.stack([moves, -moves], axis=2).reshape(
-        trial.units, -1 if moves.size else 0, moves.shape[2]
-    )
-    nearby = space.constrain_with_slope(points, space.index[:, None])[0]
+    centre, moves = space.unconstrain(values)[space.index], roots * shares[..., None]
+    points = centre[:, None, None] + np.stack([moves, -moves], axis=2)
+    nearby = space.constrain_with_slope(points, space.index[:, None, None])[0]
     inside = space.constrain(space.unconstrain(values))  # a model may be undefined on a bound
     jobs = task.jobs(inside, noise.unit_keys(seed, trial.units, "smooth"))
     fewer = 5 if trial.units > _MANY_UNITS else 1
     sizes = {"particles": _PARTICLES // fewer, "paths": _PATHS // fewer}
     width = batch_width(trial.units, sizes["paths"] if trial.structure.is_stochastic else 1)
     inputs = (jobs, nearby, shares)
-    return from_bands(*batched(_bands, trial, inputs, width, free=task.free, **sizes))
+    times, whole, least = batched(_bands, trial, inputs, width, free=task.free, **sizes)
+    bands, first = {}, 0
+    for field in trial.structure.outputs:
+        own, first = slice(first, first + field.size), first + field.size
+        lower, never_negative = whole.lower[..., own], (least[:, own] >= 0).all(axis=1)
+        np.maximum(lower, 0, out=lower, where=never_negative[:, None, None])
+        shape = times.shape + field.shape
+        bands[field.name] = Band(*(edge[..., own].reshape(shape) for edge in whole))
+    return from_bands(times, bands)
 
 
 def _bands(
@@ -51,29 +61,35 @@ def _bands(
     free: tuple[str, ...],
     particles: int,
     paths: int,
-) -> tuple[Array, dict[str, Band]]:
+) -> tuple[Array, Band, Array]:
+    """The times, the bands of all outputs side by side, and the least value seen of each."""
     job, nearby, shares = inputs
     season = trial.season(job.unit, job.changes)
-    if trial.structure.is_stochastic:
-        noises = lineages(season, job.key, particles, paths)[:2]
-    else:
-        noises = jnp.zeros((0, 1)), jnp.zeros((len(season.clock), 0, 1))
-    smoothed = {name: band(runs) for name, runs in jax.vmap(season.course, -1)(*noises).items()}
+    fields, stochastic = trial.structure.outputs, trial.structure.is_stochastic
 
-    def likeliest(values: Array) -> dict[str, Array]:
+    def side_by_side(outputs: Outputs) -> Float[Array, "times numbers"]:
+        return jnp.concatenate([outputs[f.name].reshape(-1, f.size) for f in fields], axis=1)
+
+    def likeliest(values: Array) -> Array:
         """The outputs along the most probable path, at other parameter values."""
-        moved = trial.season(job.unit, dict(zip(free, values, strict=True)))
-        if not trial.structure.is_stochastic:
-            return moved.course()
-        return jax.vmap(moved.outputs)(follow(moved, find_guide(moved)).states)
+        moved = trial.season(job.unit, dict(zip(free, jnp.unstack(values), strict=True)))
+        return side_by_side(
+            jax.vmap(moved.outputs)(likeliest_states(moved)) if stochastic else moved.course()
+        )
 
-    def widened(plain: Band, nearby: Array) -> Band:
-        slopes = (nearby[::2] - nearby[1::2]).T / (2 * shares)
-        extra = ndtri(TAIL) ** 2 * (slopes**2).sum(-1).T
-        lower = plain.mean - jnp.sqrt((plain.mean - plain.lower) ** 2 + extra)
-        upper = plain.mean + jnp.sqrt((plain.upper - plain.mean) ** 2 + extra)
-        never_negative = (plain.lower >= 0).all() & (nearby >= 0).all()
-        return Band(plain.mean, jnp.where(never_negative, jnp.maximum(lower, 0), lower), upper)
+    if stochastic:
+        noises = lineages(season, job.key, particles, paths)[:2]
+        mean, lower, upper = band(jax.vmap(lambda *z: side_by_side(season.course(*z)), -1)(*noises))
+    else:
+        mean = lower = upper = side_by_side(season.course())
 
-    moved = jax.lax.map(likeliest, nearby)
-    return season.timeline, {name: widened(smoothed[name], moved[name]) for name in smoothed}
+    def add(sums: tuple[Array, Array], move: tuple[Array, Array]) -> tuple[tuple, None]:
+        (variance, least), (ends, share) = sums, move
+        above, below = jax.lax.map(likeliest, ends)
+        slope = (above - below) / (2 * share).astype(mean.dtype)
+        return (variance + slope**2, jnp.minimum(least, jnp.minimum(above, below))), None
+
+    (variance, least), _ = jax.lax.scan(add, (jnp.zeros_like(mean), lower), (nearby, shares))
+    lower = mean - jnp.sqrt((mean - lower) ** 2 + _EDGE**2 * variance)
+    upper = mean + jnp.sqrt((upper - mean) ** 2 + _EDGE**2 * variance)
+    return season.timeline, Band(mean, lower, upper), least.min(0)

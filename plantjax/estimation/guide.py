@@ -51,6 +51,7 @@ class Path(NamedTuple):
 Noise = tuple[Float[Array, " draws"], Float[Array, "steps draws"]]
 
 
+@partial(jax.jit, static_argnames="iterations")  # so that all programs share one trace
 def find_guide(season: Season, iterations: int | None = None) -> Guide:
     """Iterate to convergence or, so as to be differentiable, a given number of times."""
     guide = _blind(season)
@@ -90,6 +91,19 @@ def follow(season: Season, guide: Guide, shocks: Noise | None = None, stride: An
 
     `stride` shortens the move from each rule's `base`, for a line search.
     """
+    states, first, noise, squares = _walk(season, guide, shocks, stride)
+    density = season.log_density_of(season.at_visits(states))
+    return Path(states, first, noise, density - squares / 2)
+
+
+def likeliest_states(season: Season) -> State:
+    """The most probable path, given the data."""
+    return _walk(season, find_guide(season), None, 1.0)[0]
+
+
+def _walk(
+    season: Season, guide: Guide, shocks: Noise | None, stride: Any
+) -> tuple[State, Array, Array, Array]:
     draws, moving = season.structure.step_draws, _moving(season)
     pushes = [rule.base + stride * rule.gain[..., -1] for rule in guide]
     if shocks is not None:
@@ -116,10 +130,7 @@ def follow(season: Season, guide: Guide, shocks: Noise | None = None, stride: An
         jax.checkpoint(advance, prevent_cse=False), start, rows
     )
     columns = [noise[field.name].reshape(len(season.clock), -1) for field in draws]
-    joined = jnp.concatenate([pushes[1][:, :0], *columns], axis=1)
-    return Path(
-        states, first, joined, season.log_density_of(season.at_visits(states)) - squares / 2
-    )
+    return states, first, jnp.concatenate([pushes[1][:, :0], *columns], axis=1), squares
 
 
 def log_weight(season: Season, guide: Guide, initial_shock: Array, shocks: Array) -> Array:

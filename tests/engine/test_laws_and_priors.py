@@ -6,7 +6,7 @@ from hypothesis import strategies as st
 from scipy import integrate, stats
 
 import plantjax as pj
-from plantjax.core.laws import Combined, Lognormal, Normal, Poisson, Student
+from plantjax.core.laws import Combined, Lognormal, Normal, Poisson, Student, log_ndtr
 from plantjax.core.model import Blueprint
 from plantjax.core.priors import Prior
 from plantjax.core.space import Coordinate, Space
@@ -99,3 +99,12 @@ def test_a_faulty_model_is_refused_in_its_own_terms(step, message):
 
     with pytest.raises(pj.InputError, match=message):
         trace(Blueprint.of(Faulty()))
+
+
+@pytest.mark.parametrize(("dtype", "within"), [("float64", 1e-12), ("float32", 2e-5)])
+def test_the_log_of_the_normal_integral_holds_in_both_tails(dtype, within):
+    scores = np.array([-1e4, -38, -35.1, -34.9, -12.1, -11.9, -3, 0, 0.5, 9], dtype)
+    np.testing.assert_allclose(log_ndtr(scores), stats.norm.logcdf(scores.astype(float)), within)
+    near = scores[1:].astype(float)
+    slopes = np.exp(stats.norm.logpdf(near) - stats.norm.logcdf(near))
+    np.testing.assert_allclose(jax.vmap(jax.grad(log_ndtr))(scores[1:]), slopes, 20 * within)
