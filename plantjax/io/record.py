@@ -18,8 +18,27 @@ _STRING_OR_CONSTANT = re.compile(r'"(?:[^"\\]|\\.)*"|NaN|Infinity')
 
 def encode(record: Mapping[str, Any]) -> str:
     """The JSON text of a record, with NaN as null and −∞ as -1e999."""
-    text = json.dumps(record, indent=2, default=_plain)
-    return _STRING_OR_CONSTANT.sub(lambda match: _STRICT.get(match[0], match[0]), text) + "\n"
+    return _indented(record, "") + "\n"
+
+
+def _indented(value: Any, margin: str) -> str:
+    """Two levels have a line for each entry. Deeper ones, such as an estimate, fill one line."""
+    if len(margin) > 2 or not isinstance(value, Mapping | list | tuple) or not value:
+        return _line(value)
+    inner = margin + "  "
+    if isinstance(value, Mapping):
+        lines = (f"{_line(str(key))}: {_indented(entry, inner)}" for key, entry in value.items())
+        ends = "{}"
+    else:
+        lines, ends = (_indented(entry, inner) for entry in value), "[]"
+    return f"{ends[0]}\n{inner}" + f",\n{inner}".join(lines) + f"\n{margin}{ends[1]}"
+
+
+def _line(value: Any) -> str:
+    text = _ENCODER.encode(value)
+    if "NaN" not in text and "Infinity" not in text:
+        return text
+    return _STRING_OR_CONSTANT.sub(lambda match: _STRICT.get(match[0], match[0]), text)
 
 
 def read_record(path: Path) -> dict[str, Any]:
@@ -50,3 +69,6 @@ def _plain(value: Any) -> Any:
     if hasattr(value, "tolist"):
         return value.tolist()
     raise TypeError(f"a result's summary cannot hold a {type(value).__name__}")
+
+
+_ENCODER = json.JSONEncoder(default=_plain)

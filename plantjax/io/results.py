@@ -14,9 +14,9 @@ from typing import TYPE_CHECKING, Any
 import pandas as pd
 
 from plantjax.core.refusal import InputError
-from plantjax.io.escaping import escape, unescape
 from plantjax.io.folders import commit, locate, seal, staging
 from plantjax.io.record import encode, read_record
+from plantjax.io.result_tables import read_table, write_table
 
 if TYPE_CHECKING:
     from xarray import DataTree
@@ -44,7 +44,7 @@ def write_result(
 ) -> None:
     """Write a whole result or, on any failure, leave the folder as it was."""
     with refusing_os_errors("write to", folder), staging(folder) as staged:
-        columns = {name: _write_table(tables[name], staged / f"{name}.csv") for name in tables}
+        columns = {name: write_table(tables[name], staged / f"{name}.csv") for name in tables}
         for name, text in {REPORT: page, **(texts or {})}.items():
             (staged / name).write_text(text, encoding="utf-8")
         if draws is not None:
@@ -74,7 +74,7 @@ def read_result(folder: Path) -> tuple[dict[str, Any], dict[str, pd.DataFrame]]:
             if f"{name}.csv" not in intact:
                 raise InputError(f"{folder} is damaged: {name}.csv is missing or has been changed")
             try:
-                tables[name] = _read_table(path, columns)
+                tables[name] = read_table(path, columns)
             except (AttributeError, TypeError, ValueError) as error:
                 raise InputError(f"{path} does not have the columns in {RECORD}: {error}") from None
     return summary, tables
@@ -137,30 +137,3 @@ def _intact(folder: Path, files: Mapping[str, str]) -> set[str]:
 def _checksum(path: Path) -> str:
     with path.open("rb") as file:
         return hashlib.file_digest(file, "sha256").hexdigest()
-
-
-def _write_table(table: pd.DataFrame, path: Path) -> dict[str, str]:
-    """Write a table with its text escaped, and return the types that CSV cannot record."""
-    safe = table.rename(columns=escape)
-    for name in safe.select_dtypes(["str", "object", "category"]):
-        coded = safe[name].astype("category")
-        safe[name] = coded.cat.rename_categories(lambda text: escape(str(text)))
-    # With CRLF, as RFC 4180 has it, a carriage return within text is sure to be quoted.
-    safe.to_csv(path, index=False, lineterminator="\r\n")
-    return {str(name): str(dtype) for name, dtype in table.dtypes.items()}
-
-
-def _read_table(path: Path, columns: Mapping[str, str]) -> pd.DataFrame:
-    texts = [name for name, dtype in columns.items() if dtype in ("str", "object", "category")]
-    dates = [name for name, dtype in columns.items() if dtype.startswith("datetime")]
-    table = pd.read_csv(
-        path,
-        header=0,
-        names=list(columns),
-        dtype={**columns, **dict.fromkeys(texts + dates, "str")},
-        keep_default_na=False,
-        na_values={name: [""] for name in columns if name not in texts},
-    )
-    for name in texts:
-        table[name] = table[name].astype("category").cat.rename_categories(unescape).astype("str")
-    return table.astype(columns)

@@ -16,6 +16,7 @@ from hypothesis import strategies as st
 
 import plantjax as pj
 from plantjax.io.escaping import escape, unescape
+from plantjax.io.result_tables import read_table, write_table
 from plantjax.io.results import check_destination, read_result, write_result
 
 AWKWARD = ["=1+1", "007", "<b>x</b>", "$x$", "NA", "", "'=1", "@a", "-x", "-3", 'a,"b"\rc', "é"]
@@ -42,6 +43,25 @@ def test_a_saved_result_comes_back_exactly(tmp_path, dated):
     assert loaded.summary == saved.summary
     for name, frame in frames.items():
         pd.testing.assert_frame_equal(loaded.tables[name], frame, check_exact=True)
+
+
+@given(
+    st.lists(st.tuples(st.floats(), st.floats(), st.floats(width=32), st.booleans()), min_size=1)
+)
+def test_any_floats_come_back_exactly(tmp_path_factory, rows):
+    path = tmp_path_factory.getbasetemp() / "floats.csv"
+    frame = pd.DataFrame(rows, columns=list("abcd")).astype({"c": "float32"})
+    for table in (frame, frame[["a"]], frame.assign(code="007")):
+        found = read_table(path, write_table(table, path))
+        pd.testing.assert_frame_equal(found, table, check_exact=True)
+
+
+def test_tables_are_the_csv_that_pandas_writes(tmp_path, monkeypatch):
+    monkeypatch.setattr("plantjax.io.result_tables._ROWS_AT_ONCE", 7)
+    table = made_up.tables(["a", 'a,"b"\rc', "é"], ranks=2)["residuals"]
+    write_table(table, tmp_path / "table.csv")
+    expected = table.to_csv(index=False, lineterminator="\r\n").encode()
+    assert (tmp_path / "table.csv").read_bytes() == expected
 
 
 def test_a_loaded_result_outlives_its_folder_being_replaced(tmp_path):
