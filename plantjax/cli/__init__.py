@@ -1,5 +1,6 @@
 """The command line. JAX and pandas are imported only by a command that needs them."""
 
+import gc
 import io
 import sys
 
@@ -12,4 +13,9 @@ def main() -> None:
     if isinstance(sys.stdout, io.TextIOWrapper):
         sys.stdout.reconfigure(errors="replace")  # not every console has ± and ²
     use_compilation_cache()
-    app(prog_name="plantjax")
+    # Importing and tracing make a million objects that stay, and which each collection walks.
+    gc.set_threshold(200_000)
+    try:
+        app(prog_name="plantjax")
+    finally:
+        gc.freeze()  # and so does the last one, on exit
