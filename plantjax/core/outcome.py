@@ -28,7 +28,7 @@ class Estimates(NamedTuple):
     sd: np.ndarray
     lower: np.ndarray
     upper: np.ndarray
-    status: Sequence[str]  # "estimated", or a word for what is special
+    status: Any  # "estimated", or a word for what is special
 
 
 class Courses(NamedTuple):

@@ -31,6 +31,9 @@ class Space:
     A *point* is unconstrained: a logit between two bounds, the log of the distance to a single
     bound, or else the value over its typical size. Steps of 1 are then comparable in every
     coordinate. The transforms take NumPy or JAX arrays whose last axis is the coordinates.
+
+    A *stack* holds many fits that have the same coordinates and share no unit. Its bounds, starts
+    and points have a row for each fit, as has `members`, which lists each fit's units.
     """
 
     coordinates: tuple[Coordinate, ...]
@@ -38,6 +41,7 @@ class Space:
     lower: np.ndarray
     upper: np.ndarray
     start: np.ndarray  # values, strictly inside the bounds
+    members: np.ndarray | None = dataclasses.field(default=None, kw_only=True)  # padded with −1
 
     @classmethod
     def of(cls, coordinates: Sequence[Coordinate], index: np.ndarray) -> Self:
@@ -66,16 +70,41 @@ class Space:
     def __len__(self) -> int:
         return len(self.coordinates)
 
+    @property
+    def fits(self) -> int:
+        return 1 if self.members is None else len(self.members)
+
+    def take(self, fits: Any) -> Self:
+        """These rows of a stack. A plain space serves any number of points as it is."""
+        if self.members is None:
+            return self
+        rows = {name: vars(self)[name][fits] for name in ("lower", "upper", "start", "members")}
+        return dataclasses.replace(self, **rows)
+
+    @cached_property
+    def fit_of_unit(self) -> np.ndarray:
+        """−1 for a unit that is in no fit of a stack."""
+        if self.members is None:
+            return np.zeros(len(self.index), int)
+        found = np.full(len(self.index) + 1, -1)
+        found[self.members] = np.arange(self.fits)[:, None]
+        return found[:-1]
+
+    def positions(self, units: np.ndarray) -> np.ndarray:
+        """Where these units' free parameters are among the coordinates of all the fits."""
+        return self.index.take(units, 0) + len(self) * self.fit_of_unit[units, None]
+
     def constrain(self, point: Any) -> Any:
         """The parameter values at a point."""
         return self.constrain_with_slope(point)[0]
 
-    def constrain_with_slope(self, point: Any, which: Any = slice(None)) -> tuple[Any, Any]:
+    def constrain_with_slope(self, point: Any, which: Any = None) -> tuple[Any, Any]:
         """The parameter values at a point, and the derivative of each in its own coordinate.
 
-        With an array of positions for `which`, the point holds just those coordinates.
+        With an array of `positions` for `which`, the point holds just those coordinates.
         """
-        return constrained(self.layout[:, which], point)
+        layout = self.layout if which is None else self.layout.reshape(5, -1).take(which, 1)
+        return constrained(layout, point)
 
     def inside(self, values: np.ndarray) -> np.ndarray:
         """The values, with any on or beyond a bound moved just within it, to have a gradient."""

@@ -74,6 +74,7 @@ def trace(blueprint: Blueprint, zeros: frozenset[str] = frozenset()) -> Structur
     )
 
 
+@lru_cache(maxsize=64)
 def noise_parameters(blueprint: Blueprint) -> frozenset[str]:
     """The parameters that scale a draw: those which remove it when set to zero."""
     whole = trace(blueprint)

@@ -1,7 +1,7 @@
 """All units of a problem, as the padded arrays that compiled programs take as an argument."""
 
 import dataclasses
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from typing import Any, NamedTuple
 
 import jax
@@ -18,6 +18,7 @@ from plantjax.core.structure import Structure
 
 MAX_CELLS = 100_000_000
 """The most numbers in any one padded array."""
+_WEATHER, _STEPS = "the weather", "the steps"  # which no parameter can be named
 
 
 class Readings(NamedTuple):
@@ -60,17 +61,31 @@ class Trial:
     def dtype(self) -> np.dtype:
         return self.values.dtype
 
-    def season(self, unit: Any, changes: Mapping[str, Any] | None = None) -> Season:
-        """One unit, with some of its parameter values replaced. Its visits may come early."""
+    def alike(self) -> frozenset[str]:
+        """Which of the parameters' values, the weather and the season's length all units share."""
+        columns = dict(zip(self.parameters, np.asarray(self.values).T, strict=True))
+        columns |= {_WEATHER: np.asarray(self.weather_row), _STEPS: np.asarray(self.steps)}
+        return frozenset(name for name, column in columns.items() if not np.ptp(column))
+
+    def season(
+        self, unit: Any, changes: Mapping[str, Any] | None = None, alike: Collection[str] = ()
+    ) -> Season:
+        """One unit, with some of its parameter values replaced. Its visits may come early.
+
+        What is `alike` is read from the first unit, and so is computed once for a whole batch.
+        """
         values = dict(zip(self.parameters, self.values[unit], strict=True))
+        if alike:
+            first = zip(self.parameters, self.values[0], strict=True)
+            values |= {name: value for name, value in first if name in alike}
         values |= {name: value.astype(self.dtype) for name, value in (changes or {}).items()}
-        weather = {name: table[self.weather_row[unit]] for name, table in self.weather.items()}
+        series = self.weather_row[0 if _WEATHER in alike else unit]
         season = Season(
             self.structure,
             self.errors,
             values,
-            weather | {"time": self.clock},
-            self.steps[unit],
+            {name: table[series] for name, table in self.weather.items()} | {"time": self.clock},
+            self.steps[0 if _STEPS in alike else unit],
             self.times[unit],
             self.visits[unit],
             jax.tree.map(lambda table: table[unit], self.measurements),

@@ -6,14 +6,15 @@ errors, in shares that Satterthwaite's (1946) rule combines. The information owe
 found by enlarging its sd, since it varies as 1 / sd².
 """
 
-from typing import NamedTuple, Self
+from collections.abc import Sequence
+from typing import Any, NamedTuple, Self
 
 import numpy as np
 from scipy.special import chdtri, stdtrit
 
 from plantjax.core.cloud import TAIL
 from plantjax.core.task import Task
-from plantjax.estimation.curvature import Curvature, information
+from plantjax.estimation.curvature import Curvature, diagonal, information
 from plantjax.estimation.surface import Surface
 
 _ENLARGED = 1.1
@@ -24,8 +25,16 @@ class Scale(NamedTuple):
 
     owner: str
     coordinates: np.ndarray  # a mask
-    readings: int
+    readings: Any  # how many values it has; in a stack, for each fit
     whole: bool  # whether the error vanishes when these coordinates do
+
+    def take(self, fits: Any) -> "Scale":
+        return self._replace(readings=self.readings[fits]) if np.ndim(self.readings) else self
+
+
+def of_scales(scales: Sequence[Scale], size: int) -> np.ndarray:
+    """Which coordinates size an error."""
+    return np.any([np.zeros(size, bool), *(scale.coordinates for scale in scales)], axis=0)
 
 
 def estimated_scales(task: Task) -> list[Scale]:
@@ -36,7 +45,9 @@ def estimated_scales(task: Task) -> list[Scale]:
         names = [error.parameter_name(field) for field in error.law.scales]
         fixed = [trial.parameters.index(name) for name in names if name not in task.free]
         sharers = [place for place, other in enumerate(trial.errors) if other.owner == owner]
-        count = int((np.isin(readings.output, sharers) & ~readings.censored).sum())
+        units = readings.unit[np.isin(readings.output, sharers) & ~readings.censored]
+        count = np.bincount(task.space.fit_of_unit[units], minlength=task.space.fits)
+        count = count.reshape(task.space.start.shape[:-1])
         if (own := np.isin(parameters, names)).any():
             scales.append(Scale(owner, own, count, not np.asarray(trial.values)[:, fixed].any()))
     return scales
@@ -50,7 +61,7 @@ class Freedom(NamedTuple):
     bias: np.ndarray  # the factor on its value that gives the interval's centre
 
     @classmethod
-    def unlimited(cls, size: int) -> Self:
+    def unlimited(cls, size: Any) -> Self:
         return cls(np.ones(size), np.full(size, 1e9), np.ones(size))
 
     @property
@@ -63,28 +74,34 @@ class Freedom(NamedTuple):
         return self.inflation * self.degrees / 2 * np.log1p(self.quantile**2 / self.degrees)
 
 
-def freedom(surface: Surface, point: np.ndarray, bend: Curvature, scales: list[Scale]) -> Freedom:
-    """`bend` is the curvature of this surface at the point."""
-    space, result = surface.space, Freedom.unlimited(len(point))
-    mean = ~np.any([np.zeros(len(point), bool), *(scale.coordinates for scale in scales)], axis=0)
-    block = np.ix_(mean, mean)
-    covariance = Curvature.of(bend.information[block], bend.sizes[mean]).covariance
-    values, doubt = space.constrain(point), np.zeros(mean.sum())
+def freedom(
+    surface: Surface, point: np.ndarray, bend: Curvature, scales: Sequence[Scale]
+) -> Freedom:
+    """`bend` is the curvature of this surface at the point, or at each point of a stack."""
+    space, result = surface.space, Freedom.unlimited(point.shape)
+    if not scales:
+        return result
+    mean = ~of_scales(scales, len(space))
+    block = (..., *np.ix_(mean, mean))
+    covariance = Curvature.of(bend.information[block], bend.sizes[..., mean]).covariance
+    values, doubt = space.constrain(point), np.zeros(covariance.shape[:-1])
     for scale in scales:
-        larger = space.unconstrain(np.where(scale.coordinates, _ENLARGED * values, values))
+        own, readings = scale.coordinates, np.expand_dims(scale.readings, -1)
+        larger = space.unconstrain(np.where(own, _ENLARGED * values, values))
         lost = bend.information - information(surface, np.where(mean, point, larger), bend.steps)
         hat = covariance @ lost[block] / (1 - _ENLARGED**-2)
-        spent = np.clip(np.trace(hat), 0, min(mean.sum(), max(scale.readings - 1, 0)))
-        share = np.clip((hat * covariance).sum(1) / np.diag(covariance), 0, 1)
-        left = max(scale.readings - spent, 1)
-        levels = np.bincount(space.column[scale.coordinates]).max()
-        result.inflation[mean] += share * spent / left
-        own_degrees = max(left / levels, 1)
+        spent = diagonal(hat).sum(-1, keepdims=True).clip(0, np.clip(readings - 1, 0, mean.sum()))
+        share = np.clip((hat * covariance).sum(-1) / diagonal(covariance), 0, 1)
+
+        left = np.maximum(readings - spent, 1)
+        levels = np.bincount(space.column[own]).max()
+        result.inflation[..., mean] += share * spent / left
+        own_degrees = np.maximum(left / levels, 1)
         doubt += share**2 / own_degrees
-        result.inflation[scale.coordinates] = 1 + spent / left
-        result.bias[scale.coordinates] = np.sqrt(1 + spent / left)
-        if scale.coordinates.sum() == levels:  # a lone sd, whose square follows the skewed χ²
+        result.inflation[..., own] = 1 + spent / left
+        result.bias[..., own] = np.sqrt(1 + spent / left)
+        if own.sum() == levels:  # a lone sd, whose square follows the skewed χ²
             ends = chdtri(own_degrees, [TAIL, 1 - TAIL]) / own_degrees
-            result.bias[scale.coordinates] /= ends.prod() ** 0.25
-    result.degrees[mean] = 1 / np.clip(doubt, 1e-9, 1)
+            result.bias[..., own] /= ends.prod(-1, keepdims=True) ** 0.25
+    result.degrees[..., mean] = 1 / np.clip(doubt, 1e-9, 1)
     return result

@@ -17,19 +17,20 @@ from jax import Array
 
 from plantjax.core.compiling import batch_width, batched
 from plantjax.core.laws import Lognormal
-from plantjax.core.outcome import Finding, Outcome
+from plantjax.core.outcome import Outcome
 from plantjax.core.refusal import InputError
 from plantjax.core.season import Key, Season, Visit
 from plantjax.core.structure import noise_parameters
 from plantjax.core.task import Progress, Task, silent
-from plantjax.estimation import intervals
+from plantjax.estimation import intervals, peaks
 from plantjax.estimation.bands import fitted_bands
-from plantjax.estimation.curvature import Curvature, curvature
+from plantjax.estimation.curvature import Curvature, curvature, outer
 from plantjax.estimation.freedom import estimated_scales, freedom
 from plantjax.estimation.lbfgs import UNFINISHED, climb
 from plantjax.estimation.likelihoods import Exact
-from plantjax.estimation.mle import failure, highest_peak, settle
-from plantjax.estimation.search import ROUGH, improve
+from plantjax.estimation.mle import failure
+from plantjax.estimation.search import ROUGH, Survey, improve
+from plantjax.estimation.stacks import Fits
 from plantjax.estimation.surface import Surface
 
 _COLLAPSE = 1e-3  # of an error's starting size
@@ -60,69 +61,69 @@ def gls(
     task: Task, *, seed: int, progress: Progress = silent, starts: int | None = None
 ) -> Outcome:
     """Fit a deterministic model. The errors reported are those that weighed the second stage."""
+    space, (survey, fits, anchor) = task.space, _two_stages(task, seed, progress, starts)
+    if not np.isfinite(fits.log_likelihood[0]):
+        return failure(space, survey)
+    first = dict(zip(space.names, space.constrain(anchor[0]).tolist(), strict=True))
+    return dataclasses.replace(
+        fits.alone(space),
+        diagnostics={"likelihood": "exact", "intervals": "gls", "first_stage": first},
+        predictions=partial(fitted_bands, task, fits.value[0], fits.covariance[0], seed),
+    )
+
+
+def gls_stack(task: Task, *, seed: int, starts: int | None = None) -> Fits:
+    """`gls` for every fit of a stack at once."""
+    return _two_stages(task, seed, silent, starts)[1]
+
+
+def _two_stages(
+    task: Task, seed: int, progress: Progress, starts: int | None
+) -> tuple[Survey, Fits, np.ndarray]:
+    """Also the search of the first stage, and the point at which it ended."""
     if task.trial.structure.is_stochastic:
         sds = " and ".join(sorted(noise_parameters(task.trial.structure.blueprint)))
         cure = f"fix {sds} at 0 under [parameters], or " if sds else ""
         raise InputError(f"gls takes no process noise; {cure}use mle, smc-em or mcmc-em")
-    space, exact, scales = task.space, Exact(task.trial, task.free), estimated_scales(task)
-    errors, likelihood = _of_errors(exact)[space.column], Surface.of(exact, space)
-
+    space, exact, scales = task.space, Exact.of(task), estimated_scales(task)
+    errors, units = _of_errors(exact)[space.column], np.arange(task.trial.units)
     paired = [coordinate.parameter.endswith(".correlation") for coordinate in space.coordinates]
-    independent = np.where(paired, 0, space.start)
-    weighted = Surface.of(Weighted(exact, independent[space.index], _data_spreads(task)), space)
-    survey, first = highest_peak(weighted, scales, seed, progress, starts)
-    thresholds = survey.flat & ~errors
-    if not np.isfinite(first.values[0]):
-        return failure(space, survey)
-    first = settle(weighted, first)[0]
-    start = np.where(errors, space.origin, first.points)
-    anchor = climb(likelihood, start, basis=likelihood.scales, frozen=~errors).points[0]
+    independent = np.where(paired, 0, space.start).take(space.positions(units))
+    weighted = Surface.of(Weighted(exact, independent, _data_spreads(task)), space)
+    survey, first = peaks.highest_peak(weighted, scales, seed, progress, starts, idle=errors)
+    if not (alive := np.isfinite(first.values)).any():
+        return survey, Fits.failed(len(alive), len(space)), first.points
+    space, scales = space.take(alive), [scale.take(alive) for scale in scales]
+    thresholds = np.atleast_2d(survey.flat & ~errors)[alive]
+    first = peaks.settle(weighted.take(alive), first.take(alive))[0]
 
-    held = space.constrain(anchor)[space.index]
-    units = np.arange(task.trial.units)
+    likelihood, start = Surface.of(exact, space), np.where(errors, space.origin, first.points)
+    anchor = climb(likelihood, start, basis=likelihood.scales, frozen=~errors).points
+    held = space.constrain(anchor).take(space.positions(units))
     spreads = batched(_law_spreads, exact, (units, held), batch_width(len(units)))
     weighted = Surface.of(Weighted(exact, held, spreads), space)
     rough = partial(climb, weighted, basis=weighted.scales, tolerance=ROUGH)
-    peak, bend, _ = settle(weighted, improve(weighted, rough(anchor[None]), thresholds, rough))
-    point = np.where(errors, anchor, peak.points[0])
+    peak, bend, _ = peaks.settle(weighted, improve(weighted, rough(anchor), thresholds, rough))
+    point, every = np.where(errors, anchor, peak.points), np.arange(len(anchor))
 
-    def both(points: np.ndarray, lanes: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    def both(points: np.ndarray, fits: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         """The sum of the two objectives, which share no coordinate and so peak at `point`."""
-        squares, slope = weighted(points)
-        residuals, error_slope = likelihood(np.where(errors, points, anchor))
+        squares, slope = weighted(points, fits)
+        residuals, error_slope = likelihood(np.where(errors, points, anchor[fits]), fits)
         return squares + residuals, np.where(errors, error_slope, slope)
 
     whole = curvature(likelihood, anchor)
-    joined = np.where(np.outer(errors, errors), whole.information, bend.information)
-    bend = Curvature.at(space, point, joined)
+    bend = Curvature.at(space, point, np.where(outer(errors), whole.information, bend.information))
     ascend = partial(climb, both, basis=bend.basis, tolerance=ROUGH, rounds=200)
-    top = peak._replace(points=point[None], values=both(point[None], units)[0])
+    top = peak._replace(points=point, values=both(point, every)[0])
     allowance = freedom(likelihood, anchor, whole, scales)
     assessed = intervals.assess(space, ascend, top, bend, allowance, thresholds, False, progress)
 
-    estimates, findings = assessed.estimates, []
-    tiny = estimates.value < _COLLAPSE * space.start
-    status = np.array(estimates.status, object)
-    for scale in scales:
-        if scale.whole and scale.readings <= len(space) and tiny[scale.coordinates].all():
-            status[scale.coordinates] = intervals.COLLAPSED
-    estimates = estimates._replace(status=list(status))
-    if peak.status[0] == UNFINISHED:
-        findings.append(Finding("The fit was still improving. Run again from this fit (--from)."))
-    return Outcome(
-        log_likelihood=float(likelihood(point[None])[0][0]),
-        log_likelihood_se=0.0,
-        converged=not findings and intervals.COLLAPSED not in estimates.status,
-        estimates=estimates,
-        covariance=assessed.covariance,
-        findings=findings + intervals.findings(estimates),
-        diagnostics={
-            "likelihood": "exact",
-            "intervals": "gls",
-            "first_stage": dict(zip(space.names, space.constrain(anchor).tolist(), strict=True)),
-        },
-        predictions=partial(fitted_bands, task, estimates.value, assessed.covariance, seed),
-    )
+    gone = peaks.collapsed(space, space.unconstrain(assessed.estimates.value), scales, _COLLAPSE)
+    marked, unbounded = peaks.with_collapses(space, assessed.estimates, gone, scales)
+    assessed = assessed._replace(estimates=marked)
+    fits = Fits.of(assessed, likelihood(point)[0], peak.status == UNFINISHED, unbounded)
+    return survey, fits.among(alive), anchor
 
 
 def _of_errors(exact: Exact) -> np.ndarray:
@@ -131,15 +132,19 @@ def _of_errors(exact: Exact) -> np.ndarray:
 
 def _data_spreads(task: Task) -> dict[Key, np.ndarray]:
     """The sd of each output's data, or of their logs under a log-normal law."""
-    trial, readings, spreads = task.trial, task.readings, {}
+    trial, readings, space, spreads = task.trial, task.readings, task.space, {}
     for position, error in enumerate(trial.errors):
-        values = readings.value[readings.output == position]
-        relative = error.law is Lognormal
-        lone = 1.0 if relative or not values.any() else abs(values).mean()
-        spread = (np.log(values) if relative else values).std() if np.ptp(values) else lone
+        own, relative = readings.output == position, error.law is Lognormal
+        values = np.log(readings.value[own]) if relative else readings.value[own]
+        fit = space.fit_of_unit[readings.unit[own]]
+        weights = 1 / np.bincount(fit)[fit]
+        mean = np.bincount(fit, weights * values, space.fits)
+        sd = np.sqrt(np.bincount(fit, weights * (values - mean[fit]) ** 2, space.fits))
+        lone = np.where(relative | (mean == 0), 1, abs(mean))
+        spread = np.where(sd > 1e-12 * abs(mean), sd, lone)[space.fit_of_unit, None, None]
         for key, table in trial.measurements.items():
             if key[0] == error.output:
-                spreads[key] = np.full(table.value.shape, spread, trial.dtype)
+                spreads[key] = np.broadcast_to(spread, table.value.shape).astype(trial.dtype)
     return spreads
 
 

@@ -5,6 +5,7 @@ curvature cannot be trusted, the profile of the likelihood gives the interval an
 """
 
 from collections.abc import Callable
+from functools import partial
 from typing import NamedTuple
 
 import numpy as np
@@ -12,10 +13,10 @@ import numpy as np
 from plantjax.core.outcome import Columns, Estimates, Finding
 from plantjax.core.space import Space
 from plantjax.core.task import Progress
-from plantjax.estimation.curvature import Curvature
+from plantjax.estimation.curvature import Curvature, diagonal, outer
 from plantjax.estimation.freedom import Freedom
-from plantjax.estimation.lbfgs import Summits
-from plantjax.estimation.profiles import WEAK, Side, envelope, profile
+from plantjax.estimation.lbfgs import Summits, replaced
+from plantjax.estimation.profiles import WEAK, Sides, envelope, profile
 
 ESTIMATED, ON_BOUND, UNIDENTIFIED = "estimated", "on bound", "not identified"
 THRESHOLD, COLLAPSED = "threshold", "collapsed"
@@ -37,10 +38,22 @@ _ADVICE = {
 
 
 class Assessment(NamedTuple):
+    """For the curvatures of many fits, the arrays have a row for each, and the table a `fit`."""
+
     estimates: Estimates
     covariance: np.ndarray
     profiles: Columns
-    higher: np.ndarray | None  # a point above the peak, if a profile came upon one
+    higher: np.ndarray | None  # a point above the peak, if a profile came upon one; else NaN
+
+    def revised(self, fits: np.ndarray, newer: "Assessment") -> "Assessment":
+        """With some fits assessed again."""
+        names = self.estimates.names
+        old, new = (own.estimates._replace(names=own.covariance) for own in (self, newer))  # type: ignore[arg-type]
+        covariance, *columns = replaced(old, fits, new)
+        kept = ~np.isin(self.profiles["fit"], fits)
+        added = newer.profiles | {"fit": fits[newer.profiles["fit"]]}
+        table = {key: np.append(self.profiles[key][kept], added[key]) for key in added}
+        return Assessment(Estimates(names, *columns), covariance, table, None)
 
 
 def needs_profile(bend: Curvature, flat: np.ndarray) -> np.ndarray:
@@ -58,7 +71,7 @@ def assess(
     profiled: bool,
     progress: Progress,
     unasked: int = UNASKED_PROFILES,
-    measure: Callable[[np.ndarray], Curvature] | None = None,
+    measure: Callable[..., Curvature] | None = None,
     noises: np.ndarray | bool = False,
 ) -> Assessment:
     """Intervals from the curvature or, if `profiled`, from profiles.
@@ -67,52 +80,56 @@ def assess(
     their whole range. Given a way to `measure` the curvature elsewhere, weak coordinates and the
     `noises` are profiled too, and the others' intervals allow for where those may lie.
     """
-    point, reach = peak.points[0], abs(peak.points[0] - space.origin)
+    alone, point = bend.sizes.ndim == 1, peak.points
+    if alone:
+        bend, freedom = (whole._make(part[None] for part in whole) for whole in (bend, freedom))  # type: ignore[assignment]
+    flat, reach = np.broadcast_to(flat, point.shape), abs(point - space.origin)
     value, slope = space.constrain_with_slope(point)
-    doubtful = needs_profile(bend, flat)
+    doubtful, quantile = needs_profile(bend, flat), freedom.quantile
     logs = np.isfinite(space.lower) != np.isfinite(space.upper)
     weak = (logs & (bend.spread > WEAK) | noises) & ~doubtful & (measure is not None)
-    vague = np.append(np.flatnonzero(doubtful), np.flatnonzero(weak))[:unasked]
-    places = np.arange(len(space)) if profiled else vague
-    sides = profile(
-        ascend, peak, bend, places, freedom.drop, reach, lambda *n: progress("profiling", *n)
-    )
+    turn = np.hstack([doubtful, weak]).cumsum(1).reshape(len(point), 2, len(space))
+    vague = doubtful & (turn[:, 0] <= unasked) | weak & (turn[:, 1] <= unasked)
+    report = partial(progress, "profiling")
+    sides = profile(ascend, peak, bend, vague | profiled, freedom.drop, reach, report)
 
     covariance = _covariance(bend, freedom, flat, sides)
-    ends = _wald(space, point, np.where(doubtful, np.inf, np.sqrt(np.diag(covariance))), freedom)
+    spread = np.where(doubtful, np.inf, np.sqrt(diagonal(covariance)))
+    ends = _wald(space, point, quantile * spread, freedom.bias)
     stuck = (reach > 5) & (np.minimum(value - space.lower, space.upper - value) < 2 * abs(slope))
-    status = np.where(doubtful, np.where(stuck, ON_BOUND, UNIDENTIFIED), ESTIMATED).astype(object)
-    for place, pair in sides.items():
-        for row, side in enumerate(pair):
-            ends[row, place] = (2 * row - 1) * np.inf if side.end is None else side.end[place]
-        # Between its jumps, a threshold's profile is a plateau however well the data place it.
-        jumps = flat[place] and np.isfinite(ends[:, place]).all()
-        interval = np.sort(_constrained_or_bound(space, ends)[:, place])
-        status[place] = THRESHOLD if jumps else _diagnose(space, place, pair, interval)
+    status = np.where(doubtful, np.where(stuck, ON_BOUND, UNIDENTIFIED), ESTIMATED)
+
+    traced = sides.fit[::2], sides.place[::2]
+    found = sides.at(sides.end, sides.place).reshape(-1, 2)
+    ends[:, *traced] = np.where(np.isnan(found), [-np.inf, np.inf], found).T
+    widths = np.ptp(_constrained_or_bound(space, ends), axis=0)[traced]
+    # Between its jumps, a threshold's profile is a plateau however well the data place it.
+    jumps = flat[traced] & np.isfinite(found).all(1)
+    status[traced] = np.where(jumps, THRESHOLD, _diagnose(space, sides, widths))
+
     if measure:
-        smooth = {place: sides[place] for place in vague if status[place] in (ESTIMATED, ON_BOUND)}
-        further = envelope(space, ascend, measure, peak.values[0], smooth, freedom)
+        smooth = (vague & np.isin(status, (ESTIMATED, ON_BOUND)))[sides.fit, sides.place]
+        further = envelope(space, ascend, measure, peak.values, sides.take(smooth), freedom)
         wider = np.array([np.fmin(ends[0], further[0]), np.fmax(ends[1], further[1])])
-        plain, growth = ~doubtful & np.isfinite(ends).all(axis=0), np.ones(len(space))
+        plain, growth = ~doubtful & np.isfinite(ends).all(axis=0), np.ones(point.shape)
         plain &= ends[0] < ends[1]  # an interval can be narrower than the rounding
         growth[plain] = np.ptp(wider[:, plain], axis=0) / np.ptp(ends[:, plain], axis=0)
-        ends, covariance = wider, covariance * np.outer(growth, growth)
+        ends, covariance = wider, covariance * outer(growth)
 
     lower, upper = np.sort(_constrained_or_bound(space, ends), axis=0)
     nearer = np.where(value - space.lower < space.upper - value, space.lower, space.upper)
     value = np.where(status == ON_BOUND, nearer, value)
-    sd = np.where(
-        doubtful,
-        (upper - lower) / (2 * freedom.quantile),
-        np.sqrt(np.diag(covariance)) * abs(slope),
-    )
+    sd = np.sqrt(diagonal(covariance)) * abs(slope)
+    sd = np.where(doubtful, (upper - lower) / (2 * quantile), sd)
     sd[(status == ON_BOUND) | (status == UNIDENTIFIED)] = np.nan
 
-    tried = [side for pair in sides.values() for side in pair]
-    best = min(tried, key=lambda side: side.drops.min(), default=None)
-    higher = best.points[best.drops.argmin()] if best and best.drops.min() < -0.05 else None
-    estimates = Estimates(space.names, value, sd, lower, upper, list(status))
-    return Assessment(estimates, covariance, _table(space, sides, peak.values[0]), higher)
+    table, higher = _table(space, sides, peak.values), _higher(sides, point)
+    if not alone:
+        estimates = Estimates(space.names, value, sd, lower, upper, status)
+        return Assessment(estimates, covariance, table, higher)
+    estimates = Estimates(space.names, value[0], sd[0], lower[0], upper[0], status[0].tolist())
+    del table["fit"]
+    return Assessment(estimates, covariance[0], table, None if higher is None else higher[0])
 
 
 def findings(estimates: Estimates) -> list[Finding]:
@@ -126,27 +143,25 @@ def findings(estimates: Estimates) -> list[Finding]:
     return found
 
 
-def _wald(space: Space, point: np.ndarray, spread: np.ndarray, freedom: Freedom) -> np.ndarray:
+def _wald(space: Space, point: np.ndarray, margin: np.ndarray, bias: np.ndarray) -> np.ndarray:
     """The two ends in the unconstrained space. An error sd's are found on the log scale."""
-    margins = np.outer([-1, 1], freedom.quantile * spread)
+    margins = np.array([-margin, margin])
     value, slope = space.constrain_with_slope(point)
-    sds = (freedom.bias != 1) & np.isfinite(spread)
-    factors = freedom.bias * np.exp(np.where(sds, margins, 0) * slope / np.where(sds, value, 1))
+    sds = (bias != 1) & np.isfinite(margin)
+    factors = bias * np.exp(np.where(sds, margins, 0) * slope / np.where(sds, value, 1))
     logged = space.unconstrain((value * factors).clip(space.lower, space.upper))
     return np.where(sds, logged, point + margins)
 
 
-def _covariance(
-    bend: Curvature, freedom: Freedom, flat: np.ndarray, sides: dict[int, tuple[Side, Side]]
-) -> np.ndarray:
+def _covariance(bend: Curvature, freedom: Freedom, flat: np.ndarray, sides: Sides) -> np.ndarray:
     """A threshold has no curvature, so its part is read from the ends of its profile."""
-    covariance = bend.covariance * ~flat * ~flat[:, None]
-    for low, high in (sides[place] for place in sides if flat[place]):
-        if low.outside and high.outside:
-            last = [side.points[side.outside - 1] for side in (low, high) if side.outside]
-            shift = (last[1] - last[0]) / (2 * np.sqrt(2 * low.target))
-            covariance += np.outer(shift, shift)
-    return covariance * np.sqrt(np.outer(freedom.inflation, freedom.inflation))
+    covariance = bend.covariance * outer(~flat)
+    bounded = np.repeat(sides.closed.reshape(-1, 2).all(1), 2)
+    sides = sides.take(bounded & flat[sides.fit, sides.place])
+    last = sides.at(sides.points, sides.inner)
+    shifts = (last[1::2] - last[::2]) / (2 * np.sqrt(2 * sides.target[::2, None]))
+    np.add.at(covariance, sides.fit[::2], outer(shifts))
+    return covariance * np.sqrt(outer(freedom.inflation))
 
 
 def _constrained_or_bound(space: Space, points: np.ndarray) -> np.ndarray:
@@ -156,32 +171,46 @@ def _constrained_or_bound(space: Space, points: np.ndarray) -> np.ndarray:
     )
 
 
-def _diagnose(space: Space, place: int, sides: tuple[Side, Side], interval: np.ndarray) -> str:
+def _own_values(space: Space, sides: Sides, points: np.ndarray) -> np.ndarray:
+    """The value of each side's own coordinate, at its points [sides, points, coordinates]."""
+    positions = sides.place + len(space) * sides.fit * (space.members is not None)
+    return space.constrain_with_slope(sides.at(points.mT, sides.place), positions[:, None])[0]
+
+
+def _diagnose(space: Space, sides: Sides, widths: np.ndarray) -> np.ndarray:
     """On a bound if the interval has one side only; not identified if its profile has a plateau."""
-    if all(side.end is None for side in sides):
-        return UNIDENTIFIED
-    value = space.constrain(sides[0].points[0])[place]
-    plateau = False
-    for side in sides:
-        away = abs(space.constrain(side.points)[:, place] - value)
-        span = away[-1] if side.end is None else abs(space.constrain(side.end)[place] - value)
-        if side.end is None and span < 0.1 * np.ptp(interval) < np.inf and side.drops[-1] < _FLAT:
-            return ON_BOUND
-        plateau |= (away[side.drops < _FLAT] > span / 2).any()
-    return UNIDENTIFIED if plateau else ESTIMATED
+    values, closed, widths = _own_values(space, sides, sides.points), sides.closed, widths.repeat(2)
+    away = abs(values - values[:, :1])
+    to_end = abs(_own_values(space, sides, sides.end[:, None]) - values[:, :1])[:, 0]
+    span = np.where(closed, to_end, sides.at(away, sides.last))
+    level = sides.at(sides.drops, sides.last) < _FLAT
+    on_bound = ~closed & (span < 0.1 * widths) & (widths < np.inf) & level
+    plateau = ((sides.drops < _FLAT) & (away > span[:, None] / 2)).any(1)
+    closed, on_bound, plateau = (x.reshape(-1, 2).any(1) for x in (closed, on_bound, plateau))
+    return np.select(
+        [~closed, on_bound, plateau], [UNIDENTIFIED, ON_BOUND, UNIDENTIFIED], ESTIMATED
+    )
 
 
-def _table(space: Space, sides: dict[int, tuple[Side, Side]], top: float) -> Columns:
-    names, values, heights = [], [], []
-    for place, (low, high) in sides.items():
-        points, drops = (
-            np.concatenate([a[:0:-1], b])
-            for a, b in [(low.points, high.points), (low.drops, high.drops)]
-        )
-        near = (drops < 4 * low.target) & (
-            np.concatenate([low.distances[:0:-1], high.distances]) < 20
-        )
-        names += [space.names[place]] * near.sum()
-        values += list(space.constrain(points[near])[:, place])
-        heights += list(top - drops[near])
-    return {"parameter": names, "value": values, "log_likelihood": heights}
+def _higher(sides: Sides, peaks: np.ndarray) -> np.ndarray | None:
+    rows, columns = np.nonzero(sides.drops < -0.05)
+    if not len(rows):
+        return None
+    order, higher = np.argsort(-sides.drops[rows, columns]), np.full(peaks.shape, np.nan)
+    higher[sides.fit[rows[order]]] = sides.points[rows[order], columns[order]]  # the last one stays
+    return higher
+
+
+def _table(space: Space, sides: Sides, tops: np.ndarray) -> Columns:
+    def joined(table: np.ndarray) -> np.ndarray:
+        return np.hstack([table[::2, :0:-1], table[1::2]])
+
+    drops = joined(sides.drops)
+    near = (drops < 4 * sides.target[::2, None]) & (joined(sides.distances) < 20)
+    fit, place = (column[::2][np.nonzero(near)[0]] for column in sides[:2])
+    return {
+        "fit": fit,
+        "parameter": np.array(space.names, str)[place],
+        "value": joined(_own_values(space, sides, sides.points))[near],
+        "log_likelihood": tops[fit] - drops[near],
+    }

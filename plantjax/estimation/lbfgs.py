@@ -5,25 +5,29 @@ kinks that daily thresholds leave. Each lane takes one evaluation a round, whate
 that no lane waits for another's line search and a finished lane costs nothing.
 """
 
+import dataclasses
 from collections.abc import Callable
-from typing import Any, NamedTuple
+from functools import cache
+from typing import Any, NamedTuple, Self
 
 import jax
 import jax.numpy as jnp
 import numpy as np
 import optax
 from jax import Array
+from jax.flatten_util import ravel_pytree
 
-from plantjax.core.compiling import program
+from plantjax.core.compiling import batched, short_jobs
 
 Objective = Callable[[np.ndarray, np.ndarray], tuple[np.ndarray, np.ndarray]]
-"""From some points and the lanes that they belong to, to their values and gradients."""
+"""From some points and the fits that they belong to, to their values and gradients."""
 
 CONVERGED, FAILED, UNFINISHED, OUTRUN = "converged", "not finite", "unfinished", "outrun"
-_LBFGS = optax.scale_by_lbfgs(memory_size=16)
+
 _LONGEST_STEP = 2.0  # in any one coordinate, or half the way that it has come
 _MOST_TRIALS = 12
 _RACE_WINDOW = 10
+_FEW = 32  # lanes
 
 
 class Summits(NamedTuple):
@@ -38,115 +42,213 @@ class Summits(NamedTuple):
         return Summits(*(column[lanes] for column in self))
 
 
+def replaced(whole: Any, rows: Any, part: Any) -> Any:
+    """A copy of a named tuple of arrays, with some rows taken from a shorter one."""
+    columns = [old.astype(np.result_type(old, new)) for old, new in zip(whole, part, strict=True)]
+    for column, new in zip(columns, part, strict=True):
+        column[rows] = new
+    return whole._make(columns)
+
+
 def climb(
     objective: Objective,
     points: np.ndarray,
     *,
     basis: np.ndarray,
+    fits: np.ndarray | None = None,
     frozen: np.ndarray | None = None,
-    tolerance: float = 1e-6,
-    slack: float = 0.0,
+    tolerance: Any = 1e-6,
+    slack: Any = 0.0,
     rounds: int = 1000,
     race: bool = False,
     report: Callable[[int, int], None] | None = None,
 ) -> Summits:
     """Climb from each point until less than `tolerance` seems left to gain.
 
+    `fits` says which problem of a stack each lane belongs to; by default lane i is problem i.
     `basis` is a vector of relative step sizes, or a root of the inverse Hessian. The coordinates
     that are `frozen` in a lane stay put. A step may lose up to `slack` if the gradients say that it
-    gains, for values that are noisy. In a `race`, slow lanes far behind a finished one are dropped.
+    gains, for values that are noisy. A root, the tolerance and the slack may be given for each
+    problem. In a `race`, slow lanes far behind a finished one of their problem are dropped.
     """
     points, count = np.array(points, float), len(points)
-    mask = np.ones_like(points) if frozen is None else 1.0 - np.broadcast_to(frozen, points.shape)
-    newton = basis.ndim == 2
-    values, raw = objective(points, np.arange(count))
-    gradients = (raw * mask) @ basis if newton else raw * mask * basis
-    first, room = (
-        points.copy(),
-        np.maximum(abs(basis).max(1, initial=0) if newton else 0, _LONGEST_STEP),
-    )
-    failed = ~np.isfinite(values)
-    active = ~failed & gradients.any(axis=1)
-    outrun, iterations = np.zeros(count, bool), np.zeros(count, int)
-    memory, travelled = _Memory(points.shape), np.zeros_like(points)
-    direction, heading = np.zeros_like(points), np.zeros_like(points)  # in the basis, and plainly
-    slope, stride, longest, low, high, trials = np.zeros((6, count))
-    moved, forget, gained, earlier = active.copy(), active.copy(), np.zeros(count), values.copy()
+    rivals = np.zeros(count, int) if fits is None else fits
+    fits = np.arange(count) if fits is None else fits
+    values, gradients = objective(points, fits)
+    status = np.where(np.isfinite(values), CONVERGED, FAILED).astype(object)
+    ends = Summits(points, np.array(values), status, np.zeros(count, int))
+    if not rounds or not points.size:
+        return ends
 
-    for turn in range(rounds):
-        if moved.any():
-            direction[moved] = memory.directions(travelled, gradients, moved, forget)[moved]
-            if newton:
-                direction[forget] = gradients[forget]
-            heading = mask * (direction @ basis.T if newton else direction * basis)
-            slope = (direction * gradients).sum(1)
-            shares = abs(heading) / np.maximum(room, abs(points - first) / 2)
-            longest = 1 / np.maximum(shares.max(1), 1e-300)
-            stride[moved] = np.minimum(longest, 1)[moved]
-            low[moved], high[moved], trials[moved] = 0, np.inf, 0
-            active &= ~(moved & (slope < 2 * tolerance) & (gained < 10 * tolerance))
-        lanes = np.flatnonzero(active)
-        if report:
-            report(count - len(lanes), count)
-        if not len(lanes):
-            break
+    lanes = _Lanes.of(ends, gradients, basis, fits, frozen, tolerance, slack)
+    going = np.isfinite(values) & lanes.gradients.any(axis=0)
+    best = np.full(rivals.max() + 1, -np.inf)  # of each problem's finished lanes
 
-        tried, found, raw = points + stride[:, None] * heading, values.copy(), raw.copy()
-        found[lanes], raw[lanes] = objective(tried[lanes], lanes)
-        with np.errstate(all="ignore"):
-            new = (raw * mask) @ basis if newton else raw * mask * basis
-            rise, later, promised = found - values, (new * direction).sum(1), stride * slope
-            higher = (rise >= 1e-4 * promised) | ((rise > -slack) & (later > -0.8 * slope))
-            higher &= np.isfinite(later)
-            trials += 1
-            flattened = (later < 0.9 * slope) | (stride >= longest) | (trials > _MOST_TRIALS / 2)
-            moved = active & higher & flattened
-            forget = moved & (later >= slope)  # the surface bends upwards, which BFGS cannot hold
-            points[moved], values[moved], gradients[moved] = tried[moved], found[moved], new[moved]
-            travelled[moved] += (stride[:, None] * direction)[moved]
-            gained = np.where(moved, rise, gained)
-            iterations += moved
+    def retire(lanes: _Lanes, going: np.ndarray) -> _Lanes:
+        if going.all():
+            return lanes
+        done, gone = lanes.lane[~going], ~going
+        ends.points[done], ends.values[done] = lanes.points[:, gone].T, lanes.values[gone]
+        ends.iterations[done] = lanes.iterations[gone]
+        np.maximum.at(best, rivals[done], ends.values[done])
+        return lanes.take(np.flatnonzero(going))
 
-            low, high = np.where(higher, stride, low), np.where(higher, high, stride)
-            parabola = np.fmin(np.fmax(promised / (promised - rise) / 2, 0.1), 0.5)
-            shorter = np.where(low > 0, (low + high) / 2, stride * parabola)
-            stride = np.where(high < np.inf, shorter, np.minimum(4 * stride, longest))
-            active &= moved | higher | ((promised > tolerance / 10) & (trials < 3 * _MOST_TRIALS))
+    memory = np.zeros((count, _memory(points.shape[1])[0]))
+    with np.errstate(all="ignore"):
+        for turn in range(rounds):
+            lanes = retire(lanes, going & lanes.aim(memory, going))
+            if report:
+                report(count - len(lanes.lane), count)
+            if not len(lanes.lane):
+                return ends
+            tried = lanes.points + lanes.stride * lanes.heading
+            going = lanes.judge(tried, *objective(tried.T, fits[lanes.lane]))
             if race and turn % _RACE_WINDOW == _RACE_WINDOW - 1:
-                behind = values[~active].max(initial=-np.inf) - values
-                outrun |= active & (behind > np.maximum(10 * (values - earlier), 1))
-                active, moved, earlier = active & ~outrun, moved & ~outrun, values.copy()
-
-    status = np.select([failed, outrun, active], [FAILED, OUTRUN, UNFINISHED], CONVERGED)
-    return Summits(points, values, status, iterations)
-
-
-class _Memory:
-    """optax's state for each lane, padded so that few numbers of lanes need a program."""
-
-    def __init__(self, shape: tuple[int, ...]) -> None:
-        self.table = np.zeros((max(1 << (shape[0] - 1).bit_length(), 16), 2 * shape[1] + 2))
-        shapes = _blank.eval_shape(self.table)
-        self.state = jax.tree.map(lambda leaf: np.zeros(leaf.shape, leaf.dtype), shapes)
-
-    def directions(
-        self, points: np.ndarray, gradients: np.ndarray, moved: np.ndarray, forget: np.ndarray
-    ) -> np.ndarray:
-        self.table[: len(points)] = np.column_stack([moved, forget, points, gradients])
-        directions, self.state = _remember(self.state, self.table)
-        return np.asarray(directions)[: len(points)]
+                behind = best[rivals[lanes.lane]] - lanes.values
+                outrun = going & (behind > np.maximum(10 * (lanes.values - lanes.earlier), 1))
+                status[lanes.lane[outrun]] = OUTRUN
+                going, lanes.earlier = going & ~outrun, lanes.values
+    status[lanes.lane[going]] = UNFINISHED
+    retire(lanes, np.zeros_like(going))
+    return ends
 
 
-@jax.jit
-@jax.vmap
-def _blank(row: Array) -> Any:
-    return _LBFGS.init(jnp.split(row[2:], 2)[0])
+@dataclasses.dataclass
+class _Lanes:
+    """The lanes still climbing. They lie on the last axis, along which NumPy is fastest."""
+
+    basis: np.ndarray  # shared by all, or [size, size, lanes]
+    lane: np.ndarray
+    mask: np.ndarray
+    tolerance: np.ndarray
+    slack: np.ndarray
+    first: np.ndarray
+    points: np.ndarray
+    values: np.ndarray
+    earlier: np.ndarray  # the values when the race was last judged
+    moved: np.ndarray  # whether the last trial was accepted
+    forget: np.ndarray
+    heading: np.ndarray
+    # These three are in the basis.
+    gradients: np.ndarray
+    travelled: np.ndarray
+    direction: np.ndarray
+    # The line search.
+    slope: np.ndarray
+    stride: np.ndarray
+    longest: np.ndarray
+    low: np.ndarray
+    high: np.ndarray
+    trials: np.ndarray
+    gained: np.ndarray
+    iterations: np.ndarray
+
+    @classmethod
+    def of(
+        cls,
+        start: Summits,
+        gradients: np.ndarray,
+        basis: np.ndarray,
+        fits: np.ndarray,
+        frozen: np.ndarray | None,
+        *limits: Any,
+    ) -> Self:
+        points, count = start.points.T.copy(), len(fits)
+        mask = 1.0 - np.broadcast_to(False if frozen is None else frozen, start.points.shape).T
+        tolerance, slack = (x[fits] if np.ndim(x) else np.full(count, x) for x in limits)
+        lanes = cls(
+            np.moveaxis(basis[fits], 0, -1).copy() if basis.ndim == 3 else basis,
+            *(np.arange(count), np.ascontiguousarray(mask), tolerance, slack, points, points),
+            *np.tile(start.values, (2, 1)),
+            *np.ones((2, count), bool),
+            *np.zeros((4, *points.shape)),
+            *np.zeros((8, count)),
+        )
+        lanes.gradients = lanes._in_basis(gradients)
+        return lanes
+
+    def take(self, chosen: np.ndarray) -> "_Lanes":
+        basis, *own = vars(self).values()
+        basis = basis.take(chosen, -1) if basis.ndim == 3 else basis
+        return _Lanes(basis, *(array.take(chosen, -1) for array in own))
+
+    def aim(self, memory: np.ndarray, going: np.ndarray) -> np.ndarray:
+        """Start a line search in each lane that has moved. Say which have more to gain."""
+        moved = self.moved & going
+        if not moved.any():
+            return going
+        news = np.vstack([self.forget, self.travelled, self.gradients]).T[moved]
+        direction, memory[self.lane[moved]] = _directions(memory[self.lane[moved]], news)
+        self.direction[:, moved] = direction.T
+        room: Any = _LONGEST_STEP
+        if self.basis.ndim > 1:
+            self.direction = np.where(self.forget, self.gradients, self.direction)
+            room = np.maximum(abs(self.basis).max(1), room).reshape(len(self.basis), -1)
+        self.heading = self.mask * _times(self.basis, self.direction)
+        self.slope = (self.direction * self.gradients).sum(0)
+        shares = abs(self.heading) / np.maximum(room, abs(self.points - self.first) / 2)
+        self.longest = 1 / np.maximum(shares.max(0), 1e-300)
+        self.stride = np.where(moved, np.minimum(self.longest, 1), self.stride)
+        self.low[moved], self.high[moved], self.trials[moved] = 0, np.inf, 0
+        return ~(moved & (self.slope < 2 * self.tolerance) & (self.gained < 10 * self.tolerance))
+
+    def judge(self, tried: np.ndarray, values: np.ndarray, gradients: np.ndarray) -> np.ndarray:
+        """Accept each trial, or choose the next stride. Say which lanes can go on."""
+        new, slope, stride = self._in_basis(gradients), self.slope, self.stride
+        rise, later, promised = values - self.values, (new * self.direction).sum(0), stride * slope
+        higher = (rise >= 1e-4 * promised) | ((rise > -self.slack) & (later > -0.8 * slope))
+        higher &= np.isfinite(later)
+        self.trials += 1
+        tired = (stride >= self.longest) | (self.trials > _MOST_TRIALS / 2)
+        self.moved = moved = higher & ((later < 0.9 * slope) | tired)
+        self.forget = moved & (later >= slope)  # the surface bends upwards, which BFGS cannot hold
+        self.points = np.where(moved, tried, self.points)
+        self.values = np.where(moved, values, self.values)
+        self.gradients = np.where(moved, new, self.gradients)
+        self.travelled = np.where(moved, self.travelled + stride * self.direction, self.travelled)
+        self.gained = np.where(moved, rise, self.gained)
+        self.iterations += moved
+
+        low = self.low = np.where(higher, stride, self.low)
+        high = self.high = np.where(higher, self.high, stride)
+        parabola = np.fmin(np.fmax(promised / (promised - rise) / 2, 0.1), 0.5)
+        shorter = np.where(low > 0, (low + high) / 2, stride * parabola)
+        self.stride = np.where(high < np.inf, shorter, np.minimum(4 * stride, self.longest))
+        return higher | ((promised > self.tolerance / 10) & (self.trials < 3 * _MOST_TRIALS))
+
+    def _in_basis(self, gradients: np.ndarray) -> np.ndarray:
+        transposed = self.basis.swapaxes(0, 1) if self.basis.ndim > 1 else self.basis
+        return _times(transposed, self.mask * gradients.T)
 
 
-@program
-@jax.vmap
-def _remember(state: Any, row: Array) -> tuple[Array, Any]:
-    (moved, forget), (point, gradient) = row[:2] > 0, jnp.split(row[2:], 2)
-    kept = jax.tree.map(lambda leaf: jnp.where(forget, 0, leaf), state)
-    descent, updated = _LBFGS.update(-gradient, kept, point)
-    return -descent, jax.tree.map(lambda new, old: jnp.where(moved, new, old), updated, state)
+def _times(basis: np.ndarray, vectors: np.ndarray) -> np.ndarray:
+    if basis.ndim == 3:
+        return (basis * vectors).sum(1)
+    return basis @ vectors if basis.ndim == 2 else basis[:, None] * vectors
+
+
+def _directions(memory: np.ndarray, news: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """Each lane's next direction and optax's new state, as rows."""
+    wide = len(news) > 4 * _FEW and news.shape[1] < 4 * _FEW
+    return batched(_remember, None, (memory, news), short_jobs(len(news)) if wide else _FEW)
+
+
+def _remember(_: None, job: tuple[Array, Array]) -> tuple[Array, Array]:
+    memory, news = job
+    point, gradient = jnp.split(news[1:], 2)
+    _, transform, unravel = _memory(len(point))
+    descent, state = transform.update(-gradient, unravel(jnp.where(news[0], 0, memory)), point)
+    return -descent, ravel_pytree(state)[0]
+
+
+@cache
+def _memory(size: int) -> tuple[int, Any, Callable[[Array], Any]]:
+    """The length of optax's state as a row, the transform, and the way back from the row."""
+    transform, found = optax.scale_by_lbfgs(memory_size=min(2 * size + 2, 16)), []
+
+    def blank() -> Array:
+        row, unravel = ravel_pytree(transform.init(jnp.zeros(size)))
+        found.append(unravel)
+        return row
+
+    return jax.eval_shape(blank).size, transform, found[0]

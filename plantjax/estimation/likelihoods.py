@@ -35,11 +35,18 @@ class Exact:
 
     trial: Trial
     free: tuple[str, ...] = dataclasses.field(metadata=_STATIC)
+    alike: frozenset[str] = dataclasses.field(default=frozenset(), metadata=_STATIC)
+
+    @classmethod
+    def of(cls, task: Task) -> Self:
+        """With what all the units share, such as a clock, computed once for a batch of them."""
+        alike = task.trial.alike() if task.trial.units > 1 else frozenset()
+        return cls(task.trial, task.free, alike.difference(task.free))
 
     def season(self, unit: Array, values: Array) -> Season:
         # A constant in place of the only unit keeps its weather and clock out of any batch.
         only = 0 if self.trial.units == 1 else unit
-        return self.trial.season(only, dict(zip(self.free, values, strict=True)))
+        return self.trial.season(only, dict(zip(self.free, values, strict=True)), self.alike)
 
     def __call__(self, unit: Array, values: Array) -> Array:
         return self.season(unit, values).log_likelihood()

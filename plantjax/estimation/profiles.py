@@ -1,7 +1,7 @@
 """Profile likelihoods: how far each coordinate can move when the others are fitted again."""
 
 from collections.abc import Callable
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -15,95 +15,116 @@ _STATIONS = np.array([0.35, 0.7])  # shares of the way to the end of an interval
 _POINTS = 4  # on each side, in each round
 _ROUNDS = 14
 _FARTHEST = 30.0  # from the starting value, which puts any coordinate on its bound
+_CELLS = 2_000_000  # in the curvatures that are measured at once
 
 
-class Side(NamedTuple):
-    """A profile from the peak in one direction, in order of distance. It begins with the peak."""
+class Sides(NamedTuple):
+    """Profiles from a peak, a row for each direction: rows 2i and 2i + 1 go down and up.
 
+    A row begins with the peak and is in order of distance. It is padded with NaN.
+    """
+
+    fit: np.ndarray  # which problem of a stack
+    place: np.ndarray  # which coordinate
+    target: np.ndarray  # the drop at the end of the interval
     distances: np.ndarray  # in units of the coordinate's size
     points: np.ndarray
     drops: np.ndarray  # below the peak
-    target: float  # the drop at the end of the interval
-    base: float = 0.0  # a distance known to be inside the interval
+
+    def take(self, rows: Any) -> "Sides":
+        return Sides(*(column[rows] for column in self))
+
+    def at(self, table: np.ndarray, column: np.ndarray) -> np.ndarray:
+        return table[np.arange(len(table)), np.minimum(column, table.shape[1] - 1)]
 
     @property
-    def outside(self) -> int | None:
-        """The first point beyond the last that the data allow, if any is."""
-        last = int(np.flatnonzero(self.drops < self.target)[-1])
-        return last + 1 if last + 1 < len(self.drops) else None
+    def last(self) -> np.ndarray:
+        return np.isfinite(self.distances).sum(1) - 1
 
     @property
-    def end(self) -> np.ndarray | None:
-        """The point at the end of the interval. The root of the drop is nearly linear there."""
-        if (out := self.outside) is None:
-            return None
-        near, far = np.sqrt(np.clip(self.drops[out - 1 : out + 1], 0, 1e6))
-        share = (np.sqrt(self.target) - near) / (far - near)
-        return self.points[out - 1] + share * (self.points[out] - self.points[out - 1])
+    def inner(self) -> np.ndarray:
+        """The last point that the data allow."""
+        return self.drops.shape[1] - 1 - (self.drops < self.target[:, None])[:, ::-1].argmax(1)
+
+    @property
+    def closed(self) -> np.ndarray:
+        return self.inner < self.last
+
+    @property
+    def end(self) -> np.ndarray:
+        """The point at the end of the interval, or NaN. The root of the drop is nearly linear."""
+        inner = self.inner
+        near, far = (np.sqrt(self.at(self.drops, inner + k).clip(0, 1e6)) for k in (0, 1))
+        share = (np.sqrt(self.target) - near) / np.where(self.closed, far - near, np.nan)
+        first, second = (self.at(self.points, inner + k) for k in (0, 1))
+        return first + share[:, None] * (second - first)
 
 
 def profile(
     ascend: Callable[..., Summits],
     peak: Summits,
-    curvature: Curvature,
-    places: np.ndarray,
+    bend: Curvature,
+    chosen: np.ndarray,
     targets: np.ndarray,
     reach: np.ndarray,
-    report: Callable[[int, int], None] | None = None,
-) -> dict[int, tuple[Side, Side]]:
-    """Trace the coordinates at `places` down and up, all in one batch, to their target drops.
+    report: Callable[[int, int], None],
+) -> Sides:
+    """Trace the `chosen` coordinates down and up, all in one batch, to their target drops.
 
-    `reach` is how far each coordinate is from its start, and `ascend(points, frozen=…)` climbs.
+    The arrays are [fits, coordinates]. `reach` is how far each coordinate is from its start, and
+    `ascend(points, fits=…, frozen=…)` climbs.
     """
-    covariance, top = curvature.covariance, peak.values[0]
-    first = {p: Side(np.zeros(1), peak.points, np.zeros(1), targets[p]) for p in places}
-    sides = {(place, sign): first[place] for place in places for sign in (-1, 1)}
-    sizes, reach = curvature.sizes, reach / curvature.sizes
-    for place, sign in [key for key in sides if curvature.spread[key[0]] > 1]:
+    fit, place = own = tuple(np.repeat(axis, 2) for axis in np.nonzero(chosen))
+    blank = np.zeros((len(fit), 1))
+    sides = Sides(fit, place, targets[own], blank, peak.points[fit, None], blank)
+    if not len(fit):
+        return sides
+    size, spread = bend.sizes[own], bend.spread[own]
+    step, reach = np.tile([-1, 1], len(fit) // 2) * size, reach[own] / size
+    alone = place[:, None] == np.arange(chosen.shape[1])
+
+    def fall(rows: np.ndarray, points: np.ndarray, **options: Any) -> tuple[np.ndarray, np.ndarray]:
+        reached = ascend(points, fits=fit[rows], frozen=alone[rows], **options)
+        return reached.points, peak.values[fit[rows]] - reached.values
+
+    base = np.zeros(len(fit))  # a distance known to be inside the interval
+    if (vague := spread > 1).any():
         # With no scale to go by, first see how far it can move alone, which costs no climbing.
-        grid = np.append(np.arange(0.5, reach[place] + 8, 0.5), _FARTHEST + reach[place])
-        alone = np.tile(np.arange(len(sizes)) == place, (len(grid), 1))
-        points = peak.points + sign * sizes[place] * grid[:, None] * alone
-        inside = top - ascend(points, frozen=alone, rounds=0).values < targets[place]
-        base = grid[np.logical_and.accumulate(inside)].max(initial=0)
-        sides[place, sign] = first[place]._replace(base=base)
+        plain, edge = np.arange(0.5, reach[vague].max() + 8.5, 0.5), reach[:, None] + 8
+        grid = np.where(plain < edge, plain, _FARTHEST + reach[:, None])
+        rows, columns = cells = np.nonzero(vague[:, None] & (plain < edge + 0.5))
+        points = peak.points[fit[rows]] + (step[rows] * grid[cells])[:, None] * alone[rows]
+        inside = np.zeros(grid.shape, bool)
+        inside[rows, columns] = fall(rows, points, rounds=0)[1] < sides.target[rows]
+        base = (grid * np.logical_and.accumulate(inside, axis=1)).max(1)
+
+    # Where the peak is well defined, the covariance says how the others will follow.
+    row, sd = bend.covariance[own], (spread * size)[:, None]
+    follow = row / sd**2 * (abs(row / bend.sizes[fit]).max(1, keepdims=True) < sd)
+    follow = step[:, None] * np.where(alone, 1, follow)
     for _ in range(_ROUNDS):
-        asked, starts = {}, []
-        for (place, sign), side in sides.items():
-            sd = np.sqrt(covariance[place, place])
-            distances = _next_distances(side, sd / sizes[place], _FARTHEST + reach[place])
-            if distances is None:
-                continue
-            inner = len(side.drops) - 1 if side.outside is None else side.outside - 1
-            # Where the peak is well defined, the covariance says how the others will follow.
-            follow = covariance[place] / sd**2 * (abs(covariance[place] / sizes).max() < sd)
-            follow[place] = 1
-            moves = sign * sizes[place] * (distances - side.distances[inner])[:, None] * follow
-            asked[place, sign] = distances
-            starts.append(side.points[inner] + moves)
-        if report:
-            report(len(sides) - len(asked), len(sides))
-        if not asked:
+        distances = _next_distances(sides, base, spread, _FARTHEST + reach)
+        rows, columns = cells = np.nonzero(np.isfinite(distances))
+        report(len(fit) - len(rows) // _POINTS, len(fit))
+        if not len(rows):
             break
-        held = np.repeat([place for place, _ in asked], _POINTS)
-        reached = ascend(np.vstack(starts), frozen=held[:, None] == np.arange(len(covariance)))
-        for turn, (key, distances) in enumerate(asked.items()):
-            new = reached.take(slice(turn * _POINTS, (turn + 1) * _POINTS))
-            added = (distances, new.points, top - new.values)
-            joined = [np.concatenate(pair) for pair in zip(sides[key][:3], added, strict=True)]
-            order = np.argsort(joined[0])
-            sides[key] = sides[key]._replace(
-                distances=joined[0][order], points=joined[1][order], drops=joined[2][order]
-            )
-    return {place: (sides[place, -1], sides[place, 1]) for place in places}
+        near, start = (sides.at(table, sides.inner)[rows] for table in sides[3:5])
+        points, drops = np.full((*distances.shape, len(alone[0])), np.nan), distances.copy()
+        moves = (distances[cells] - near)[:, None] * follow[rows]
+        points[cells], drops[cells] = fall(rows, start + moves)
+        added = zip(sides[3:], (distances, points, drops), strict=True)
+        joined = [np.concatenate(pair, axis=1) for pair in added]
+        order = np.arange(len(fit))[:, None], np.argsort(joined[0], axis=1, kind="stable")
+        sides = Sides(*sides[:3], *(table[order] for table in joined))
+    return sides
 
 
 def envelope(
     space: Space,
     ascend: Callable[..., Summits],
-    measure: Callable[[np.ndarray], Curvature],
-    top: float,
-    sides: dict[int, tuple[Side, Side]],
+    measure: Callable[..., Curvature],
+    tops: np.ndarray,
+    sides: Sides,
     freedom: Freedom,
 ) -> np.ndarray:
     """The lowest and highest of each coordinate that is plausible somewhere along these profiles.
@@ -112,35 +133,38 @@ def envelope(
     estimate: a process sd of 0 pins a trend that any more noise sets free. So the curvature is
     measured again along the way, and gives each the interval that the remaining drop allows.
     """
-    ends = np.repeat([[np.inf], [-np.inf]], len(space), axis=1)
-    for place, side in [(key, each) for key, pair in sides.items() for each in pair]:
-        if side.end is None:
-            continue
-        near, far = space.constrain(np.array([side.points[0], side.end]))
-        stations = space.unconstrain(near + _STATIONS[:, None] * (far - near))
-        reached = ascend(
-            stations, frozen=np.tile(np.arange(len(space)) == place, (len(stations), 1))
-        )
-        for point, value in zip(reached.points, reached.values, strict=True):
-            bend, left = measure(point).given(place), 1 - max(top - value, 0) / freedom.drop
-            sd = np.where(bend.spread < WEAK, bend.spread * bend.sizes, 0)
-            margin = freedom.quantile * sd * np.sqrt(freedom.inflation * np.maximum(left, 0))
-            widest = np.array([np.fmin(ends[0], point - margin), np.fmax(ends[1], point + margin)])
-            ends = np.where((left > 0) & (np.arange(len(space)) != place), widest, ends)
+    size, sides = len(space), sides.take(sides.closed)
+    ends = np.multiply.outer([np.inf, -np.inf], np.ones((len(tops), size)))
+    quantile, drop, block = freedom.quantile, freedom.drop, max(_CELLS // max(size, 1) ** 2, 1)
+    for first in range(0, len(sides.fit), block):
+        some = sides.take(np.repeat(np.arange(len(sides.fit))[first : first + block], 2))
+        own, fit, alone = space.take(some.fit), some.fit, some.place[:, None] == np.arange(size)
+        near, far = own.constrain(some.points[:, 0]), own.constrain(some.end)
+        shares = np.resize(_STATIONS, len(fit))[:, None]
+        points, values = ascend(
+            own.unconstrain(near + shares * (far - near)), fits=fit, frozen=alone
+        )[:2]
+        bend = measure(points, fits=fit).given(alone)
+        left = 1 - np.maximum(tops[fit] - values, 0)[:, None] / drop[fit]
+        sd = np.where(bend.spread < WEAK, bend.spread * bend.sizes, 0)
+        margin = quantile[fit] * sd * np.sqrt(freedom.inflation[fit] * np.maximum(left, 0))
+        margin = np.where((left > 0) & ~alone, margin, np.nan)
+        np.fmin.at(ends[0], fit, points - margin)
+        np.fmax.at(ends[1], fit, points + margin)
     return ends
 
 
-def _next_distances(side: Side, sd: float, farthest: float) -> np.ndarray | None:
+def _next_distances(
+    sides: Sides, base: np.ndarray, sd: np.ndarray, farthest: np.ndarray
+) -> np.ndarray:
     """Further out until the target is passed, then between the two points that bracket it."""
-    furthest, out = side.distances[-1], side.outside
-    if out is None:
-        if furthest >= farthest:
-            return None
-        nearest = max(furthest, min(side.base, farthest) - 0.25)
-        stride = 2 * (furthest - side.base) if furthest else min(2.8 * sd, 1)
-        return np.linspace(nearest, min(nearest + stride, farthest), _POINTS + 1)[1:]
-    near, far = side.distances[out - 1 : out + 1]
-    gap = np.diff(np.sqrt(2 * np.maximum(side.drops[out - 1 : out + 1], 0)))[0]
-    if gap < 0.8 or far - near < 0.002 * far:
-        return None
-    return np.linspace(near, far, _POINTS + 2)[1:-1]
+    inner, closed = sides.inner, sides.closed
+    near, far = (sides.at(sides.distances, inner + k) for k in (0, 1))
+    low, high = (np.sqrt(2 * np.maximum(sides.at(sides.drops, inner + k), 0)) for k in (0, 1))
+    between = np.linspace(near, far, _POINTS + 2)[1:-1]
+
+    nearest = np.maximum(near, np.minimum(base, farthest) - 0.25)
+    stride = np.where(near > 0, 2 * (near - base), np.minimum(2.8 * sd, 1))
+    beyond = np.linspace(nearest, np.minimum(nearest + stride, farthest), _POINTS + 1)[1:]
+    done = np.where(closed, (high - low < 0.8) | (far - near < 0.002 * far), near >= farthest)
+    return np.where(done, np.nan, np.where(closed, between, beyond)).T

@@ -1,12 +1,12 @@
 """Finding the highest peak: where to start, and what to do where the gradient is no help."""
 
 from collections.abc import Callable
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from plantjax.core.space import Space
-from plantjax.estimation.lbfgs import Summits, climb
+from plantjax.estimation.lbfgs import Summits, climb, replaced
 from plantjax.estimation.surface import USUAL_LANES, Surface
 
 ROUGH = 1e-4
@@ -19,6 +19,8 @@ _PROFILED_THRESHOLDS = 6
 
 
 class Survey(NamedTuple):
+    """For a stack, the arrays have a leading axis of fits."""
+
     summits: Summits  # one for each start; the first began at the given values
     flat: np.ndarray  # which coordinates had no gradient anywhere
 
@@ -35,16 +37,19 @@ def explore(
     The `held` coordinates, such as error sds, begin at their given values in every start.
     """
     space = surface.space
-    starts = starts or default_starts(space)
-    candidates = np.where(held, space.origin, scatter(space, _SCREENED * starts, seed))
-    values, gradients = surface(candidates)
-    best = np.argsort(-values, kind="stable")[: starts - 1]
-    points = np.vstack([space.origin, candidates[best]])
-    summits = climb(
-        surface, points, basis=surface.scales, tolerance=ROUGH, race=True, report=report
-    )
-    unmoved = (summits.points == points).all(axis=0)
-    return Survey(summits, unmoved & ~gradients.any(axis=0))
+    starts, fits, size = starts or default_starts(space), np.arange(space.fits), len(space)
+    origin, count = space.origin.reshape(len(fits), 1, size), _SCREENED * starts
+    spread = scatter(space, count, seed).reshape(count, len(fits), size).swapaxes(0, 1)
+    candidates = np.where(held, origin, spread)
+    values, gradients = surface(np.concatenate(candidates), fits.repeat(count))
+    best = np.argsort(-values.reshape(-1, count), axis=1, kind="stable")[:, : starts - 1]
+    points = np.concatenate([origin, candidates[fits[:, None], best]], axis=1)
+    options: Any = {"basis": surface.scales, "tolerance": ROUGH, "race": True, "report": report}
+    summits = climb(surface, np.concatenate(points), fits=fits.repeat(starts), **options)
+    unmoved = (summits.points.reshape(points.shape) == points).all(axis=1)
+    flat = unmoved & ~gradients.reshape(candidates.shape).any(axis=1)
+    lanes = np.arange(len(summits.values)).reshape(*space.start.shape[:-1], starts)
+    return Survey(summits.take(lanes), flat.reshape(space.start.shape))
 
 
 def default_starts(space: Space) -> int:
@@ -60,28 +65,34 @@ def scatter(space: Space, count: int, seed: int) -> np.ndarray:
     random = np.random.default_rng(seed)
     cells = random.permuted(np.tile(np.arange(count), (space.index.shape[1], 1)), axis=1).T
     share = (0.02 + 0.96 * (cells + random.random(cells.shape)) / count)[:, space.column]
+    share = share.reshape(count, *[1] * (space.start.ndim - 1), len(space))
     logit = np.log(share / (1 - share))
     points = np.where(np.isfinite(space.upper - space.lower), logit, space.origin + logit / 2)
     if priors := {place: c.prior for place, c in enumerate(space.coordinates) if c.prior}:
         values = space.constrain(points)
         for place, prior in priors.items():
-            values[:, place] = prior.quantile(share[:, place])
+            values[..., place] = prior.quantile(share[..., place])
         points = space.unconstrain(values)
     return points
 
 
 def probe(surface: Surface, point: np.ndarray, chosen: np.ndarray, grid: np.ndarray) -> np.ndarray:
-    """Move each chosen coordinate to the best of its column of `grid`, with the others held."""
+    """Move each chosen coordinate to the best of its column of `grid`, with the others held.
+
+    For the points of a stack, the grid is [options, fits, coordinates].
+    """
     space, point = surface.space, point.copy()
-    units = len(space.index)
-    for column in np.unique(space.column[chosen]):
-        level, options = space.index[:, column], np.vstack([point, np.where(chosen, grid, point)])
-        local = np.tile(point[space.index], (len(options), 1, 1))
+    row, unit = surface.jobs(point.size // len(space))
+    place = row[:, None] * len(space) + space.index[unit]
+    for column in np.unique(space.column[np.nonzero(chosen)[-1]]):
+        options = np.concatenate([point[None], np.where(chosen, grid, point)])
+        options, level = options.reshape(len(options), -1), place[:, column]
+        local = np.tile(point.take(place), (len(options), 1, 1))
         local[..., column] = options[:, level]
-        terms = surface.terms(np.tile(np.arange(units), len(options)), np.concatenate(local))
+        terms = surface.terms(np.tile(unit, len(options)), np.concatenate(local))
         totals = np.zeros_like(options)
-        np.add.at(totals.T, level, terms.value.reshape(-1, units).T)
-        point[level] = options[totals.argmax(axis=0), np.arange(len(space))][level]
+        np.add.at(totals.T, level, terms.value.reshape(len(options), -1).T)
+        point.put(level, options[totals.argmax(axis=0)[level], level])
     return point
 
 
@@ -90,26 +101,36 @@ def improve(
 ) -> Summits:
     """Search the `flat` coordinates on ever finer grids, and free those stuck near a bound.
 
-    `ascend(points)` climbs from points in the coordinates that have a gradient.
+    `summit` has a lane for each fit. `ascend(points, fits=…)` climbs where there is a gradient.
     """
-    space = surface.space
+    space, flat = surface.space, np.broadcast_to(flat, summit.points.shape)
 
-    def best_of(points: np.ndarray) -> Summits:
-        reached = ascend(points)
-        top = reached.take([reached.values.argmax()])
-        return top if top.values[0] > summit.values[0] + ROUGH else summit
+    def best_of(fits: np.ndarray, points: np.ndarray) -> Summits:
+        """From [options, fits, coordinates]."""
+        if not len(fits):
+            return summit
+        reached = ascend(np.concatenate(points), fits=np.tile(fits, len(points)))
+        option = reached.values.reshape(len(points), -1).argmax(0)
+        top = reached.take(option * len(fits) + np.arange(len(fits)))
+        better = top.values > summit.values[fits] + ROUGH
+        return replaced(summit, fits[better], top.take(better))
 
     def try_grid(chosen: np.ndarray, grid: np.ndarray) -> Summits:
-        moved = probe(surface, summit.points[0], chosen, grid)
-        return summit if (moved == summit.points[0]).all() else best_of(moved[None])
+        fits = np.flatnonzero(chosen.any(1))
+        moved = probe(surface.take(fits), summit.points[fits], chosen[fits], grid[:, fits])
+        changed = (moved != summit.points[fits]).any(1)
+        return best_of(fits[changed], moved[None, changed])
 
+    ridges = flat & (flat.sum(1, keepdims=True) <= _PROFILED_THRESHOLDS)
     for span in _SPANS if flat.any() else ():
-        offsets = np.linspace(-span, span, USUAL_LANES)[:, None]
+        offsets = np.linspace(-span, span, USUAL_LANES)[:, None, None]
         summit = try_grid(flat, summit.points + offsets)
         # Refitting the rest at each value follows a ridge that one coordinate at a time would not.
-        for place in np.flatnonzero(flat) if flat.sum() <= _PROFILED_THRESHOLDS else ():
-            summit = best_of(summit.points + offsets * np.eye(len(space))[place])
-    if (stuck := abs(summit.points[0] - space.origin) > _SATURATED).any():
-        far = np.clip(summit.points[0], space.origin - 12, space.origin + 12)
+        for place in np.flatnonzero(ridges.any(0)):
+            fits = np.flatnonzero(ridges[:, place])
+            summit = best_of(fits, summit.points[fits] + offsets * (np.arange(len(space)) == place))
+
+    if (stuck := abs(summit.points - space.origin) > _SATURATED).any():
+        far = np.clip(summit.points, space.origin - 12, space.origin + 12)
         summit = try_grid(stuck, np.linspace(space.origin, far, USUAL_LANES - 1))
     return summit

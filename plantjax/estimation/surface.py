@@ -11,12 +11,13 @@ import jax
 import numpy as np
 from jax import Array
 
-from plantjax.core.compiling import batch_width, batched
+from plantjax.core.compiling import Width, batch_width, batched, short_jobs
 from plantjax.core.space import Space
 from plantjax.estimation.likelihoods import Likelihood, Sampled
 
 USUAL_LANES = 16
 DIFFERENCE = 1e-4
+_MANY_UNITS = 64
 
 
 class Terms(NamedTuple):
@@ -33,28 +34,41 @@ class Surface:
 
     likelihood: Likelihood
     space: Space
-    width: int  # how many jobs run at once
+    width: int | Width  # how many jobs run at once
     members: np.ndarray | None = None  # [lanes, units in a lane], padded with −1
 
     @classmethod
     def of(cls, likelihood: Likelihood, space: Space, members: np.ndarray | None = None) -> Self:
-        units = len(space.index)
+        units, members = len(space.index), space.members if members is None else members
         if isinstance(likelihood, Sampled):
             return cls(likelihood, space, batch_width(units, lanes=128), members)
-        return cls(likelihood, space, batch_width(USUAL_LANES * units), members)
+        many = space.members is not None or units >= _MANY_UNITS
+        width = (short_jobs if many else batch_width)(USUAL_LANES * units)
+        return cls(likelihood, space, width, members)
+
+    def take(self, fits: Any) -> Self:
+        """These fits of a stack."""
+        space = self.space.take(fits)
+        if space.members is None:
+            return self
+        return dataclasses.replace(self, space=space, members=space.members)
+
+    def jobs(self, count: int, lanes: np.ndarray | None = None) -> tuple[np.ndarray, np.ndarray]:
+        """Each unit of each of so many points: the point's row, and the unit."""
+        if self.members is None:
+            return np.divmod(np.arange(count * len(self.space.index)), len(self.space.index))
+        members = self.members if lanes is None else self.members.take(lanes, 0)
+        cells = np.flatnonzero(members >= 0)
+        return cells // members.shape[1], members.ravel()[cells]
 
     def __call__(
         self, points: np.ndarray, lanes: np.ndarray | None = None
     ) -> tuple[np.ndarray, np.ndarray]:
         """The value and gradient at each point, which belongs to that one of the `lanes`."""
         count, size = points.shape
-        if self.members is None:
-            row, unit = np.divmod(np.arange(count * len(self.space.index)), len(self.space.index))
-        else:
-            members = self.members if lanes is None else self.members[lanes]
-            row, unit = np.nonzero(members >= 0)[0], members[members >= 0]
-        place = row[:, None] * size + self.space.index[unit]
-        value, gradient, _ = self.terms(unit, points.ravel()[place])
+        row, unit = self.jobs(count, lanes)
+        place = row[:, None] * size + self.space.index.take(unit, 0)
+        value, gradient, _ = self.terms(unit, points.take(place))
         total = np.bincount(place.ravel(), gradient.ravel(), points.size)
         return np.bincount(row, value, count), total.reshape(points.shape)
 
@@ -77,11 +91,12 @@ class Surface:
     @property
     def scales(self) -> np.ndarray:
         """Relative step sizes: a coordinate that many units share is known more precisely."""
-        uses = np.bincount(self.space.index.ravel(), minlength=len(self.space))
+        one_fit = self.space.index[self.space.fit_of_unit == self.space.fit_of_unit.max()]
+        uses = np.bincount(one_fit.ravel(), minlength=len(self.space))
         return np.sqrt(uses.min(initial=len(self.space.index)) / uses)
 
     def _run(self, unit: np.ndarray, local: np.ndarray) -> Terms:
-        values, slopes = self.space.constrain_with_slope(local, self.space.index[unit])
+        values, slopes = self.space.constrain_with_slope(local, self.space.positions(unit))
         both, log_weights = batched(_evaluate, self.likelihood, (unit, values), self.width)
         value = np.where(np.isfinite(both[:, 0]), both[:, 0], -np.inf)
         with np.errstate(all="ignore"):

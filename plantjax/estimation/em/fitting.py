@@ -19,7 +19,7 @@ from plantjax.estimation.em.walks import interpolate, on_bound, walk
 from plantjax.estimation.freedom import Freedom, estimated_scales, freedom
 from plantjax.estimation.lbfgs import CONVERGED, Summits
 from plantjax.estimation.likelihoods import Exact
-from plantjax.estimation.mle import failure, highest_peak
+from plantjax.estimation.mle import failure, quiet_peak
 from plantjax.estimation.surface import Surface
 from plantjax.filters.running import bootstrap
 
@@ -72,10 +72,8 @@ def _fit(
 ) -> Outcome:
     space, exact, scales = task.space, Exact(task.trial, task.free), estimated_scales(task)
     surface = Surface.of(exact, space)
-    survey, plain = highest_peak(surface, scales, seed, progress, starts)
-    sizes = noise_parameters(task.trial.structure.blueprint)
-    noises = survey.flat & np.array([c.parameter in sizes for c in space.coordinates], bool)
-    thresholds, point = survey.flat & ~noises, np.where(noises, space.origin, plain.points[0])
+    survey, plain, noises = quiet_peak(task, surface, scales, seed, progress, starts)
+    thresholds, point = survey.flat, np.where(noises, space.origin, plain.points[0])
     guess = curvature(surface, point)
     allowance = freedom(surface, point, guess, scales)
 

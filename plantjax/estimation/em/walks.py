@@ -68,7 +68,7 @@ def on_bound(point: np.ndarray, place: int, walked: Walk) -> np.ndarray:
 
 
 def interpolate(
-    walks: dict[int, Walk], points: np.ndarray, frozen: np.ndarray, rounds: int = 0
+    walks: dict[int, Walk], points: np.ndarray, frozen: np.ndarray, **_: object
 ) -> Summits:
     """What climbing from these points would find, with one walked coordinate frozen in each."""
     found, drops = points.copy(), np.zeros(len(points))
