@@ -6,6 +6,7 @@ Its other keywords are the options that it takes. It is imported only when it is
 
 from collections.abc import Callable
 from pkgutil import resolve_name
+from typing import Any
 
 from plantjax.core.outcome import Outcome
 from plantjax.core.refusal import InputError, unknown
@@ -45,6 +46,13 @@ POPULATION_METHODS = {
     "smc": "bayes.populations:smc",
 }
 """What `fit` runs when some parameters are `random`. `saem` is then the default."""
+
+STACK_METHODS = {"mle": "estimation.mle:mle_stack", "gls": "estimation.gls:gls_stack"}
+"""What `fit --each` runs on a deterministic model: `function(stack, seed=…, **options) -> Fits`."""
+
+
+def find_for_stacks(name: str) -> Callable[..., Any] | None:
+    return resolve_name(f"plantjax.{STACK_METHODS[name]}") if name in STACK_METHODS else None
 
 
 def find(command: str, name: str, random: bool = False) -> Callable[..., Outcome]:

@@ -37,7 +37,7 @@ def publish(
     for key, column in draws.mixing.items() if draws else ():
         for row, figure in zip(parameters.values(), column, strict=False):
             row[key] = float(figure)
-    maximised = command == "fit" and not draws
+    maximised = command == "fit" and not draws and not problem.groups
     summary = {
         "format": FORMAT,
         "command": command,
@@ -52,6 +52,7 @@ def publish(
         **(criteria(outcome.log_likelihood, len(parameters), count) if maximised else {}),
         "observations": count,
         "units": task.trial.units,
+        **({"each": problem.groups.column} if problem.groups else {}),
         "parameters": parameters,
         "fixed": {
             name: {"value": row.value, "unit": row.unit, "doc": row.doc}

@@ -6,6 +6,7 @@ from collections.abc import Callable
 from typing import Any, NamedTuple
 
 from plantjax import methods
+from plantjax.api.apart import apart
 from plantjax.api.carrying import acknowledge, update_of
 from plantjax.api.earlier import Earlier
 from plantjax.api.problem import Problem
@@ -15,6 +16,7 @@ from plantjax.core.compiling import stopwatch
 from plantjax.core.refusal import InputError
 from plantjax.core.task import Progress
 from plantjax.io.config import blaming, parse_config
+from plantjax.report.words import known
 
 Start = Result | dict[str, float] | str | os.PathLike[str] | None
 """An earlier fit, the folder that it was saved in, or values by name."""
@@ -39,13 +41,20 @@ def settle(problem: Problem, command: str, seed: int | None, start: Start, **giv
     overrides = {key: getattr(getattr(asked, command), key) for key in given}
     if isinstance(start, str | os.PathLike):
         start = load_result(start)
-    if start is not None:
-        problem = problem.starting_from(start.values if isinstance(start, Result) else start)
     options = dict(getattr(config, command)) | overrides
+    if isinstance(start, Result) and "each" in start.summary:
+        options["each"] = options.get("each") or start.summary["each"]
     if population := problem.task.population:
         if command == "fit" and "method" not in {*config.fit.model_fields_set, *overrides}:
             options["method"] = "saem"
         _check_takes_random(command, options, population.names)
+    if options.get("each"):
+        problem = problem.separated(options["each"])
+    if isinstance(start, Result):  # a fit that failed for some groups still serves the others
+        usable = {name: value for name, value in start.values.items() if known(value)}
+        start = usable if "each" in start.summary else start.values
+    if start is not None:
+        problem = problem.starting_from(start)
     return Call(problem, asked.seed, options)
 
 
@@ -72,6 +81,12 @@ def taken_options(method: Callable[..., Any], options: dict[str, Any]) -> dict[s
     return {key: value for key, value in options.items() if key in taken and value is not None}
 
 
+def _learns(method: Callable[..., Any], options: dict[str, Any]) -> bool:
+    """Whether a filter estimates parameters. One that does not keeps its units apart as it is."""
+    keywords = inspect.signature(method).parameters
+    return "known" in keywords and options.get("joint", "joint" not in keywords)
+
+
 def run_method(
     problem: Problem, command: str, seed: int | None, start: Start, progress: Progress, **given: Any
 ) -> Result:
@@ -82,10 +97,11 @@ def run_method(
         return run_trees(problem, command, seed, start, progress, **given)
     start = load_result(start) if isinstance(start, str | os.PathLike) else start
     problem, seed, options = settle(problem, command, seed, start, **given)
-    name = options.pop("method")
+    name, _ = options.pop("method"), options.pop("each")
     method = methods.find(command, name, random=bool(problem.task.population))
     taken = taken_options(method, options)
-    if "bootstrap" not in taken and (replicates := options.pop("bootstrap", None)):
+    replicates = None if "bootstrap" in taken else options.pop("bootstrap", None)
+    if replicates:
         from plantjax.estimation.parametric import with_bootstrap
 
         method = with_bootstrap(method, name, replicates)
@@ -100,6 +116,9 @@ def run_method(
     learns = isinstance(start, Result) and "known" in inspect.signature(method).parameters
     earlier = Earlier(problem.task.space, start if learns else None)  # type: ignore[arg-type]
     taken |= earlier.as_prior(problem)
+    if problem.groups and (command == "fit" or _learns(method, taken)):
+        label = repr((command, name, replicates, options))
+        method = apart(problem, method, None if replicates else name, label, earlier)
     with stopwatch() as timing:
         outcome = method(problem.task, seed=seed, progress=progress, **taken)
     result = publish(problem, outcome, command=command, method=name, seed=seed, timing=timing)

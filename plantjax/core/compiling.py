@@ -15,7 +15,14 @@ from jax.sharding import Mesh, NamedSharding, PartitionSpec
 
 from plantjax.core import memory
 from plantjax.core.journal import digest, remembered
-from plantjax.core.spreading import CORES, Arrays, across_machines, machines, stop_if_abandoned
+from plantjax.core.spreading import (
+    CORES,
+    Arrays,
+    across_machines,
+    devices,
+    machines,
+    stop_if_abandoned,
+)
 
 _OPTIONS: dict[str, Any] = {
     # XLA keeps to 256 bits unless told. Processors without wider vectors ignore this.
@@ -81,7 +88,7 @@ _tracing = threading.RLock()
 def _form(key: Any, make: Callable[[], Any], arguments: tuple[Any, ...], quick: bool) -> Form:
     """The form of the function that `make` gives, which the `key` stands for."""
     leaves, layout = jax.tree.flatten(arguments)
-    key = key, layout, tuple(map(jax.typeof, leaves))
+    key = key, devices(), layout, tuple(map(jax.typeof, leaves))
     if (form := _forms.get(key)) is None:
         with _tracing:
             if (form := _forms.get(key)) is None:
@@ -134,19 +141,19 @@ def batched(
     columns, layout = jax.tree.flatten(jobs)
     columns, count, done = [np.asarray(column) for column in columns], len(columns[0]), 0
     lanes, turns = width if isinstance(width, Width) else (width, 1)
-    devices = jax.local_device_count() if count > lanes * turns else 1
-    room = lanes * turns * devices
+    shards = len(devices()) if count > lanes * turns else 1
+    room = lanes * turns * shards
 
     def arguments(first: int) -> tuple[Any, ...]:
         rows: Any = slice(first, first + room)
         if first + room > count:
             rows = np.minimum(np.arange(first, first + room), count - 1)
         chunk = jax.tree.unflatten(layout, [column[rows] for column in columns])
-        return shared, chunk, count - first - lanes * turns * np.arange(devices)
+        return shared, chunk, count - first - lanes * turns * np.arange(shards)
 
-    if devices > 1:
-        shared = jax.device_put(shared, NamedSharding(_mesh(), PartitionSpec()))
-    key, opening = (function, tuple(static.items()), lanes, devices), arguments(0)
+    if shards > 1:
+        shared = jax.device_put(shared, NamedSharding(_mesh(devices()), PartitionSpec()))
+    key, opening = (function, tuple(static.items()), lanes, shards), arguments(0)
     quick = static.get("particles", 0) <= _LARGE_CLOUD
     form = _form(key, partial(_sharded, *key), opening, quick)
     if not (copies := memory.copies_that_fit(form.size, on_device=True)) and lanes > 1:
@@ -169,8 +176,8 @@ def batched(
             part.size * part.dtype.itemsize for part in jax.tree.leaves(form.traced.out_info)
         )
         memory.check_fits(2 * each * count / room, False, "units or draws", count)
-    # A second thread keeps an accelerator one chunk ahead. Devices must be called in one order.
-    threads = 1 if devices > 1 else min(CORES if _on_cpu() else 2, copies)
+    # A second thread keeps an accelerator one chunk ahead.
+    threads = min(max(CORES // shards, 1) if _on_cpu() else 2, copies)
     results = across_machines(run, range(0, count, room), threads)
     leaves = [np.concatenate(part)[:count] for part in zip(*results, strict=True)]
     return jax.tree.unflatten(form.layout, leaves)
@@ -178,7 +185,7 @@ def batched(
 
 def batch_width(jobs: int, lanes: int = 1) -> int:
     """How many jobs to run at once, if each is already a batch of this many `lanes`."""
-    share = max(jobs * lanes // jax.device_count(), _LEAST_SHARE)
+    share = max(jobs * lanes // (len(devices()) * machines()), _LEAST_SHARE)
     room = min(_CPU_LANES if _on_cpu() else _ACCELERATOR_LANES, share) // lanes
     return 1 << (max(min(jobs, room), 1) - 1).bit_length()
 
@@ -188,13 +195,18 @@ def short_jobs(jobs: int) -> Width:
     return Width(64, 16) if _on_cpu() else Width(batch_width(jobs))
 
 
+def stack_size() -> int:
+    """How many units to fit side by side: enough to keep the devices busy between two steps."""
+    return 512 if _on_cpu() else 2**14 * len(devices())
+
+
 def _on_cpu() -> bool:
-    return jax.default_backend() == "cpu"
+    return devices()[0].platform == "cpu"
 
 
 @cache
-def _mesh() -> Mesh:
-    return Mesh(np.array(jax.local_devices()), "jobs")
+def _mesh(local: tuple[Any, ...]) -> Mesh:
+    return Mesh(np.array(local), "jobs")
 
 
 def _bound(function: Any, *first: Any, **options: Any) -> Callable[..., Any]:
@@ -207,16 +219,16 @@ def _bound(function: Any, *first: Any, **options: Any) -> Callable[..., Any]:
     return bound
 
 
-def _sharded(function: Any, options: Any, lanes: int, devices: int) -> Callable[..., Any]:
+def _sharded(function: Any, options: Any, lanes: int, shards: int) -> Callable[..., Any]:
     def of_device(shared: Any, chunk: Any, left: Any) -> Any:
         return _in_turns(_bound(function, shared, **dict(options)), lanes, chunk, left[0])
 
     of_device.__name__ = function.__name__
-    if devices == 1:
+    if shards == 1:
         return of_device
     whole, cut = PartitionSpec(), PartitionSpec("jobs")
     return jax.shard_map(
-        of_device, mesh=_mesh(), in_specs=(whole, cut, cut), out_specs=cut, check_vma=False
+        of_device, mesh=_mesh(devices()), in_specs=(whole, cut, cut), out_specs=cut, check_vma=False
     )
 
 

@@ -3,9 +3,8 @@
 import math
 import os
 
-import jax
-
 from plantjax.core.refusal import InputError
+from plantjax.core.spreading import devices
 
 _SURELY = 2**27  # bytes that are not worth asking about
 _SHARE = 0.75  # Python, the compiler and the data need some too
@@ -41,7 +40,7 @@ def _room(on_device: bool) -> float:
             return float(stated) * 1e9
         except ValueError:
             raise InputError(f"PLANTJAX_MEMORY_GB must be a number, not {stated!r}") from None
-    if on_device and (card := jax.local_devices()[0].memory_stats()):
+    if on_device and (card := devices()[0].memory_stats()):
         return _SHARE * card["bytes_limit"]
     import psutil
 

@@ -9,10 +9,10 @@ import os
 import threading
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from concurrent.futures import CancelledError, ThreadPoolExecutor
-from contextlib import contextmanager
+from contextlib import contextmanager, nullcontext
 from contextvars import ContextVar, copy_context
 from functools import cache
-from typing import TypeVar
+from typing import Any, TypeVar
 
 import jax
 import numpy as np
@@ -40,9 +40,14 @@ def across_cores(
     with locally():
         context = copy_context()
     context.run(_abandoned.set, abandoned)
+    device = jax.config.jax_default_device
+
+    def run(item: Item) -> Answer:
+        with jax.default_device(device):  # which JAX keeps for each thread
+            return context.copy().run(function, item)
+
     try:
-        pool = _pool(os.getpid(), min(most, CORES))
-        return list(pool.map(lambda item: context.copy().run(function, item), items))
+        return list(_pool(os.getpid(), min(most, CORES)).map(run, items))
     finally:
         abandoned.set()
 
@@ -67,6 +72,24 @@ def locally() -> Iterator[None]:
         yield
     finally:
         _local.reset(token)
+
+
+@contextmanager
+def on_device(turn: int | None) -> Iterator[None]:
+    """Keep a piece on one of the local devices, which take turns. With None it may use all."""
+    every = jax.local_devices()
+    with (
+        nullcontext()
+        if turn is None or len(every) == 1
+        else jax.default_device(every[turn % len(every)])
+    ):
+        yield
+
+
+def devices() -> tuple[Any, ...]:
+    """The devices to use: all the local ones, unless `jax.default_device` is set."""
+    chosen = jax.config.jax_default_device
+    return (chosen,) if isinstance(chosen, jax.Device) else tuple(jax.local_devices(backend=chosen))
 
 
 def machines() -> int:

@@ -1,0 +1,117 @@
+"""Fitting each group of units on its own, thousands at a time.
+
+A method that takes a stack fits hundreds of groups in each batch. Any other runs once for each
+group, through programs that all groups share. Either way the pieces are dealt to the cores, devices
+and machines, and each is checkpointed. Every group has the run's seed, as it would have alone.
+"""
+
+import dataclasses
+from collections.abc import Callable, Sequence
+from functools import cache, partial
+from typing import Any, NamedTuple
+
+import jax
+import numpy as np
+
+from plantjax.analysis.gathering import NO_DATA, Lone, gathered
+from plantjax.analysis.grouping import Partition
+from plantjax.core.compiling import stack_size
+from plantjax.core.journal import digest, remembered
+from plantjax.core.outcome import Outcome
+from plantjax.core.refusal import InputError
+from plantjax.core.spreading import Arrays, across_machines, machines, on_device
+from plantjax.core.task import Progress, Task, silent
+from plantjax.core.trial import Trial
+from plantjax.estimation.stacks import Fits
+
+_BREAKDOWNS = (np.linalg.LinAlgError, ArithmeticError)
+
+Priors = Callable[[Task, np.ndarray], dict[str, Any]]
+"""From a group's task and its places among all the coordinates, to options that are its own."""
+
+
+class Piece(NamedTuple):
+    groups: np.ndarray
+    padded: int = 0
+
+
+@dataclasses.dataclass(frozen=True)
+class Each:
+    """A method with its options. `label` tells it from any other, for the checkpoints."""
+
+    method: Callable[..., Any]
+    takes_stacks: bool
+    label: str
+    priors: Priors = lambda task, places: {}
+
+    def __call__(
+        self, task: Task, of_unit: np.ndarray, names: Sequence[str], seed: int, progress: Progress
+    ) -> Outcome:
+        partition, done = Partition(task, of_unit), 0
+        model = cache(partial(_model_text, task.trial))
+        if self.takes_stacks:
+            pieces = [Piece(*stack) for stack in partition.stacks(stack_size())]
+        else:
+            pieces = [Piece(group) for group in np.flatnonzero(partition.observations)[:, None]]
+
+        def run(place: int) -> Arrays:
+            nonlocal done
+            progress("fitting each", min(done * machines(), partition.count), partition.count)
+            with on_device(None if self.takes_stacks else place // machines()):
+                answer = self._run(partition, pieces[place], seed, model, strict=not place)
+            done += len(pieces[place].groups)
+            return answer
+
+        # A lone group goes first, so that a fault of the config is raised once, and at once.
+        first = int(not self.takes_stacks)
+        answers = across_machines(run, range(first)) + across_machines(
+            run, range(first, len(pieces))
+        )
+        parts = [(piece.groups, answer) for piece, answer in zip(pieces, answers, strict=True)]
+        for group in np.flatnonzero(partition.observations == 0)[:, None]:
+            parts.append((group, list(Fits.failed(1, partition.places(group).size, NO_DATA))))
+        return gathered(partition, parts, names, self.takes_stacks, seed)
+
+    def _run(
+        self, partition: Partition, piece: Piece, seed: int, model: Callable[[], str], strict: bool
+    ) -> Arrays:
+        groups, places = piece.groups, partition.places(piece.groups)
+        task = partition.stack(*piece) if self.takes_stacks else partition.alone(groups[0])
+        own = self.priors(task, places[0])
+
+        def compute() -> Arrays:
+            try:
+                if self.takes_stacks:
+                    return list(self.method(task, seed=seed))
+                outcome = self.method(task, seed=seed, progress=silent, **own)
+                return Lone.arrays(task, outcome)
+            except (*_BREAKDOWNS, InputError) as error:
+                if isinstance(error, InputError) and (strict or self.takes_stacks):
+                    raise
+                if len(groups) == 1:
+                    return list(Fits.failed(1, places.size, f"The fit broke down: {error}."))
+            halves = (piece._replace(groups=half) for half in np.array_split(groups, 2))
+            parts = [self._run(partition, half, seed, model, False) for half in halves]
+            return [np.concatenate(pair) for pair in zip(*parts, strict=True)]
+
+        def about() -> Any:
+            space, given = (
+                task.space,
+                [own[key](16, 0) if callable(own[key]) else own[key] for key in own],
+            )
+            numbers = space.index, space.lower, space.upper, space.start, space.members
+            texts = self.label, model(), repr(space.coordinates), repr(task.names)
+            return texts, seed, task.trial, task.readings, numbers, given
+
+        return remembered(compute, about, always=True)
+
+
+def _model_text(trial: Trial) -> str:
+    """A digest of the model's code and the error laws, as XLA is given them."""
+
+    def season(trial: Trial, first: Any, later: Any) -> Any:
+        return trial.season(0).run(first, later)
+
+    first, later = trial.structure.noise_sizes
+    noise = np.zeros(first, trial.dtype), np.zeros((len(trial.clock), later), trial.dtype)
+    return digest(jax.jit(season).lower(trial, *noise).as_text())
