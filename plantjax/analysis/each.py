@@ -16,12 +16,12 @@ import numpy as np
 from plantjax.analysis.gathering import NO_DATA, Lone, gathered
 from plantjax.analysis.grouping import Partition
 from plantjax.core.compiling import stack_size
-from plantjax.core.journal import digest, remembered
+from plantjax.core.journal import remembered
 from plantjax.core.outcome import Outcome
 from plantjax.core.refusal import InputError
 from plantjax.core.spreading import Arrays, across_machines, machines, on_device
 from plantjax.core.task import Progress, Task, silent
-from plantjax.core.trial import Trial
+from plantjax.core.traces import signature
 from plantjax.estimation.stacks import Fits
 
 _BREAKDOWNS = (np.linalg.LinAlgError, ArithmeticError)
@@ -48,7 +48,7 @@ class Each:
         self, task: Task, of_unit: np.ndarray, names: Sequence[str], seed: int, progress: Progress
     ) -> Outcome:
         partition, done = Partition(task, of_unit), 0
-        model = cache(partial(_model_text, task.trial))
+        model = cache(partial(signature, jax.tree.structure(task.trial)))
         if self.takes_stacks:
             pieces = [Piece(*stack) for stack in partition.stacks(stack_size())]
         else:
@@ -104,14 +104,3 @@ class Each:
             return texts, seed, task.trial, task.readings, numbers, given
 
         return remembered(compute, about, always=True)
-
-
-def _model_text(trial: Trial) -> str:
-    """A digest of the model's code and the error laws, as XLA is given them."""
-
-    def season(trial: Trial, first: Any, later: Any) -> Any:
-        return trial.season(0).run(first, later)
-
-    first, later = trial.structure.noise_sizes
-    noise = np.zeros(first, trial.dtype), np.zeros((len(trial.clock), later), trial.dtype)
-    return digest(jax.jit(season).lower(trial, *noise).as_text())

@@ -129,7 +129,7 @@ class Problem:
     @cached_property
     def parameter_rows(self) -> list[Any]:
         """The same rows, as named tuples."""
-        return list(self.parameters.itertuples())
+        return self._study.parameter_rows()
 
     def log_likelihood(self, values: Mapping[str, ArrayLike] | None = None) -> Array:
         """The log density of the data, with these parameters changed. It works under jit, vmap

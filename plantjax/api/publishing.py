@@ -97,7 +97,7 @@ def _tree(problem: Problem, outcome: Outcome, predictive: bool) -> Any:
 
 def frame(problem: Problem, columns: Columns) -> pd.DataFrame:
     """A method's table, with its units named, its times dated and a scalar's rank left blank."""
-    table = pd.DataFrame(columns)
+    table = pd.DataFrame(columns, copy=False)
     if "unit" in columns and table["unit"].dtype.kind in "iu":  # else it names groups already
         table["unit"] = pd.array(problem.unit_names, "str")[columns["unit"]]
         if "time" in columns:

@@ -23,6 +23,7 @@ from plantjax.core.spreading import (
     machines,
     stop_if_abandoned,
 )
+from plantjax.core.traces import recalled, signature
 
 _OPTIONS: dict[str, Any] = {
     # XLA keeps to 256 bits unless told. Processors without wider vectors ignore this.
@@ -46,6 +47,7 @@ class Form:
     """A program for arguments of certain shapes."""
 
     traced: Any
+    given: Any  # the tree of its arguments
     options: dict[str, Any]
     lock: Any = dataclasses.field(default_factory=threading.Lock)
     executable: Any = None
@@ -57,7 +59,8 @@ class Form:
 
     @cached_property
     def text(self) -> str:
-        return digest(self.traced.lower().as_text())
+        """The lowered text may leave out a model's large constants, so the model is added."""
+        return digest([self.traced.lower().as_text(), signature(self.given)])
 
     @cached_property
     def size(self) -> int:
@@ -93,7 +96,8 @@ def _form(key: Any, make: Callable[[], Any], arguments: tuple[Any, ...], quick: 
         with _tracing:
             if (form := _forms.get(key)) is None:
                 options = _OPTIONS | (_QUICK if quick else {}) if _on_cpu() else {}
-                form = _forms[key] = Form(jax.jit(make()).trace(*arguments), options)
+                traced = jax.jit(recalled(make(), key[0], arguments)).trace(*arguments)
+                form = _forms[key] = Form(traced, layout, options)
                 if len(_forms) > _MOST_FORMS:
                     del _forms[next(iter(_forms))]
     return form

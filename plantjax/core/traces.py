@@ -9,6 +9,7 @@ may read any file or global, so it is known by what it computes, and never by it
 import hashlib
 import io
 import pickle
+import uuid
 from collections.abc import Callable
 from functools import lru_cache
 from types import FunctionType
@@ -50,6 +51,14 @@ def recalled(function: Callable[..., Any], key: Any, arguments: tuple[Any, ...])
 
     replay.__name__ = function.__name__
     return replay
+
+
+def signature(thing: Any) -> str:
+    """The same text for things that compute the same. One that cannot be known matches nothing."""
+    try:
+        return _fingerprint(thing)
+    except Exception:  # as with a callback in the model
+        return uuid.uuid4().hex
 
 
 def _exported(function: Callable[..., Any], leaves: list[Any], layout: Any) -> bytes:

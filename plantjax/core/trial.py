@@ -12,7 +12,7 @@ from jaxtyping import Float, Int
 from plantjax.core.correlation import Group, groups, table_rows
 from plantjax.core.laws import ErrorModel
 from plantjax.core.refusal import InputError
-from plantjax.core.season import Measurements, Season, Visit
+from plantjax.core.season import Measurements, Season, Visit, row
 from plantjax.core.settling import parts, weighed_early
 from plantjax.core.structure import Structure
 
@@ -74,22 +74,18 @@ class Trial:
 
         What is `alike` is read from the first unit, and so is computed once for a whole batch.
         """
-        values = dict(zip(self.parameters, self.values[unit], strict=True))
+        own = self.values, self.weather_row, self.steps, self.times, self.visits, self.measurements
+        numbers, series, steps, times, visits, measured = row(own, unit)
+        values = dict(zip(self.parameters, jax.numpy.unstack(numbers), strict=True))
         if alike:
-            first = zip(self.parameters, self.values[0], strict=True)
+            first = zip(self.parameters, jax.numpy.unstack(self.values[0]), strict=True)
             values |= {name: value for name, value in first if name in alike}
+            series = self.weather_row[0] if _WEATHER in alike else series
+            steps = self.steps[0] if _STEPS in alike else steps
         values |= {name: value.astype(self.dtype) for name, value in (changes or {}).items()}
-        series = self.weather_row[0 if _WEATHER in alike else unit]
+        weather = row(self.weather, series) | {"time": self.clock}
         season = Season(
-            self.structure,
-            self.errors,
-            values,
-            {name: table[series] for name, table in self.weather.items()} | {"time": self.clock},
-            self.steps[0 if _STEPS in alike else unit],
-            self.times[unit],
-            self.visits[unit],
-            jax.tree.map(lambda table: table[unit], self.measurements),
-            self.dtype,
+            self.structure, self.errors, values, weather, steps, times, visits, measured, self.dtype
         )
         settling = any(output in self.structure.settling for output, _ in self.measurements)
         return weighed_early(season) if settling and self.structure.is_stochastic else season

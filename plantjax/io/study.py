@@ -31,6 +31,17 @@ from plantjax.io.variability import build_population, spread_requests
 from plantjax.models import GreenLab
 
 
+class ParameterRow(NamedTuple):
+    parameter: str
+    free: bool
+    value: float
+    lower: float
+    upper: float
+    prior: str
+    unit: str
+    doc: str
+
+
 class Groups(NamedTuple):
     """Sets of units that share no free parameter: the levels of a `column`."""
 
@@ -188,7 +199,7 @@ class Study:
             }
         )
 
-    def parameters(self) -> pd.DataFrame:
+    def parameter_rows(self) -> list[ParameterRow]:
         rows = []
         for choice in self.choices:
             name, _, declared, entry = choice.request
@@ -198,8 +209,11 @@ class Study:
             if not choice.coordinates:
                 value = math.nan if np.ptp(choice.values) else choice.values.flat[0]
                 rows.append((name, False, value, declared.lower, declared.upper, *about))
+        return list(map(ParameterRow._make, rows))
+
+    def parameters(self) -> pd.DataFrame:
         types = {"parameter": str, "free": bool} | dict.fromkeys(["value", "lower", "upper"], float)
-        return pd.DataFrame(rows, columns=[*types, "prior", "unit", "doc"]).astype(types)
+        return pd.DataFrame(self.parameter_rows(), columns=list(ParameterRow._fields)).astype(types)
 
 
 def guesses(
