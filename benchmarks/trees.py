@@ -7,7 +7,6 @@ import time
 from collections.abc import Iterator
 from pathlib import Path
 
-import jax
 import numpy as np
 import pandas as pd
 
@@ -46,7 +45,7 @@ def fuji(reference: Path) -> Row:
         reference / "trees/mtg_fuji_42_47.txt", attributes, transitions="shared"
     ).task
     model = random_models(task, 4, 1, np.random.default_rng(0))
-    (ours,) = warm(lambda: jax.device_get(iterate(model, task.merged, np.array(True))), repeats=50)
+    (ours,) = warm(lambda: iterate(model, task.merged, True), repeats=50)
     note = "an iteration; the peer was timed on a 2.8 GHz Xeon"
     return Row("tree EM, Fuji", 1e3 * ours / ROUND, "tree_statistic", TREE_STATISTIC, 5, "ms", note)
 
@@ -61,7 +60,7 @@ def chains(count: int = 2_000, length: int = 10) -> Row:
     model = random_models(task, 4, 1, random)
 
     def ours() -> float:
-        return float(iterate(model, task.merged, np.array(False))[1][-1, 0])
+        return float(iterate(model, task.merged, False)[1][-1, 0])
 
     def theirs() -> float:
         peer = GaussianHMM(
@@ -90,7 +89,7 @@ def large(shape: str, size: int) -> None:
     data, read = task.merged, time.perf_counter() - began
     with stopwatch() as timing:
         model = random_models(task, 4, 1, random)
-        (seconds,) = warm(lambda: jax.device_get(iterate(model, data, np.array(False))), repeats=1)
+        (seconds,) = warm(lambda: iterate(model, data, False), repeats=1)
         assert np.isfinite(decode(task, model).log_joint)
     memory = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / 1e6
     print(json.dumps({"iteration": seconds / ROUND, "read": read, "memory": memory} | timing))

@@ -18,7 +18,7 @@ SECTIONS = {
     )
 }
 NOT_CALLED = {"Curve", "Draw", "InputError", "Model", "Result"}
-INTERNAL = {"Problem": {"parameter_rows", "separated"}, "TreeProblem": {"load", "run"}}
+INTERNAL = {"Problem": {"parameter_rows", "separated"}, "TreeProblem": {"load"}}
 
 
 def written(name, function):

@@ -100,9 +100,6 @@ class TreeProblem:
         matrices = jnp.stack([*(arrays[kind] for kind in EDGES), initial])[..., None]
         return model_log_likelihood(data, Models(matrices, emissions))
 
-    def run(self, *call: Any, **options: Any) -> Result:
-        return run_trees(self, *call, **options)
-
     def __repr__(self) -> str:
         about = self._study.description()
         shape = f"{about['vertices']:,} vertices in {about['trees']:,} trees"

@@ -8,7 +8,7 @@ import numpy as np
 
 from plantjax.bayes.predictive import Predictive
 from plantjax.bayes.prior import Carried, JointPrior
-from plantjax.bayes.runs import CHAINS, ESS, Plan
+from plantjax.bayes.runs import Plan
 from plantjax.bayes.sampling import Forms, sample_forms
 from plantjax.bayes.seasons import Filtered, Shocked, Steered
 from plantjax.bayes.target import Target
@@ -31,7 +31,7 @@ def posterior(
     carried: Carried | None = None,
 ) -> Outcome:
     """The fastest sampler that passes its diagnostics: importance sampling, NUTS or SMC."""
-    return _fit("posterior", task, _plan(seed, progress, ess), starts, carried)
+    return _fit("posterior", task, Plan.of(seed, progress, ess), starts, carried)
 
 
 def importance(
@@ -46,7 +46,7 @@ def importance(
 ) -> Outcome:
     """Importance sampling, from a proposal adapted to the posterior or from the prior."""
     name = "prior" if proposal == "prior" else "importance"
-    return _fit(name, task, _plan(seed, progress, ess), starts, carried)
+    return _fit(name, task, Plan.of(seed, progress, ess), starts, carried)
 
 
 def smc(
@@ -60,7 +60,7 @@ def smc(
     carried: Carried | None = None,
 ) -> Outcome:
     """Tempered sequential Monte Carlo, with so many `particles` of parameter values."""
-    return _fit("smc", task, _plan(seed, progress, ess, None, particles), starts, carried)
+    return _fit("smc", task, Plan.of(seed, progress, ess, None, particles), starts, carried)
 
 
 def pmmh(
@@ -77,7 +77,7 @@ def pmmh(
     """Metropolis on the likelihood of a bootstrap filter, with so many `particles`."""
     if task.trial.structure.is_curve:
         raise InputError("a curve has no hidden state for pmmh to filter; use metropolis")
-    return _fit("pmmh", task, _plan(seed, progress, ess, chains, particles), starts, carried)
+    return _fit("pmmh", task, Plan.of(seed, progress, ess, chains, particles), starts, carried)
 
 
 def _by_chains(name: str) -> Callable[..., Outcome]:
@@ -91,22 +91,12 @@ def _by_chains(name: str) -> Callable[..., Outcome]:
         chains: int | None = None,
         carried: Carried | None = None,
     ) -> Outcome:
-        return _fit(name, task, _plan(seed, progress, ess, chains), starts, carried)
+        return _fit(name, task, Plan.of(seed, progress, ess, chains), starts, carried)
 
     return method
 
 
 metropolis, nuts = _by_chains("metropolis"), _by_chains("nuts")
-
-
-def _plan(
-    seed: int,
-    progress: Progress,
-    ess: int | None,
-    chains: int | None = None,
-    particles: int | None = None,
-) -> Plan:
-    return Plan(np.random.default_rng(seed), progress, ess or ESS, chains or CHAINS, particles)
 
 
 def _fit(name: str, task: Task, plan: Plan, starts: int | None, carried: Carried | None) -> Outcome:

@@ -130,7 +130,7 @@ def _sample(
     goal, batches = 1.3 * plan.ess, []  # resampling and the tails lose a little
     count = goal / efficiency if efficiency >= least_efficiency else 0
     while True:
-        batches.append(draw(target.rounded(max(min(count, 16 * goal), 500))))
+        batches.append(draw(math.ceil(max(min(count, 16 * goal), 500))))
         log_weights = np.concatenate([log_weights for _, log_weights in batches])
         weighed, drawn = Weighed.of(log_weights), len(log_weights)
         if not weighed.ess:

@@ -1,5 +1,6 @@
-"""Every call to blackjax: NUTS and Metropolis transitions for many chains, and its weight tools."""
+"""Every call to blackjax: NUTS and Metropolis transitions of one chain, and its weight tools."""
 
+from collections.abc import Callable
 from typing import Any, NamedTuple
 
 import blackjax
@@ -19,10 +20,11 @@ from plantjax.core.compiling import program
 
 MOST_DOUBLINGS = 9
 _LEAST_STEP = 1e-4
+_ROOM, _MOST_DRAWS = 20_000, 32
 
 
 class Transition(NamedTuple):
-    """What one NUTS step did to each chain. The statistics have ArviZ's names."""
+    """What one NUTS step did to a chain. The statistics have ArviZ's names."""
 
     white: Any
     gradient: Any  # in the white coordinates
@@ -42,10 +44,17 @@ def first_tuning(step: float) -> np.ndarray:
 
 
 @program
-def nuts_step(
-    density: Density, metric: Metric, white: Array, tuning: Array, acceptance: Array, key: Array
-) -> tuple[Transition, Array]:
-    """Move each chain once, and tune the step size that they share towards this `acceptance`."""
+def next_tuning(tuning: Array, goal: Array, acceptance: Array) -> Array:
+    """Move the step size that the chains share towards a `goal` for their mean acceptance."""
+    update = dual_averaging_adaptation(goal, gamma=0.1)[1]
+    return jnp.stack(update(DualAveragingAdaptationState(*tuning), acceptance))
+
+
+def nuts_steps(
+    shared: tuple[Density, Metric, Array, Array], job: tuple[Array, Array], room: int
+) -> Transition:
+    """Move a chain from its white coordinates, with a step size and a count that are `shared`."""
+    (density, metric, size, count), (start, seed) = shared, job
 
     @jax.jit  # traced once for its two uses
     def log_density(white: Array) -> Array:
@@ -53,10 +62,10 @@ def nuts_step(
         fit = density.log_likelihood(point, latents if latents.size else None)
         return density.prior(point) + fit - (latents**2).sum() / 2
 
-    def step(white: Array, key: Array) -> Transition:
-        size = jnp.maximum(jnp.exp(tuning[0]), _LEAST_STEP)
-        state, kernel = blackjax.nuts.init(white, log_density), blackjax.nuts.build_kernel()
-        state, info = kernel(key, state, log_density, size, jnp.ones_like(white), MOST_DOUBLINGS)
+    def step(turn: Array, last: Transition) -> Transition:
+        key, kernel = jax.random.fold_in(seed, turn), blackjax.nuts.build_kernel()
+        state, stride = blackjax.nuts.init(last.white, log_density), jnp.maximum(size, _LEAST_STEP)
+        state, info = kernel(key, state, log_density, stride, jnp.ones_like(start), MOST_DOUBLINGS)
         # A trajectory that ends where the model fails has met a wall, which biases nothing.
         ends = info.trajectory_leftmost_state, info.trajectory_rightmost_state
         walled = jnp.isneginf(ends[0].logdensity) | jnp.isneginf(ends[1].logdensity)
@@ -70,10 +79,8 @@ def nuts_step(
             info.energy,
         )
 
-    moved = jax.vmap(step)(white, jax.random.split(key, len(white)))
-    update = dual_averaging_adaptation(acceptance, gamma=0.1)[1]
-    tuned = update(DualAveragingAdaptationState(*tuning), moved.acceptance_rate.mean())
-    return moved, jnp.stack(tuned)
+    real, flag, whole = (jnp.zeros((), kind) for kind in (float, bool, int))
+    return _recorded(step, Transition(start, start, real, real, flag, whole, real), count, room)
 
 
 class Proposal(NamedTuple):
@@ -85,43 +92,62 @@ class Proposal(NamedTuple):
     temperature: Any  # the power of the likelihood
 
 
-@program
 def metropolis_steps(
-    density: Density, proposal: Proposal, particles: Particles, steps: Array, key: Array
+    shared: tuple[Density, Proposal, Array, Array], job: tuple[Particles, Array], room: int
 ) -> tuple[Particles, Array]:
-    """Move every chain so many times. Also count [walks, leaps] × [tried, accepted].
+    """A chain's next draws, each after a thinning's steps, and the running count of
+    [walks, leaps] × [tried, accepted].
 
     A chain keeps the estimate of a noisy likelihood until it moves, which leaves the exact
     posterior invariant (Andrieu and Roberts 2009).
     """
-    mixture = proposal.mixture
+    (density, proposal, thinning, count), (start, seed) = shared, job
+    mixture, size = proposal.mixture, len(start.points)
 
     def log_density(particle: Particles) -> Array:
         return particle.log_prior + proposal.temperature * particle.log_likelihood
 
-    def step(particle: Particles, shock: Array, drawn: Array, leap: Array, key: Array) -> Any:
+    def step(turn: Array, carry: tuple[Particles, Array]) -> tuple[Particles, Array]:
+        particle, counts = carry
+        keys = jax.random.split(jax.random.fold_in(seed, turn), 3)
+        normals = jax.random.normal(keys[0], (1, size + int(FREEDOM)))
+        which, chance = jax.random.uniform(keys[1], (2, 1))
+        leap, drawn = chance[0] < proposal.leap_share, mixture.transform(which, normals)[0]
+
         def propose(key: Array, old: Particles) -> Particles:
-            point = jnp.where(leap, drawn, old.points + proposal.walk @ shock)
+            point = jnp.where(leap, drawn, old.points + proposal.walk @ normals[0, :size])
             return Particles(point, density.prior(point), density.estimate(point, key))
 
         def log_return(new: RWState, old: RWState) -> Array:
             return jnp.where(leap, mixture.log_density(old.position.points[None])[0], 0)
 
         state = RWState(particle, log_density(particle))
-        state, info = build_rmh()(key, state, log_density, propose, log_return)
-        return state.position, jnp.outer(jnp.array([~leap, leap]), jnp.array([1, info.is_accepted]))
+        state, info = build_rmh()(keys[2], state, log_density, propose, log_return)
+        tally = jnp.outer(jnp.array([~leap, leap]), jnp.array([1, info.is_accepted]))
+        return state.position, counts + tally
 
-    def sweep(turn: Array, carry: tuple[Particles, Array]) -> tuple[Particles, Array]:
-        particles, counts = carry
-        chains, size = particles.points.shape
-        keys = jax.random.split(jax.random.fold_in(key, turn), chains + 2)
-        normals = jax.random.normal(keys[-1], (chains, size + int(FREEDOM)))
-        which, leaps = jax.random.uniform(keys[-2], (2, chains))
-        shocks, drawn = normals[:, :size], mixture.transform(which, normals)
-        moved = jax.vmap(step)(particles, shocks, drawn, leaps < proposal.leap_share, keys[:-2])
-        return moved[0], counts + moved[1].sum(0)
+    def draw(turn: Array, carry: tuple[Particles, Array]) -> tuple[Particles, Array]:
+        return jax.lax.fori_loop(turn * thinning, (turn + 1) * thinning, step, carry)
 
-    return jax.lax.fori_loop(0, steps, sweep, (particles, jnp.zeros((2, 2), int)))
+    return _recorded(draw, (start, jnp.zeros((2, 2), int)), count, room)
+
+
+def _recorded(advance: Callable[[Array, Any], Any], start: Any, count: Array, room: int) -> Any:
+    """The states after each of `count` turns, in the first rows of arrays with `room` rows."""
+
+    def turn(place: Array, carry: tuple[Any, Any]) -> tuple[Any, Any]:
+        state = advance(place, carry[0])
+        return state, jax.tree.map(lambda rows, row: rows.at[place].set(row), carry[1], state)
+
+    blank = jax.tree.map(lambda leaf: jnp.zeros((room, *leaf.shape), leaf.dtype), start)
+    return jax.lax.fori_loop(0, count, turn, (start, blank))[1]
+
+
+def draws_in_a_call(numbers: int) -> int:
+    """The `room` for chains that hold so many numbers in all: a call costs as much as many draws
+    of a small posterior, and the room is copied whether or not it is filled.
+    """
+    return int(np.clip(_ROOM // numbers, 1, _MOST_DRAWS))
 
 
 @program

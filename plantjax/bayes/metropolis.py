@@ -6,18 +6,18 @@ the likelihood, this is particle marginal Metropolis–Hastings (Andrieu, Doucet
 """
 
 import math
-from collections.abc import Callable
+from functools import partial
 
 import jax
 import numpy as np
 
 from plantjax.bayes.importance import adapt, defended
-from plantjax.bayes.kernels import Proposal, metropolis_steps
+from plantjax.bayes.kernels import Proposal, draws_in_a_call, metropolis_steps
 from plantjax.bayes.mixture import MOST_COMPONENTS, Mixture, fit_mixture
 from plantjax.bayes.modes import Modes
 from plantjax.bayes.runs import Plan, Record, Run, draw_enough
-from plantjax.bayes.target import Particles, Target, fresh_seed, gathered
-from plantjax.core.spreading import across_cores
+from plantjax.bayes.target import Particles, Target, fresh_keys, gathered
+from plantjax.core.compiling import batched
 
 _WINDOWS = (20, 40, 80)
 _MOST_THINNING = 50
@@ -36,19 +36,22 @@ class Walkers:
         self.root, self.temperature = np.linalg.cholesky(walk), temperature
         self.leaps = jax.device_put(leaps.padded(2 * MOST_COMPONENTS))
 
-    def move(self, steps: int) -> None:
-        walk, count = self.scale * self.root, len(self.particles.points)
+    def move(self, thinning: int, count: int = 1) -> Record:
+        """Make so many draws in each chain, with `thinning` steps for each."""
+        walk, points = self.scale * self.root, self.particles.points
         proposal = Proposal(walk, self.leaps, self.leap_share, self.temperature)
-        width, density = math.gcd(count, max(self.target.width, 16)), self.target.density
-        chunks = (self.particles.take(slice(i, i + width)) for i in range(0, count, width))
-        jobs = [(chunk, steps, fresh_seed(self.random)) for chunk in chunks]
-
-        def run(job: tuple) -> tuple[Particles, np.ndarray]:
-            return jax.block_until_ready(metropolis_steps(density, proposal, *job))
-
-        parts = across_cores(run, jobs)
-        self.particles = gathered([moved for moved, _ in parts])
-        self.counts += np.sum([counts for _, counts in parts], axis=0)
+        width, room = self.target.chain_width(len(points)), draws_in_a_call(points.size)
+        parts = []
+        for done in range(0, count, room):
+            draws = min(room, count - done)
+            shared = self.target.density, proposal, thinning, draws
+            jobs = self.particles, fresh_keys(self.random, len(points))
+            moved, counts = batched(metropolis_steps, shared, jobs, width, room=room)
+            parts.append(moved.take(np.s_[:, :draws]))
+            self.particles = parts[-1].take(np.s_[:, -1])
+            self.counts += counts[:, draws - 1].sum(0)
+        path = gathered(parts, axis=1)
+        return {"points": path.points, "lp": path.log_posterior}
 
     def tune(self) -> None:
         """Aim the walks at a quarter accepted, and leap as often as leaps succeed."""
@@ -58,17 +61,6 @@ class Walkers:
         self.scale = float(np.clip(self.scale * math.sqrt(walks / goal), usual / 100, 2 * usual))
         self.leap_share = float(np.clip(4 * leaps, 0.1, 0.8))
         self.counts[:] = 0
-
-    def drawing(self, thinning: int) -> Callable[[int], Record]:
-        def draw(count: int) -> Record:
-            states = []
-            for _ in range(count):
-                self.move(thinning)
-                states.append((self.particles.points, self.particles.log_posterior))
-            points, lp = (np.stack(column, 1) for column in zip(*states, strict=True))
-            return {"points": points, "lp": lp}
-
-        return draw
 
     @property
     def acceptance(self) -> float:
@@ -88,13 +80,13 @@ def steps_to_forget(steps: int, remembered: float, most: int) -> int:
 
 def metropolis(target: Target, modes: Modes, plan: Plan, name: str = "metropolis") -> Run:
     target, mixture, particles, efficiency = adapt(target, modes, plan)
-    chosen = plan.random.permutation(len(particles.points))[: plan.chains]
+    chosen = np.resize(plan.random.permutation(len(particles.points)), plan.chains)
     walkers, thinning = Walkers(target, particles.take(chosen), plan.random), 2
     size = len(target.space)
     for turn, length in enumerate(_WINDOWS * (1 if efficiency > 0.1 else 2)):
         plan.progress("warming up", turn, None)
         walkers.aim(mixture.within, defended(mixture))
-        points = walkers.drawing(thinning)(length)["points"]
+        points = walkers.move(thinning, length)["points"]
         walkers.tune()
         remembered = memory(points[:, :-1].reshape(-1, size), points[:, 1:].reshape(-1, size))
         thinning = steps_to_forget(thinning, remembered, _MOST_THINNING)
@@ -103,6 +95,6 @@ def metropolis(target: Target, modes: Modes, plan: Plan, name: str = "metropolis
             worth = len(points) * np.clip((1 - remembered) / 2, 0.01, 1)
             mixture = fit_mixture(points, np.ones(len(points)), mixture, worth)
     first = max(2 * plan.ess // plan.chains, 200)
-    record, found = draw_enough(walkers.drawing(thinning), plan, first, "sampling")
+    record, found = draw_enough(partial(walkers.move, thinning), plan, first, "sampling")
     diagnostics = {"acceptance": walkers.acceptance, "thinning": thinning} | target.diagnostics
     return Run(name, record, found, diagnostics)

@@ -6,11 +6,19 @@ from typing import Any
 import jax
 import numpy as np
 
-from plantjax.bayes.kernels import MOST_DOUBLINGS, Transition, first_tuning, nuts_step
+from plantjax.bayes.kernels import (
+    MOST_DOUBLINGS,
+    Transition,
+    draws_in_a_call,
+    first_tuning,
+    next_tuning,
+    nuts_steps,
+)
 from plantjax.bayes.metric import Metric
 from plantjax.bayes.modes import Modes
 from plantjax.bayes.runs import NothingLives, Plan, Record, Run, draw_enough
-from plantjax.bayes.target import Target, fresh_seed
+from plantjax.bayes.target import Target, fresh_keys
+from plantjax.core.compiling import batched
 from plantjax.core.trial import check_size
 
 _ACCEPTANCES = (0.8, 0.95, 0.99)  # each is tried if the one before it diverged
@@ -19,7 +27,7 @@ _SETTLED = 0.3  # the log of a change of scale that ends the warm-up
 _STUCK = 2e-3  # a step so short that the posterior must have jumps in it
 _DIVERGENT_SHARE = 1e-3
 _WINDOW_CELLS = 20_000_000
-_BLOCK = 8  # draws that are gathered at once
+_BLOCK = 2 * _WINDOWS[0]  # draws that are gathered at once
 _KEPT_LATENTS = 20_000_000  # numbers
 _STATISTICS = ("lp", "acceptance_rate", "diverging", "n_steps", "energy")
 
@@ -50,17 +58,21 @@ class Chains:
     def advance(self, count: int, acceptance: float | None = None) -> Transition:
         """Arrays [chains, count, …]. With an `acceptance` to reach, the step size is tuned."""
         metric, tuning, moves = jax.device_put(self.metric), first_tuning(self.step), []
-        for _ in range(count):
-            inputs = self.white, tuning, acceptance or 0.5, fresh_seed(self.plan.random)
-            moved, tuned = nuts_step(self.target.density, metric, *inputs)
-            self.white, tuning = (
-                np.asarray(moved.white),
-                np.asarray(tuned if acceptance else tuning),
-            )
-            moves.append(moved)
+        chains, width = len(self.white), self.target.chain_width(len(self.white))
+        room = draws_in_a_call(self.white.size)
+        together = 1 if acceptance else room
+        for done in range(0, count, together):
+            steps = min(together, count - done)
+            shared = self.target.density, metric, np.exp(tuning[0]), steps
+            jobs = self.white, fresh_keys(self.plan.random, chains)
+            found = batched(nuts_steps, shared, jobs, width, room=room)
+            moves.append(moved := Transition(*(column[:, :steps] for column in found)))
+            self.white = moved.white[:, -1]
+            if acceptance:
+                tuning = np.asarray(next_tuning(tuning, acceptance, moved.acceptance_rate.mean()))
         self.step = float(np.exp(tuning[1]))
         self.warm_up_steps += count if acceptance else 0
-        return Transition(*(np.stack(column, 1) for column in zip(*moves, strict=True)))
+        return Transition(*(np.concatenate(column, 1) for column in zip(*moves, strict=True)))
 
     def warm_up(self, windows: tuple[int, ...] = _WINDOWS) -> None:
         """Fit the metric to ever longer windows, until it no longer changes."""
@@ -84,7 +96,7 @@ def nuts(
     """`around` gives the form of the posterior that is best near a point, in place of `target`."""
     target = around(modes.mixture.centres[0]) if around else target
     size = len(target.space) + target.units * target.latents
-    check_size("steps × chains × numbers that NUTS samples", 2 * _WINDOWS[0], plan.chains, size)
+    check_size("steps × chains × numbers that NUTS samples", _BLOCK, plan.chains, size)
     chains = Chains(target, modes, plan)
     if around:
         chains.warm_up(_WINDOWS[:3])
@@ -96,9 +108,9 @@ def nuts(
 
     def draw(count: int) -> Record:
         parts: list = []
-        for _ in range(-(-count // _BLOCK)):
-            moves = chains.advance(_BLOCK)
-            due = (_BLOCK * len(parts) + np.arange(_BLOCK)) % stride == 0
+        for done in range(0, count, _BLOCK):
+            moves = chains.advance(steps := min(_BLOCK, count - done))
+            due = (done + np.arange(steps)) % stride == 0
             if target.latents and sum(part.size for part in kept) < _KEPT_LATENTS:
                 kept.append(moves.white[:, due].reshape(-1, moves.white.shape[2]))
             statistics = {name: getattr(moves, name) for name in _STATISTICS}

@@ -9,7 +9,7 @@ from jax import Array
 
 from plantjax.bayes.prior import JointPrior
 from plantjax.bayes.sampling import sample
-from plantjax.core.cloud import TAIL
+from plantjax.bayes.verdict import summarised
 from plantjax.core.outcome import Outcome
 from plantjax.core.space import Space
 from plantjax.core.task import Progress, Task, silent
@@ -36,10 +36,8 @@ class Individual:
 
     def __call__(self, unit: Array, values: Array, normals: Array) -> Array:
         conditional = self.marginal.conditional
-        effects, (first, each) = (
-            len(conditional.population),
-            conditional.trial.structure.noise_sizes,
-        )
+        effects = len(conditional.population)
+        first, each = conditional.trial.structure.noise_sizes
         traits, log_ratio = self.marginal.propose(unit, values, normals[:effects, None])
         season, noise = conditional.season(unit, values, traits[:, 0]), normals[effects:]
         steps = noise[first:].reshape(len(season.clock), each)
@@ -83,15 +81,12 @@ def _method(name: str) -> Callable[..., Outcome]:
         ascent = ascent.replace(point=task.space.unconstrain(outcome.estimates.value)).refitted()
         values = to_plain(population, space, draws.values)
         flat = values.reshape(-1, len(space))
-        lower, upper = np.quantile(flat, [TAIL, 1 - TAIL], axis=0)
         score = ascent.score()
         outcome = dataclasses.replace(
             outcome,
             log_likelihood=score.value,
             log_likelihood_se=score.se,
-            estimates=outcome.estimates._replace(
-                value=flat.mean(0), sd=flat.std(0, ddof=1), lower=lower, upper=upper
-            ),
+            estimates=summarised(space.names, values),
             covariance=np.atleast_2d(np.cov(task.space.unconstrain(flat).T)),
             draws=draws._replace(
                 values=values,

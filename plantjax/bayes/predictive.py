@@ -10,6 +10,7 @@ from jax import Array
 from scipy.special import logsumexp
 
 from plantjax.bayes.kernels import smoothed_weights
+from plantjax.bayes.target import Noisy
 from plantjax.core import courses, noise
 from plantjax.core.cloud import Band, band
 from plantjax.core.compiling import batch_width, batched
@@ -29,7 +30,7 @@ class Predictive:
     """Some evenly spaced draws, each with one path of the noise given the data."""
 
     task: Task
-    likelihood: Any  # `Exact`, or an estimate that can draw `smoothed` noise
+    likelihood: Any  # `Exact`, or `Noisy` for a stochastic model
     draws: Draws
     seed: Any
 
@@ -48,10 +49,8 @@ class Predictive:
         """Each reading's log density given all the others, by PSIS (Vehtari et al. 2017)."""
         pointwise, readings = self._log_likelihood.T, self.task.readings
         log_weights, heaviness = map(np.asarray, smoothed_weights(-pointwise))
-        errors, shapes = (
-            self.task.trial.errors,
-            dict(f[:2] for f in self.task.trial.structure.outputs),
-        )
+        errors = self.task.trial.errors
+        shapes = {field.name: field.shape for field in self.task.trial.structure.outputs}
         ranked = np.array([bool(shapes[error.output]) for error in errors])[readings.output]
         return {
             "unit": readings.unit,
@@ -121,7 +120,7 @@ def _courses(
     likelihood: Any, job: tuple[Array, Array, Array], smoothed: bool
 ) -> tuple[Array, dict[str, Band], dict[str, Array]]:
     unit, values, keys = job
-    exact: Exact = getattr(likelihood, "exact", likelihood)
+    exact: Exact = likelihood.exact if isinstance(likelihood, Noisy) else likelihood
 
     def course(own: tuple[Array, Array]) -> dict[str, Array]:
         season = exact.season(unit, own[0])

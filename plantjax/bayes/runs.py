@@ -2,7 +2,7 @@
 
 import dataclasses
 from collections.abc import Callable
-from typing import Any
+from typing import Any, Self
 
 import numpy as np
 
@@ -31,6 +31,17 @@ class Plan:
     ess: int = ESS
     chains: int = CHAINS
     particles: int | None = None
+
+    @classmethod
+    def of(
+        cls,
+        seed: int,
+        progress: Progress,
+        ess: int | None,
+        chains: int | None = None,
+        particles: int | None = None,
+    ) -> Self:
+        return cls(np.random.default_rng(seed), progress, ess or ESS, chains or CHAINS, particles)
 
     def most_draws(self, size: int) -> int:
         return min(_MOST_DRAWS * max(self.ess, 1_000), _MOST_CELLS // size)

@@ -11,15 +11,16 @@ from plantjax.bayes.importance import from_prior, importance
 from plantjax.bayes.metropolis import metropolis
 from plantjax.bayes.modes import Modes, find_modes
 from plantjax.bayes.nuts import nuts
-from plantjax.bayes.prior import Carried, JointPrior
-from plantjax.bayes.runs import CHAINS, ESS, NothingLives, Plan, Run
+from plantjax.bayes.prior import JointPrior
+from plantjax.bayes.runs import NothingLives, Plan, Run
 from plantjax.bayes.smc import smc
 from plantjax.bayes.target import Target
-from plantjax.bayes.verdict import conclude, failure
-from plantjax.core.outcome import Outcome
+from plantjax.bayes.verdict import conclude
+from plantjax.core.outcome import Finding, Outcome
 from plantjax.core.refusal import InputError
 from plantjax.core.space import Space
 from plantjax.core.task import Progress, silent
+from plantjax.estimation.failures import failed_fit
 
 _MOST_WEIGHED = 30  # coordinates, beyond which no proposal is close enough for weights
 _WORTHWHILE = 0.03  # the efficiency of importance sampling under which NUTS is faster
@@ -52,8 +53,6 @@ def sample(
     ess: int | None = None,
     chains: int | None = None,
     starts: int | None = None,
-    particles: int | None = None,
-    carried: Carried | None = None,
 ) -> Outcome:
     """Sample the posterior of a space's coordinates, whose priors they hold themselves.
 
@@ -64,8 +63,8 @@ def sample(
     """
     if latents and method not in ("nuts", "posterior"):
         raise InputError(f"the method {method!r} cannot sample values for each unit; use nuts")
-    target = Target(JointPrior.of(space, carried), likelihood, latents)
-    plan = Plan(np.random.default_rng(seed), progress, ess or ESS, chains or CHAINS, particles)
+    target = Target(JointPrior.of(space), likelihood, latents)
+    plan = Plan.of(seed, progress, ess, chains)
     return sample_forms(Forms(target, None if latents else target), method, plan, starts)
 
 
@@ -87,7 +86,7 @@ def sample_forms(forms: Forms, method: str, plan: Plan, starts: int | None) -> O
         advice = (
             "The likelihood is zero or undefined all over the prior. Check the priors and data."
         )
-        return failure(target.space, advice)
+        return failed_fit(target.space, Finding(advice))
     run = max(runs, key=lambda run: (run.passes(plan), not run.faults, run.mixing.least_ess))
     if method == "posterior":
         tried = {"tried": [run.sampler for run in runs]}

@@ -8,6 +8,7 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
+from plantjax.bayes.target import Noisy
 from plantjax.core import noise
 from plantjax.core.compiling import batch_width, batched
 from plantjax.core.season import Season
@@ -23,10 +24,9 @@ _STATIC = {"static": True}
 
 @jax.tree_util.register_dataclass
 @dataclasses.dataclass(frozen=True, eq=False)
-class Steered:
+class Steered(Noisy):
     """An unbiased estimate from paths that a Gaussian guide steers through the data."""
 
-    exact: Exact
     lanes: int = dataclasses.field(default=4, metadata=_STATIC)
 
     def __call__(self, unit: Array, values: Array, key: Array) -> Array:
@@ -49,10 +49,9 @@ class Steered:
 
 @jax.tree_util.register_dataclass
 @dataclasses.dataclass(frozen=True, eq=False)
-class Filtered:
+class Filtered(Noisy):
     """The bootstrap filter's unbiased estimate."""
 
-    exact: Exact
     lanes: int = dataclasses.field(default=32, metadata=_STATIC)
 
     def __call__(self, unit: Array, values: Array, key: Array) -> Array:

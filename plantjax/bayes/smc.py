@@ -5,6 +5,7 @@ of particles are resampled apart, so their disagreement shows the error (Durham 
 """
 
 import math
+from functools import partial
 
 import numpy as np
 
@@ -51,7 +52,7 @@ def smc(target: Target, modes: Modes, plan: Plan) -> Run:
         walkers.particles = walkers.particles.take(places.ravel())
         thinning = _mix(walkers)
 
-    draw, first = walkers.drawing(thinning), 2 * plan.ess // count + 1
+    draw, first = partial(walkers.move, thinning), 2 * plan.ess // count + 1
     record, found = draw_enough(draw, plan, first, "sampling", _ISLANDS)
     islands = Weighed.of(log_evidences)
     diagnostics = {

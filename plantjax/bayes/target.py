@@ -2,6 +2,7 @@
 
 import dataclasses
 import math
+from abc import ABC, abstractmethod
 from collections.abc import Sequence
 from functools import cached_property
 from typing import Any, NamedTuple
@@ -13,14 +14,33 @@ from jax import Array
 
 from plantjax.bayes.prior import JointPrior, PriorDensity
 from plantjax.bayes.weights import Weighed
-from plantjax.core.compiling import batch_width, program
+from plantjax.core.compiling import Width, batch_width, batched
+from plantjax.core.season import Season
 from plantjax.core.space import Space
-from plantjax.core.spreading import across_cores
+from plantjax.estimation.likelihoods import Exact
 
 _STATIC = {"static": True}
 _UNITS_AT_ONCE = 64
 _BATCHES_IN_A_CALL = 4
+_MOST_SIMULATIONS = 2**20  # at once, on an accelerator
+_FEW_CHAINS, _CHAIN_LANES = 128, 16  # so that a processor moves 8 chains at a time
 _MOST_VARIANCE = 1.0
+
+
+@dataclasses.dataclass(frozen=True, eq=False)
+class Noisy(ABC):
+    """An unbiased estimate of a stochastic model's likelihood, from `lanes` simulations."""
+
+    exact: Exact
+    lanes: int = dataclasses.field(metadata=_STATIC)
+
+    @abstractmethod
+    def __call__(self, unit: Array, values: Array, key: Array) -> Array:
+        """Its log."""
+
+    @abstractmethod
+    def smoothed(self, season: Season, key: Array) -> tuple[Array, Array]:
+        """One season's noise, given the data."""
 
 
 @jax.tree_util.register_dataclass
@@ -56,7 +76,7 @@ class Density:
 
     def estimate(self, point: Array, key: Array) -> Array:
         """The log-likelihood or, if it is noisy, the log of an unbiased estimate of it."""
-        if not hasattr(self.likelihood, "lanes"):
+        if not isinstance(self.likelihood, Noisy):
             return self.log_likelihood(point)
         return self.log_likelihood(point, jax.random.bits(key, (len(self.index), 2), np.uint32))
 
@@ -81,8 +101,7 @@ class Target:
     """The `likelihood` is a pytree, called with a unit and that unit's parameter values.
 
     With `latents`, it is also given that many standard normals of the unit's own, which are sampled
-    too. If it has an attribute `lanes`, it is instead given a key, and returns the log of an
-    unbiased estimate made from that many simulations.
+    too. If it is `Noisy`, it is instead given a key.
     """
 
     prior: JointPrior
@@ -100,12 +119,12 @@ class Target:
 
     @property
     def is_noisy(self) -> bool:
-        return hasattr(self.likelihood, "lanes")
+        return isinstance(self.likelihood, Noisy)
 
     @property
     def lanes(self) -> int:
         """How many simulations one unit's likelihood takes."""
-        return getattr(self.likelihood, "lanes", 1)
+        return self.likelihood.lanes if self.is_noisy else 1
 
     @cached_property
     def density(self) -> Density:
@@ -116,24 +135,25 @@ class Target:
     @property
     def width(self) -> int:
         """How many points to evaluate at once."""
-        return batch_width(2**12, self.density.together * min(self.lanes, 16))
+        together = self.density.together
+        most = min(2**12, _MOST_SIMULATIONS // (together * self.lanes))
+        return batch_width(most, together * min(self.lanes, 16))
+
+    def chain_width(self, chains: int) -> int:
+        """How many chains to move at once. A few are cut finer, for cores or devices to share."""
+        if chains <= _FEW_CHAINS:
+            return batch_width(chains, _CHAIN_LANES)
+        return min(batch_width(chains), max(self.width, 16))
 
     @property
     def diagnostics(self) -> dict[str, Any]:
         return {"simulations": self.lanes} if self.is_noisy else {}
 
-    def rounded(self, count: float) -> int:
-        """The least number of points, from `count` up, that leaves no batch partly empty."""
-        size = _BATCHES_IN_A_CALL * self.width
-        return math.ceil(count / size) * size
-
     def evaluate(self, points: np.ndarray, random: np.random.Generator) -> Particles:
         """One program serves any number of points."""
-        padded, density = points[np.arange(self.rounded(len(points))) % len(points)], self.density
-        chunks = padded.reshape(-1, _BATCHES_IN_A_CALL, self.width, points.shape[1])
-        jobs = [(chunk, fresh_seed(random)) for chunk in chunks]
-        parts = across_cores(lambda job: np.asarray(_evaluate(density, *job)), jobs)
-        return Particles(points, *np.concatenate(parts, axis=1)[:, : len(points)])
+        jobs = points, fresh_keys(random, len(points)) if self.is_noisy else None
+        width = Width(self.width, _BATCHES_IN_A_CALL)
+        return Particles(points, *batched(_evaluate, self.density, jobs, width))
 
     def with_lanes(self, lanes: int) -> "Target":
         if lanes == self.lanes:
@@ -165,23 +185,18 @@ class Target:
         """The log-likelihood at one point, and its Monte Carlo error."""
         count = 256 if self.is_noisy else 1
         weighed = Weighed.of(self.evaluate(np.tile(point, (count, 1)), random).log_likelihood)
-        return float(weighed.log_mean), math.sqrt(
-            max(1 / max(float(weighed.ess), 1) - 1 / count, 0)
-        )
+        variance = 1 / max(float(weighed.ess), 1) - 1 / count
+        return float(weighed.log_mean), math.sqrt(max(variance, 0))
 
 
-def gathered(parts: Sequence[Particles]) -> Particles:
-    return Particles(*map(np.concatenate, zip(*parts, strict=True)))
+def gathered(parts: Sequence[Particles], axis: int = 0) -> Particles:
+    return Particles(*(np.concatenate(column, axis) for column in zip(*parts, strict=True)))
 
 
-def fresh_seed(random: np.random.Generator) -> np.ndarray:
-    """A key for `jax.random`, made without calling a program."""
-    return random.integers(2**32, size=2, dtype=np.uint32)
+def fresh_keys(random: np.random.Generator, count: int) -> np.ndarray:
+    """Keys for `jax.random`, one to a job, so that no result depends on how the jobs are cut."""
+    return random.integers(2**32, size=(count, 2), dtype=np.uint32)
 
 
-@program
-def _evaluate(density: Density, points: Array, key: Array) -> Array:
-    keys = jax.random.split(key, points.shape[:2])
-    likelihoods = jax.lax.map(lambda batch: jax.vmap(density.estimate)(*batch), (points, keys))
-    priors = jax.vmap(density.prior)(points.reshape(-1, points.shape[2]))
-    return jnp.stack([priors, likelihoods.ravel()])
+def _evaluate(density: Density, job: tuple[Array, Array]) -> tuple[Array, Array]:
+    return density.prior(job[0]), density.estimate(*job)

@@ -1,5 +1,7 @@
 """From a run to an `Outcome`: estimates, diagnostics, and what to change if they fail."""
 
+from collections.abc import Sequence
+
 import numpy as np
 
 from plantjax.bayes.diagnostics import R_HAT_LIMIT
@@ -23,10 +25,6 @@ _SLOW = {
 def conclude(target: Target, modes: Modes, plan: Plan, run: Run) -> Outcome:
     space, points = target.space, run.record["points"]
     values = space.constrain(points)
-    flat = np.ascontiguousarray(values.reshape(-1, len(space)).T)
-    lower, upper = np.quantile(flat, [TAIL, 1 - TAIL], axis=1)
-    status = ["estimated"] * len(space)
-    estimates = Estimates(space.names, flat.mean(1), flat.std(1, ddof=1), lower, upper, status)
     diagnostics = {
         "sampler": run.sampler,
         "chains": points.shape[0],
@@ -44,7 +42,7 @@ def conclude(target: Target, modes: Modes, plan: Plan, run: Run) -> Outcome:
     latents = (space.constrain(run.latents[0]), run.latents[1]) if run.latents else None
     return Outcome(
         converged=run.passes(plan),
-        estimates=estimates,
+        estimates=summarised(space.names, values),
         covariance=np.atleast_2d(np.cov(points.reshape(-1, len(space)).T)),
         findings=[
             Finding(text) for text in (*run.faults, *unmixed(space, plan, run), *run.remarks)
@@ -52,6 +50,16 @@ def conclude(target: Target, modes: Modes, plan: Plan, run: Run) -> Outcome:
         diagnostics=diagnostics | run.diagnostics,
         draws=Draws(values, run.mixing._asdict(), stats, prior, latents=latents),
     )
+
+
+def summarised(names: Sequence[str], values: np.ndarray) -> Estimates:
+    """The mean, sd and 95% interval of draws whose last axis is the names."""
+    flat = np.sort(values.reshape(-1, len(names)).T)  # quicker than selecting four ranks
+    marks = np.array([TAIL, 1 - TAIL]) * (flat.shape[1] - 1)
+    below, share = flat[:, marks.astype(int)], marks % 1
+    lower, upper = (below + share * (flat[:, marks.astype(int) + 1] - below)).T
+    status = ["estimated"] * len(names)
+    return Estimates(names, flat.mean(1), flat.std(1, ddof=1), lower, upper, status)
 
 
 def unmixed(space: Space, plan: Plan, run: Run) -> list[str]:
@@ -65,13 +73,3 @@ def unmixed(space: Space, plan: Plan, run: Run) -> list[str]:
         name = space.names[ess.argmin()]
         return [f"The draws of {name} are worth {ess.min():,.0f}, short of {plan.ess:,}. {cure}"]
     return []
-
-
-def failure(space: Space, reason: str) -> Outcome:
-    blank = np.full(len(space), np.nan)
-    return Outcome(
-        log_likelihood=-np.inf,
-        converged=False,
-        estimates=Estimates(space.names, space.start, blank, blank, blank, ["failed"] * len(space)),
-        findings=[Finding(reason)],
-    )

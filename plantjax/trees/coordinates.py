@@ -20,7 +20,7 @@ from plantjax.core.space import Coordinate, Space
 from plantjax.trees import recursion
 from plantjax.trees.decoding import Decoded
 from plantjax.trees.forest import LATERAL, ROOT, SUCCESSOR
-from plantjax.trees.laws import RAREST
+from plantjax.trees.laws import RAREST, Categorical
 from plantjax.trees.model import Data, Models, TreeTask
 
 NO_DATA = 1e-3
@@ -65,8 +65,8 @@ def groups_of(task: TreeTask, model: Models, decoded: Decoded) -> list[Group]:
         measured = ~np.isnan(task.values[:, j]) @ decoded.probabilities > NO_DATA
         for k in states:
             where = {key: np.array(value)[..., None] for key, value in places.law_of(j, k).items()}
-            if categories := getattr(law, "categories", ()):
-                entries = zip(categories, where["probabilities"], strict=True)
+            if isinstance(law, Categorical):
+                entries = zip(law.categories, where["probabilities"], strict=True)
                 row = [Quantity(f"{name}.probability[{k + 1},{c}]", place) for c, place in entries]
                 groups.append(Group(row, True, measured[k]))
             for key, *about in law.free(model.law_of(j, k), column):

@@ -57,7 +57,6 @@ def simulate(
 
 def log_densities(task: TreeTask, model: Models, attribute: int, values: np.ndarray) -> np.ndarray:
     """Each state's law at these values: [values, states]."""
-    jax.config.update("jax_enable_x64", True)
     with jax.ensure_compile_time_eval():
         table = _log_density(
             task.laws[attribute], model.emissions[attribute], values[:, None, None]

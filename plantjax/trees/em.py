@@ -1,12 +1,14 @@
 """EM's iterations (Durand, Gonçalves and Guédon 2004), for a batch of models at once."""
 
+from typing import Any
+
 import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
 from jaxtyping import Float
 
-from plantjax.core.compiling import program
+from plantjax.core.compiling import batch_width, batched, program
 from plantjax.trees.forest import LATERAL, ROOT, SUCCESSOR
 from plantjax.trees.laws import Column, Parameters, Table, normalised
 from plantjax.trees.model import Data, Models
@@ -15,35 +17,43 @@ from plantjax.trees.recursion import Matrices, expect
 ROUND = 10
 """The iterations in one call of `iterate`."""
 
+_BATCHES, _BATCH_LANES = 16, 128  # so that a processor takes one batch at a time
 
-@program
+
 def iterate(
-    models: Models, data: Data, shared: Array
-) -> tuple[Models, Float[Array, "round models"]]:
-    """The models after a round of iterations, and the log-likelihood before each iteration."""
+    models: Models, data: Data, shared: bool, width: int | None = None
+) -> tuple[Models, Float[np.ndarray, "round models"]]:
+    """The models after a round of iterations, and the log-likelihood before each iteration.
 
-    def step(
-        carry: tuple[Models, list[Table]], _: None
-    ) -> tuple[tuple[Models, list[Table]], Array]:
+    They run in batches of `width`, which spread over cores and devices; by default, in one.
+    """
+    size, width = models.size, width or models.size
+    places = np.minimum(np.arange(0, size, width)[:, None] + np.arange(width), size - 1)
+    jobs = jax.tree.map(lambda array: np.moveaxis(array, -2, 0), models.take(places))
+    found = batched(_round, (data, np.array(shared)), jobs, batch_width(_BATCHES, _BATCH_LANES))
+    return jax.tree.map(lambda batches: np.concatenate(batches, axis=-1)[..., :size], found)
+
+
+def _round(inputs: tuple[Data, Array], models: Models) -> tuple[Models, Array]:
+    data, shared = inputs
+
+    def step(carry: tuple[Models, list[Table]], _: None) -> tuple[Any, Array]:
         models = carry[0]
         found = expect(models.matrices, data.evidence(models), data.schedule, data.ordered)
         weights = [
             _shares(column, jax.ops.segment_sum(found.states, column.code, len(column.values)))
             for column in data.columns
         ]
-        matrices = _matrices(found.transitions, shared, data.ordered)
-        return (
-            Models(matrices, each_law("improve", models, weights)),
-            weights,
-        ), found.log_likelihood
-
-    def each_law(method: str, models: Models, weights: list[Table]) -> tuple[Parameters, ...]:
         given = zip(data.laws, models.emissions, data.columns, weights, strict=True)
-        return tuple(getattr(law, method)(*arguments) for law, *arguments in given)
+        emissions = tuple(law.improve(old, column, own) for law, old, column, own in given)
+        moved = Models(_matrices(found.transitions, shared, data.ordered), emissions)
+        return (moved, weights), found.log_likelihood
 
     blank = [jnp.zeros((len(c.values), models.states, models.size)) for c in data.columns]
     (models, weights), history = lax.scan(step, (models, blank), length=ROUND)
-    return models._replace(emissions=each_law("revise", models, weights)), history
+    given = zip(data.laws, models.emissions, data.columns, weights, strict=True)
+    revised = tuple(law.revise(old, column, own) for law, old, column, own in given)
+    return models._replace(emissions=revised), history
 
 
 @program

@@ -15,6 +15,8 @@ from plantjax.trees.forest import Forest, Schedule, pad, padded, plan
 from plantjax.trees.laws import Column, Law, Parameters
 from plantjax.trees.recursion import Scores
 
+jax.config.update("jax_enable_x64", True)  # as `core.model` does, which trees do not import
+
 
 class Models(NamedTuple):
     """The parameters of one or more models. The last axis of each array runs over them."""
@@ -118,7 +120,6 @@ class TreeTask:
         return allowed
 
     def _data(self, kinds: np.ndarray | None) -> Data:
-        jax.config.update("jax_enable_x64", True)
         schedule, vertices = plan(self.forest, kinds)
         columns = tuple(
             column._replace(code=np.append(column.code, len(column.values) - 1)[vertices])

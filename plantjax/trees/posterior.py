@@ -10,8 +10,7 @@ from typing import Any
 
 import numpy as np
 
-from plantjax.core.cloud import TAIL
-from plantjax.core.outcome import Draws, Estimates, Outcome
+from plantjax.core.outcome import Draws, Outcome
 from plantjax.core.priors import Prior
 from plantjax.core.refusal import InputError
 from plantjax.core.space import Coordinate
@@ -37,6 +36,7 @@ def sample_posterior(
     """The model at the posterior mean, and the draws of the parameters as they are reported."""
     from plantjax.bayes.diagnostics import mixing  # these import blackjax
     from plantjax.bayes.sampling import sample
+    from plantjax.bayes.verdict import summarised
 
     def with_prior(c: Coordinate, weak: str) -> Coordinate:
         try:
@@ -58,13 +58,8 @@ def sample_posterior(
     places = [member.places[0] for member, _ in members]
     flat = np.apply_along_axis(chart.layout.flat, -1, drawn.values)
     values = flat[..., places]
-    estimates = Estimates(
-        [member.name for member, _ in members],
-        values.mean((0, 1)),
-        values.std((0, 1), ddof=1),
-        np.quantile(values, TAIL, axis=(0, 1)),
-        np.quantile(values, 1 - TAIL, axis=(0, 1)),
-        ["estimated" if informed else NO_DATA for _, informed in members],
+    estimates = summarised([member.name for member, _ in members], values)._replace(
+        status=["estimated" if informed else NO_DATA for _, informed in members]
     )
 
     def prior() -> np.ndarray:

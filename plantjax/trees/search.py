@@ -57,20 +57,19 @@ def search(
 ) -> Runs:
     """Screen random starts and any `given` ones, breed from the best, and run the leaders on."""
     width = _width(task, states)
-    starts = starts if states > 1 else 1
-    batches = [] if given is None else [screened(task, given)]
-    for done in range(0, starts, width):
-        progress(f"EM with {states} states", done, starts)
-        fresh = random_models(task, states, width, random).take(range(min(width, starts - done)))
-        batches.append(screened(task, fresh))
-    runs = ranked(*batches)
+    starts = max(starts, 1) if states > 1 else 1
+    progress(f"EM with {states} states", 0, None)
+    fresh = joined([random_models(task, states, width, random) for _ in range(0, starts, width)])
+    runs = ranked(
+        screened(task, joined([*[given] * (given is not None), fresh.take(range(starts))]))
+    )
     bests = [runs.log_likelihood[0]]
     for _ in range(_GENERATIONS if starts >= _BATCH else 0):
         progress(f"varying the best of {states} states", 0, None)
         leaders = _distinct(runs, _APART)[: _BATCH // 2]
         broods = (random.choice(leaders, width) for _ in range(0, starts // 4, width))
         variants = [mutated(task, runs.models.take(brood), random) for brood in broods]
-        runs = ranked(runs, *(screened(task, models) for models in variants))
+        runs = ranked(runs, screened(task, joined(variants)))
         bests.append(runs.log_likelihood[0])
         if len(bests) > _BARREN and bests[-1] < bests[-1 - _BARREN] + _APART:
             break
@@ -127,11 +126,8 @@ def _width(task: TreeTask, states: int) -> int:
 
 def _round(task: TreeTask, models: Models) -> tuple[Models, np.ndarray]:
     """A round for any number of models, by one program. A run that broke down scores −∞."""
-    width, size = _width(task, models.states), models.size
-    chunks = np.minimum(np.arange(0, size, width)[:, None] + np.arange(width), size - 1)
-    results = [iterate(models.take(chunk), task.merged, np.array(task.shared)) for chunk in chunks]
-    moved, history = joined(results)
-    return moved.take(range(size)), np.where(np.isnan(history[-1]), -np.inf, history[-1])[:size]
+    moved, history = iterate(models, task.merged, task.shared, _width(task, models.states))
+    return moved, np.where(np.isnan(history[-1]), -np.inf, history[-1])
 
 
 def _leap(start: Models, first: Models, second: Models, reach: np.ndarray) -> Models:

@@ -7,7 +7,7 @@ from typing import Any, NamedTuple, Self
 import jax
 import numpy as np
 
-from plantjax.core.compiling import batch_width, batched
+from plantjax.core.compiling import batched
 from plantjax.core.space import Space
 from plantjax.estimation.curvature import Curvature, curvature
 from plantjax.estimation.lbfgs import Summits, climb
@@ -18,6 +18,7 @@ from plantjax.estimation.populations.marginal import (
     Site,
     adapt_in_turn,
     blank_sites,
+    units_at_once,
 )
 from plantjax.estimation.populations.nodes import Nodes, nodes
 from plantjax.estimation.surface import Surface
@@ -74,6 +75,10 @@ class Ascent:
         """The free parameters' values in each unit."""
         return self.space.constrain(self.point)[self.space.index]
 
+    @property
+    def width(self) -> int:
+        return units_at_once(len(self.space.index), self.count)
+
     def nodes(self, turn: int) -> Nodes:
         """Turn 0 fits the sites, 1 is climbed on, and 2 and 3 give the score."""
         return nodes(len(self.space.index), len(self.scales), self.count, self.seed, turn)
@@ -83,7 +88,7 @@ class Ascent:
         return Marginal(self.conditional, sites, self.nodes(turn), pinned)
 
     def surface(self, turn: int = 1) -> Surface:
-        return Surface(self.marginal(turn), self.space, batch_width(len(self.space.index)))
+        return Surface(self.marginal(turn), self.space, self.width)
 
     def conditionals(self, extra: np.ndarray | None = None) -> Adapted:
         """Each unit's law of traits given its data, if the variances were larger by `extra`."""
@@ -91,7 +96,7 @@ class Ascent:
         units = len(self.space.index)
         jobs = np.arange(units), self.values, self.sites
         shared = self.conditional, self.nodes(0), extra
-        return batched(adapt_in_turn, shared, jobs, batch_width(units))
+        return batched(adapt_in_turn, shared, jobs, self.width)
 
     def refitted(self) -> Self:
         information = np.diagonal(self.sites.bend, axis1=1, axis2=2).mean(0)

@@ -6,12 +6,13 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from plantjax.core.outcome import Columns, Estimates, Finding, Outcome
+from plantjax.core.outcome import Columns, Finding, Outcome
 from plantjax.core.population import Population
 from plantjax.core.refusal import InputError
 from plantjax.core.task import Progress, Task, silent
 from plantjax.estimation import intervals
 from plantjax.estimation.curvature import MAX_COORDINATES
+from plantjax.estimation.failures import failed_fit
 from plantjax.estimation.freedom import Freedom, estimated_scales
 from plantjax.estimation.likelihoods import Exact
 from plantjax.estimation.populations import checks, hypotheses, individuals
@@ -250,15 +251,10 @@ def _freedom(task: Task) -> Freedom:
 
 
 def _failure(task: Task, ascent: Ascent) -> Outcome:
-    space, blank = task.space, np.full(len(task.space), np.nan)
+    space = task.space
     fits = ascent.surface(2).terms(np.arange(task.trial.units), ascent.point[space.index]).value
     advice = (
         "No plant of the population could give the data {where}. Check its values, and whether "
         "the error law allows them: under a log-normal law a prediction of 0 allows only 0."
     )
-    return Outcome(
-        log_likelihood=-np.inf,
-        converged=False,
-        estimates=Estimates(space.names, space.start, blank, blank, blank, ["failed"] * len(space)),
-        findings=[Finding(advice, int(fits.argmin()))],
-    )
+    return failed_fit(space, Finding(advice, int(fits.argmin())))

@@ -114,9 +114,7 @@ def bands(ascent: Ascent, covariance: np.ndarray) -> Courses:
     jobs = np.arange(trial.units), ascent.values, kind.ravel(), keys
     shared = jax.device_put((ascent.marginal(), nearby, shares))
     sparse = trial.structure.is_curve and trial.units > MANY_UNITS
-    return from_bands(
-        *batched(_bands_in_turn, shared, jobs, batch_width(trial.units), sparse=sparse)
-    )
+    return from_bands(*batched(_bands_in_turn, shared, jobs, ascent.width, sparse=sparse))
 
 
 def _bands_in_turn(shared: Any, job: Any, sparse: bool) -> Any:

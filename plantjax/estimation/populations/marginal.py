@@ -17,6 +17,7 @@ from jax.scipy.linalg import solve_triangular
 from jaxtyping import Float
 
 from plantjax.core import noise
+from plantjax.core.compiling import batch_width
 from plantjax.core.population import Population
 from plantjax.core.season import Season
 from plantjax.core.task import Task
@@ -186,6 +187,11 @@ def one_at_a_time(function: Any) -> Any:
     if jax.default_backend() != "cpu":
         return function
     return jax.custom_batching.sequential_vmap(function)
+
+
+def units_at_once(units: int, nodes: int) -> int:
+    """On a processor they take turns. Elsewhere all their nodes are in memory together."""
+    return batch_width(units, 1 if jax.default_backend() == "cpu" else nodes)
 
 
 def adapt_in_turn(shared: Any, job: Any) -> Adapted:
