@@ -1,134 +1,174 @@
 """What the readings say of the parameters, beyond what is known from some of them already."""
 
-from collections.abc import Callable
-from typing import NamedTuple
+import dataclasses
+from functools import cached_property
+from typing import Any, NamedTuple
 
+import jax
 import numpy as np
 from jax import Array
 
-from plantjax.core import noise
-from plantjax.core.compiling import batch_width, batched
-from plantjax.core.outcome import Finding, Outcome
+from plantjax.analysis.draws import Effort, over_draws, pilot
 from plantjax.core.task import Job, Progress, Task
-from plantjax.core.trial import Trial
+from plantjax.core.trial import Trial, check_size
 from plantjax.estimation.replicates import selected, with_readings
 from plantjax.filters.bootstrap import Bootstrap
 from plantjax.filters.convolution import Bandwidths, Convolution, Kernel, usual_bandwidth
-from plantjax.filters.learning import Sampler, run_relay
-from plantjax.filters.relay import Points, Unknowns
-from plantjax.filters.running import PARTICLES, bootstrap, judged
-from plantjax.filters.sweep import Health, sweep
+from plantjax.filters.handover import Handover, linked
+from plantjax.filters.individuals import describes_population
+from plantjax.filters.learning import Stepper
+from plantjax.filters.ledger import Ledger
+from plantjax.filters.priors import generator
+from plantjax.filters.relay import Points
+from plantjax.filters.running import PARTICLES, classes
+from plantjax.filters.status import Trouble, Troubles, worst_of
+from plantjax.filters.sweep import sweep
 
-_WEIGHED_DRAWS = 4_000
-_PILOT_PARTICLES = 4_096
-_FEWEST_PARTICLES, _EFFECTIVE_PARTICLES = 128, 24
 _MOST_STAGES = 30
-_LANES = 2_048  # the particles of several small filters run side by side
+_WEIGHED_IN_TURN = 2_048
+_CONTRADICTION = Trouble(
+    "collapsed",
+    "The new measurements {where} contradict the saved fit. Check them, or fit again with them.",
+)
 
 
 class Assimilated(NamedTuple):
-    values: np.ndarray  # equally likely rows
-    converged: bool
-    findings: list[Finding]
+    values: np.ndarray  # [units to forecast, draws, free parameters], equally likely
+    used: np.ndarray  # the units that bear on those
+    troubles: Troubles
 
 
 def assimilate(
-    task: Task, known: Sampler, informed: np.ndarray, seed: int, progress: Progress
+    ledger: Ledger, informed: np.ndarray, wanted: np.ndarray, effort: Effort, progress: Progress
 ) -> Assimilated:
-    """Update what is `known` by the readings that have not `informed` it.
+    """Update the ledger by the readings that have not `informed` it, for the `wanted` units.
 
     A unit that is wholly new goes through the convolution filter. In any other the old readings
     still say where the state is, so each draw is weighed by p(all readings) / p(old readings).
+    In a population all of a unit's readings set its own values, but only a new unit's go further.
     """
-    readings, space = task.readings, task.space
-    met = np.isin(readings.unit, readings.unit[informed])
-    mixed = met & np.isin(readings.unit, readings.unit[~informed])
-    found = Assimilated(known(_WEIGHED_DRAWS if mixed.any() else PARTICLES, seed), True, [])
-    constant = np.ptp(found.values, axis=0) == 0
-    if constant.all():
-        return found
-    first = found.values[0]
-    if mixed.any():
-        whole, seen = (
-            with_readings(task, selected(readings, r)) for r in (mixed, mixed & informed)
+    task, seed, draws = ledger.task, ledger.seed, effort.draws
+    units, owner = task.trial.units, task.readings.unit
+    check_size("units × draws × free parameters", len(wanted), draws, len(task.free))
+    names = tuple(name for name in task.free if not describes_population(name))
+    columns = [task.free.index(name) for name in names]
+    met, new = (np.bincount(owner[rows], minlength=units) > 0 for rows in (informed, ~informed))
+    learners = (met | new if ledger.population else new) & bool(names)
+    mixed = met & new & (not ledger.population)
+
+    static = {"kernel": Kernel()}
+    fresh = Stepper(task, names, task.keys(seed, "filter"), Convolution.of, static, Bandwidths())
+    weigher = _Weigher(task, informed, seed, effort)
+    group = linked(fresh.index)
+    used = np.flatnonzero(np.isin(group, group[wanted]))
+    learning, weighing = (np.bincount(group, mask)[group] for mask in (learners, mixed))
+    # Where units take turns, the Monte Carlo errors of all add up.
+    weighed = np.maximum(effort.weighed, (learning > 1) * _WEIGHED_IN_TURN)
+    sizes = np.select([weighing > 0, learning > 1], [weighed, PARTICLES], effort.cloud)
+    done, total = 0, int(learners[used].sum())
+
+    def step(units: np.ndarray, beliefs: list[Any]) -> list[Any]:
+        nonlocal done
+        progress("assimilating", done, total)
+        done += len(units)
+        after: dict[int, Points | None] = {}
+        for (is_mixed, _), rows in classes(list(zip(mixed[units], sizes[units], strict=True))):
+            found = (weigher if is_mixed else fresh)(units[rows], [beliefs[at] for at in rows])
+            after |= dict(zip(rows, found, strict=True))
+        return [after[at] for at in range(len(units))]
+
+    def first(places: np.ndarray, unit: int) -> Points:
+        return ledger.first(places, sizes[unit])
+
+    values = np.repeat(ledger.numbers[0, task.space.index[wanted]][:, None], draws, axis=1)
+    row_of = dict(zip(wanted.tolist(), range(len(wanted)), strict=True))
+    handover = Handover(fresh.index, first, step, learners, ~met if ledger.population else None)
+    for places, belief, owners in handover.run(used, int(sizes[used].max())):
+        rows = ledger.record(places, belief)
+        for unit in row_of.keys() & owners if names else ():
+            if learning[unit]:
+                order = generator(seed, task.names[unit]).permutation(len(rows))
+                own = rows[np.resize(order, draws)][:, np.searchsorted(places, fresh.index[unit])]
+            else:
+                own = ledger.known(draws, seed, fresh.index[unit])
+            values[row_of[unit]][:, columns] = own
+    ledger.record_population()
+    return Assimilated(values, used, worst_of(fresh.troubles, weigher.troubles))
+
+
+@dataclasses.dataclass
+class _Weigher:
+    """A `Handover`'s step by importance resampling, in stages if one would leave too few draws.
+
+    After each, the draws are spread by Liu and West's kernel.
+    """
+
+    task: Task
+    informed: np.ndarray
+    seed: int
+    effort: Effort
+    troubles: dict[int, Trouble] = dataclasses.field(default_factory=dict)
+
+    def __call__(self, units: np.ndarray, beliefs: list[Points]) -> list[Points | None]:
+        task, points = self.task, np.array([belief.rows.T for belief in beliefs])
+        typical = np.median(self._values(units, points), axis=1)
+        particles = pilot(task, units, typical, task.keys(self.seed, "pilot"), self.effort)[0]
+        randoms = [generator(self.seed, f"weigh {task.names[unit]}") for unit in units]
+        left = np.ones(len(units))
+        for stage in range(_MOST_STAGES):
+            busy = np.flatnonzero(left > 0)
+            for count, rows in classes(particles[busy].tolist()):
+                rows = busy[rows]
+                gains = self._gains(units[rows], points[rows], count, stage)
+                for row, own in zip(rows, gains, strict=True):
+                    points[row], left[row] = _tempered(points[row], own, left[row], randoms[row])
+        self.troubles |= dict.fromkeys(units[left != 0].tolist(), _CONTRADICTION)
+        return [None if rest else Points(own.T) for own, rest in zip(points, left, strict=True)]
+
+    @cached_property
+    def _before(self) -> Trial:
+        return with_readings(self.task, selected(self.task.readings, self.informed)).trial
+
+    def _values(self, units: np.ndarray, points: np.ndarray) -> np.ndarray:
+        space = self.task.space
+        return space.constrain_with_slope(points, space.index[units, None])[0]
+
+    def _gains(self, units: np.ndarray, points: np.ndarray, count: int, stage: int) -> np.ndarray:
+        # The same keys for both, so that what the two have in common cancels exactly.
+        task, values = self.task, self._values(units, points)
+        jobs = Job(units, {}, task.keys(self.seed, "weigh", stage)[units])
+        after, before = (
+            over_draws(_weigh, trial, None, task.free, values, jobs, count, count=count)
+            for trial in (task.trial, self._before)
         )
-        found = _reweighed(whole, seen, found.values, seed, progress)
-    if not met.all():
-        progress("assimilating", 0, None)
-        fresh = with_readings(task, selected(readings, ~met))
-        rows = space.unconstrain(np.resize(found.values, (PARTICLES, len(space)))).T
-        inputs = fresh, Unknowns.of(fresh, ()), Points(rows), Convolution.of, seed
-        posterior, health, _ = run_relay(*inputs, tunings=[Bandwidths()], kernel=Kernel())
-        run = judged(fresh.trial, Health(*(column[0] for column in health[:5])), PARTICLES, None)
-        values = space.constrain(posterior.rows[0].T)
-        found = Assimilated(
-            values, found.converged and run.converged, [*found.findings, *run.findings]
-        )
-    values = np.where(constant, first, found.values)
-    return found._replace(values=np.random.default_rng(seed).permutation(values))
-
-
-def pilot(task: Task, values: np.ndarray, seed: int) -> tuple[int, Outcome]:
-    """How many particles follow the state at each draw, from a filter at the draws' median."""
-    run = bootstrap(task, seed=seed, particles=_PILOT_PARTICLES, values=np.median(values, axis=0))
-    if not task.trial.structure.is_stochastic:
-        return 1, run
-    needed = _EFFECTIVE_PARTICLES * _PILOT_PARTICLES / max(run.diagnostics["least_ess"], 1)
-    particles = 1 << int(np.ceil(np.log2(needed)))
-    return int(np.clip(particles, _FEWEST_PARTICLES, _PILOT_PARTICLES)), run
-
-
-def draw_jobs(task: Task, unit: int, values: np.ndarray, keys: np.ndarray) -> Job:
-    """A job in one unit for each row of values."""
-    own = values[:, task.space.index[unit]].T
-    return Job(np.full(len(values), unit), dict(zip(task.free, own, strict=True)), keys)
-
-
-def width_for(particles: int) -> int:
-    return max(batch_width(2**30, particles), min(_LANES // particles, 128))
-
-
-def _reweighed(
-    task: Task, before: Task, values: np.ndarray, seed: int, progress: Progress
-) -> Assimilated:
-    """Importance resampling, by stages with Liu and West's kernel between if one is too few."""
-    space, random, count = task.space, np.random.default_rng(seed), len(values)
-    particles, left = pilot(task, values, seed)[0], 1.0
-
-    def log_likelihoods(own: Task, stage: int) -> np.ndarray:
-        total, report = np.zeros(count), _reporter(progress)
-        for unit in np.unique(task.readings.unit):
-            # The same keys for both, so that what the two have in common cancels exactly.
-            keys = noise.unit_keys(seed, count, f"weigh {unit}", stage)
-            jobs = draw_jobs(task, unit, values, keys)
-            total += batched(_weigh, own.trial, jobs, width_for(particles), report, count=particles)
-        return total
-
-    for stage in range(_MOST_STAGES):
         with np.errstate(invalid="ignore"):
-            gains = log_likelihoods(task, stage) - log_likelihoods(before, stage)
-        if not (alive := np.flatnonzero(np.isfinite(gains))).size:
+            return after.astype(float) - before
+
+
+def _tempered(
+    points: np.ndarray, gains: np.ndarray, left: float, random: np.random.Generator
+) -> tuple[np.ndarray, float]:
+    """The points after as great a power of the gains as they can bear, and the power left."""
+    if not (alive := np.flatnonzero(np.isfinite(gains))).size:
+        return points, np.nan
+    for power in left * 0.7 ** np.arange(60):
+        weights = np.exp(power * (gains[alive] - gains[alive].max()))
+        weights /= weights.sum()
+        if 1 / (weights**2).sum() >= len(alive) / 3:
             break
-        powers = left * 0.7 ** np.arange(60)
-        weights = np.exp(powers[:, None] * (gains[alive] - gains[alive].max()))
-        weights /= weights.sum(1, keepdims=True)
-        chosen = np.argmax(1 / (weights**2).sum(1) >= len(alive) / 3)
-        slots = (np.arange(count) + random.random()) / count
-        values = values[alive[np.searchsorted(np.cumsum(weights[chosen])[:-1], slots)]]
-        if (left := left - powers[chosen]) <= 0:
-            return Assimilated(values, True, [])
-        points, width = space.unconstrain(values), usual_bandwidth(len(space), count)
-        mean, covariance = points.mean(0), np.atleast_2d(np.cov(points.T))
-        jitter = random.multivariate_normal(0 * mean, covariance, count, check_valid="ignore")
-        values = space.constrain(mean + np.sqrt(1 - width**2) * (points - mean) + width * jitter)
-    advice = "The new measurements contradict the saved fit. Check them, or fit again with them."
-    return Assimilated(values, False, [Finding(advice)])
+    count, size = points.shape
+    slots = (np.arange(count) + random.random()) / count
+    mean, width = weights @ points[alive], usual_bandwidth(size, count)
+    points = points[alive[np.searchsorted(np.cumsum(weights)[:-1], slots)]]
+    points -= points.mean(0)
+    sizes, axes = np.linalg.eigh(points.T @ points / count)
+    jitter = random.standard_normal(points.shape) @ (axes * np.sqrt(sizes.clip(0))) @ axes.T
+    return mean + np.sqrt(1 - width**2) * points + width * (jitter - jitter.mean(0)), left - power
 
 
-def _reporter(progress: Progress) -> Callable[[int, int], None]:
-    return lambda done, total: progress("weighing the new measurements", done, total)
+def _weigh(trial: Trial, _: None, jobs: Job, turns: Array, count: int) -> Array:
+    def of_draw(changes: dict[str, Array], key: Array) -> Array:
+        season = trial.season(jobs.unit, changes)
+        return sweep(Bootstrap(season, key, count), season, False).health.log_likelihood.sum()
 
-
-def _weigh(trial: Trial, job: Job, count: int) -> Array:
-    season = trial.season(job.unit, job.changes)
-    return sweep(Bootstrap(season, job.key, count), season, False).health.log_likelihood.sum()
+    return jax.vmap(of_draw)(jobs.changes, jobs.key)

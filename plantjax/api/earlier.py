@@ -5,64 +5,103 @@ A result carries that in its estimates and intervals, and in two tables: their `
 """
 
 import dataclasses
-from typing import NamedTuple
+from functools import cached_property
 
 import numpy as np
 import pandas as pd
 from scipy.special import ndtri
 
+from plantjax.api.correlations import Correlations
 from plantjax.api.problem import Problem
 from plantjax.api.result import Result
 from plantjax.core.cloud import TAIL
 from plantjax.core.space import Space
-from plantjax.filters.learning import Sampler, from_prior
+from plantjax.filters.priors import Sampler, from_prior, generator, has_prior, part_of, scores
+from plantjax.filters.status import Trouble, Troubles
 from plantjax.io.config import Varying
 from plantjax.io.parameters import choose_shared
 from plantjax.io.study import Study
+from plantjax.report import words
 
 _LISTED = 6
+_NO_FIT = "The saved fit has no estimate of {name} {{where}}"
 
 
-class Earlier(NamedTuple):
+@dataclasses.dataclass(frozen=True, eq=False)
+class Earlier:
     """The knowledge that a run starts from: a result's where it has any, and else the priors'."""
 
     space: Space
     result: Result | None = None
 
-    @property
+    @cached_property
     def sources(self) -> list[str | None]:
         """The result's name for each coordinate. A plain name serves all of its levels."""
-        saved = self.result.summary["parameters"] if self.result else {}
-        options = ((c.name, c.parameter) for c in self.space.coordinates)
+        saved = estimated(self.result)
+        options = ((c.name, c.name.rpartition("[")[0], c.parameter) for c in self.space.coordinates)
         return [next((name for name in names if name in saved), None) for names in options]
 
-    def draw(self, count: int, seed: int) -> np.ndarray:
-        """Equally likely rows of values. A coordinate with no estimate and no prior is refused."""
-        random, sources, space = np.random.default_rng(seed), self.sources, self.space
-        names = sorted({name for name in sources if name})
-        values = np.empty((count, len(space)))
-        for place in sorted(range(len(space)), key=space.names.__getitem__):
-            if not sources[place]:
-                values[:, place] = from_prior(space.coordinates[place], count, random)
-        places = np.flatnonzero([bool(name) for name in sources])
+    def draw(self, count: int, seed: int, places: np.ndarray | None = None) -> np.ndarray:
+        """Equally likely rows of values, for all coordinates or for some.
+
+        One with no estimate and no prior is refused, unless it is of one group among others that
+        were fitted. Then it is NaN.
+        """
+        places = np.arange(len(self.space)) if places is None else places
+        values, known = np.full((len(places), count), np.nan), self._known[places]
+        for row in np.flatnonzero(~known):
+            coordinate = self.space.coordinates[places[row]]
+            if has_prior(coordinate) or coordinate.parameter not in self._fitted_apart:
+                values[row] = from_prior(coordinate, count, seed)
+        places = places[known]
+        names = [str(self.sources[place]) for place in places]
         if names and self.result and (samples := self.result.samples) is not None:
-            rows = np.resize(random.permutation(len(samples)), count)
-            whole = samples[[name for name in sources if name]].to_numpy()[rows]
-            values[:, places] = whole.clip(space.lower[places], space.upper[places])
+            rows = np.resize(np.random.default_rng(seed).permutation(len(samples)), count)
+            whole = np.column_stack([samples[name].to_numpy()[rows] for name in names])
+            values[known] = whole.clip(self.space.lower[places], self.space.upper[places]).T
         elif names:
-            scores = self._scores(names, count, random)
-            columns = [names.index(name) for name in sources if name]
-            values[:, places] = self._through_intervals(places, scores[:, columns])
-        return values
+            values[known] = self._through_intervals(places, self._scores(names, count, seed)).T
+        return values.T
 
     def informed(self, observations: pd.DataFrame) -> np.ndarray:
         """Which of these measurements the result rests on, even if their unit has been renamed."""
         if self.result is None or "informed" not in self.result.tables:
             return np.zeros(len(observations), bool)
         old, new = _keyed(self.result.informed), _keyed(observations)
-        old["unit"] = old["unit"].replace(_renamed(old, new))
+        if names := _renamed(old, new):
+            old["unit"] = old["unit"].map(lambda name: names.get(name, name))
         old, new = (t.assign(copy=t.groupby(list(t.columns)).cumcount()) for t in (old, new))
         return (new.merge(old, how="left", indicator=True)["_merge"] == "both").to_numpy()
+
+    @cached_property
+    def unfitted(self) -> np.ndarray:
+        """Which units a fit of each group has no estimates for. All their data are then new."""
+        if not self._fitted_apart:
+            return np.zeros(len(self.space.index), bool)
+        return ~self._known[self.space.index].any(1)
+
+    def troubles(self, problem: Problem) -> Troubles:
+        """Of the units whose own fit is missing or doubtful."""
+        if not (self._fitted_apart and self.result and problem.groups):
+            return {}
+        coordinates, found = self.space.coordinates, {}
+        missing = ~self._known & [c.parameter in self._fitted_apart for c in coordinates]
+        for unit in np.flatnonzero(missing[self.space.index].any(1)).tolist():
+            own = [coordinates[place] for place in self.space.index[unit] if missing[place]]
+            if bare := [c.parameter for c in own if not has_prior(c)]:
+                text = _NO_FIT.format(name=bare[0]) + ". Give it a prior, or fit that unit again."
+                found[unit] = Trouble("failed", text)
+            else:
+                text = _NO_FIT.format(name=own[0].parameter) + ", so its prior served."
+                found[unit] = Trouble("from priors", text)
+        if self.result.summary["command"] == "fit" and "status" in self.result.tables:
+            table, groups = self.result.status, problem.groups
+            statuses = dict(zip(table["unit"], table["status"], strict=True))
+            for unit, group in enumerate(groups.of_unit):
+                if (status := statuses.get(groups.names[group], "ok")) != "ok":
+                    text = f"The saved fit has the status '{status}' {{where}}. See its warning."
+                    found.setdefault(unit, Trouble("weak", text))
+        return found
 
     def including(self, observations: pd.DataFrame) -> pd.DataFrame:
         """All that a run rests on if it updates the result by these measurements."""
@@ -95,11 +134,13 @@ class Earlier(NamedTuple):
         if self.result is None:
             return []
         saved, names = self.result.summary["parameters"], sorted(set(filter(None, self.sources)))
-        found = [] if self.result.converged else ["The saved fit had not converged."]
+        sound = self.result.converged or self._fitted_apart  # then each unit has its own status
+        found = [] if sound else ["The saved fit had not converged."]
         if self.result.samples is not None:
             return found
-        ends = {n: np.array([saved[n]["lower"], saved[n]["upper"]], float) for n in names}
-        if open_ended := [name for name in names if not np.isfinite(ends[name]).all()]:
+        ends = np.array([[saved[name]["lower"], saved[name]["upper"]] for name in names], float)
+        closed = np.isfinite(ends).reshape(-1, 2).all(1)
+        if open_ended := [name for name, own in zip(names, closed, strict=True) if not own]:
             listed = ", ".join(open_ended[:_LISTED]) + ", …" * (len(open_ended) > _LISTED)
             found.append(
                 f"The saved fit has no finite interval for {listed}, "
@@ -109,49 +150,63 @@ class Earlier(NamedTuple):
             found.append("The saved fit has no covariance, so its estimates vary independently.")
         return found
 
-    def _scores(self, names: list[str], count: int, random: np.random.Generator) -> np.ndarray:
-        """Standard normals with the result's correlations, in opposite pairs."""
-        assert self.result is not None
-        matrix = np.eye(len(names))
-        if "covariance" in self.result.tables:
-            table = self.result.covariance.set_index("parameter").loc[names, names].to_numpy(float)
-            with np.errstate(all="ignore"):
-                spread = np.sqrt(np.diag(table))
-                matrix = np.nan_to_num(table / spread / spread[:, None]).clip(-1, 1)
-            np.fill_diagonal(matrix, 1)
-        half = random.multivariate_normal(
-            np.zeros(len(names)), matrix, -(-count // 2), check_valid="ignore", method="eigh"
-        )
-        return np.stack([half, -half], axis=1).reshape(-1, len(names))[:count]
+    @cached_property
+    def _known(self) -> np.ndarray:
+        return np.array([bool(name) for name in self.sources], bool)
 
-    def _through_intervals(self, places: np.ndarray, scores: np.ndarray) -> np.ndarray:
+    @cached_property
+    def _fitted_apart(self) -> set[str]:
+        """The parameters that the result estimated in each group."""
+        if not (self.result and self.result.summary.get("each")):
+            return set()
+        return {name.partition("[")[0] for name in estimated(self.result)}
+
+    @cached_property
+    def _correlations(self) -> Correlations:
+        assert self.result is not None
+        return Correlations.of(list(estimated(self.result)), self.result.tables.get("covariance"))
+
+    def _scores(self, names: list[str], count: int, seed: int) -> np.ndarray:
+        """Standard normals with the result's correlations."""
+        distinct, columns = np.unique(names, return_inverse=True)
+        normals = [generator(seed, name).permutation(scores(count)) for name in distinct]
+        return (self._correlations.root(distinct) @ normals)[columns].T
+
+    def _through_intervals(self, places: np.ndarray, normals: np.ndarray) -> np.ndarray:
         """Values whose median is each estimate, and whose 95% range is its interval.
 
         Each side is Gaussian in the unconstrained space, as a Wald interval is. If the interval
         reaches a bound, it is Gaussian on the parameter's own scale and clipped.
         """
         assert self.result is not None
-        saved, sources = self.result.summary["parameters"], self.sources
-        rows = [saved[sources[place]] for place in places]
+        rows = [self.result.summary["parameters"][self.sources[place]] for place in places]
         marks = np.array(
             [[row[key] for row in rows] for key in ("estimate", "lower", "upper")], float
         )
         marks = np.where(np.isfinite(marks), marks, marks[0])
-        own = Space.of([self.space.coordinates[place] for place in places], np.zeros((0, 0), int))
+        own = part_of(self.space, places)
         marks = marks.clip(own.lower, own.upper)
         points = own.unconstrain(marks)
         ordinary = ((own.lower < marks) & (marks < own.upper)).all(0) & (np.ptp(points, axis=0) < 8)
         centre, lower, upper = np.where(ordinary, points, marks)
-        drawn = centre + scores / -ndtri(TAIL) * np.where(
-            scores > 0, upper - centre, centre - lower
+        drawn = centre + normals / -ndtri(TAIL) * np.where(
+            normals > 0, upper - centre, centre - lower
         )
         values = np.where(ordinary, own.constrain(drawn), drawn.clip(own.lower, own.upper))
         return np.where(lower == upper, marks[0], values)
 
 
+def estimated(saved: Result | None) -> dict[str, float]:
+    """The estimates, less those of any group whose fit failed."""
+    values = saved.values if saved else {}
+    return {name: value for name, value in values.items() if words.known(value)}
+
+
 def freed(study: Study, saved: Result | None) -> Study:
     """A parameter that the fit estimated and the config does not list keeps its uncertainty."""
-    values, choices = saved.values if saved else {}, []
+    values, choices = estimated(saved), []
+    if saved and saved.summary.get("each"):
+        values = {name.partition("[")[0]: value for name, value in values.items()}
     for choice in study.choices:
         if choice.request.entry is None and choice.request.name in values:
             entry = Varying(start=values[choice.request.name])

@@ -12,6 +12,7 @@ import pandas as pd
 
 from plantjax.analysis.forecast import forecast as run_forecast
 from plantjax.api.earlier import Earlier, freed
+from plantjax.api.filtering import in_population
 from plantjax.api.problem import Problem, TableLike
 from plantjax.api.publishing import publish
 from plantjax.api.result import Result, load_result
@@ -19,13 +20,17 @@ from plantjax.api.running import Start, settle
 from plantjax.core.compiling import stopwatch
 from plantjax.core.outcome import Finding
 from plantjax.core.refusal import InputError, unknown
-from plantjax.core.task import Progress, silent
+from plantjax.core.task import Progress, Task, silent
 from plantjax.estimation.replicates import selected
 from plantjax.io.config import ConfigError, blaming
 from plantjax.io.outlooks import cut
-from plantjax.report.sentences import forecast_sentence
+from plantjax.report.sentences import forecast_sentence, regional_sentence, status_sentence, usable
 
 _HIGHLIGHTS = 6
+_HINDSIGHT = (
+    "The saved fit used measurements from after `as_of`, so this forecast knows more than one "
+    "made on that date could have."
+)
 
 Moment = datetime.date | str | int | None
 
@@ -39,13 +44,15 @@ def forecast(
     thresholds: Mapping[str, float] | None = None,
     units: Sequence[str] | None = None,
     draws: int | None = None,
+    each: str | None = None,
     seed: int | None = None,
     start_from: Start = None,
     progress: Progress = silent,
 ) -> Result:
     """Assimilate the season up to `as_of`, and run on to `until` under each of the `weathers`.
 
-    The parameters come from the fit to `start_from`, or else from their priors. The arguments are
+    The parameters come from the fit to `start_from`, or else from their priors. With `each`,
+    or after such a fit, every level of that column has parameters of its own. The arguments are
     the keys of the config's [forecast], and whatever is not given is taken from there.
     """
     saved = load_result(start_from) if isinstance(start_from, str | os.PathLike) else start_from
@@ -54,8 +61,10 @@ def forecast(
         int(at) if isinstance(at, str) and at.isdecimal() else at for at in (as_of, until)
     )
     given = {"as_of": as_of, "until": until, "weathers": names, "thresholds": thresholds}
+    if isinstance(problem, Problem) and isinstance(saved, Result):
+        problem = Problem._of(freed(in_population(problem, saved)[0]._study, saved))
     problem, seed, options = settle(
-        problem, "forecast", seed, saved, units=units, draws=draws, **given
+        problem, "forecast", seed, saved, units=units, draws=draws, each=each, **given
     )
     saved = saved if isinstance(saved, Result) else None
     structure = problem.task.trial.structure
@@ -66,18 +75,17 @@ def forecast(
         for name in options["thresholds"].keys() - outputs:
             raise ConfigError("forecast.thresholds", unknown("output", name, outputs))
         window = (options[key] for key in ("as_of", "until", "units", "weathers"))
-        study, outlooks = cut(freed(problem._study, saved), *window, frames)  # type: ignore[call-arg]
+        study, outlooks = cut(problem._study, *window, frames)  # type: ignore[call-arg]
     whole = Problem._of(study)
     earlier = Earlier(whole.task.space, saved)
-    informed = earlier.informed(whole.observations)
-    warnings = earlier.warnings
-    if earlier.informed(problem.observations).sum() > informed.sum():
-        warnings.append(
-            "The saved fit used measurements from after `as_of`, so this forecast knows more than "
-            "one made on that date could have."
+    informed, warnings = earlier.informed(whole.observations), earlier.warnings
+    if len(informed) < len(problem.task.readings.unit):
+        warnings += [_HINDSIGHT] * int(
+            earlier.informed(problem.observations).sum() > informed.sum()
         )
+    informed = informed & ~earlier.unfitted[study.readings.unit]
     with stopwatch() as timing:
-        outcome = run_forecast(
+        outcome, learnt = run_forecast(
             whole.task,
             earlier.draw,
             informed,
@@ -86,10 +94,12 @@ def forecast(
             draws=options["draws"],
             seed=seed,
             progress=progress,
+            troubles=earlier.troubles(whole),
         )
     outcome = dataclasses.replace(outcome, findings=[*outcome.findings, *map(Finding, warnings)])
-    own = np.isin(study.readings.unit, [outlook.unit for outlook in outlooks])
-    shown = Problem._of(dataclasses.replace(study, readings=selected(study.readings, own)))
+    shown, own = whole, np.isin(study.readings.unit, [outlook.unit for outlook in outlooks])
+    if not own.all():
+        shown = Problem._of(dataclasses.replace(study, readings=selected(study.readings, own)))
     result = publish(shown, outcome, command="forecast", method="", seed=seed, timing=timing)
     if informed.any():
         result.summary["notes"].append(
@@ -97,10 +107,11 @@ def forecast(
             f"{len(informed):,}."
         )
     summary = result.summary | {"observations": len(informed)}
-    summary["highlights"] = _highlights(result, options["thresholds"])
+    summary["highlights"] = _highlights(result, shown.task, options["thresholds"])
     tables = dict(result.tables.makers)
     if "informed" in tables:
-        tables["informed"] = lambda: earlier.including(whole.observations)
+        used = whole.observations[learnt[study.readings.unit]].reset_index(drop=True)
+        tables["informed"] = lambda: earlier.including(used)
     return Result(summary, tables)
 
 
@@ -122,11 +133,16 @@ def _named(weathers: Any) -> tuple[list[str] | None, dict[str, pd.DataFrame]]:
     return names, frames
 
 
-def _highlights(result: Result, thresholds: Mapping[str, float]) -> list[str]:
+def _highlights(result: Result, task: Task, thresholds: Mapping[str, float]) -> list[str]:
     """A sentence for each output that has a threshold or measurements, or else for any."""
     table = result.forecast[result.forecast["rank"].isna()]
-    wanted = {*thresholds, *(result.residuals["output"] if "residuals" in result.tables else ())}
-    if table["output"].isin(wanted).any():
-        table = table[table["output"].isin(wanted)]
-    rows = table.sort_values("chance", kind="stable", key=pd.isna).head(_HIGHLIGHTS)
-    return [forecast_sentence(result.summary, row) for row in rows.itertuples()]
+    measured = {task.trial.errors[output].output for output in np.unique(task.readings.output)}
+    if (wanted := table["output"].isin({*thresholds, *measured})).any():
+        table = table[wanted]
+    table = table.sort_values("chance", kind="stable", key=pd.isna)
+    if table["unit"].nunique() <= _HIGHLIGHTS:
+        rows = table.dropna(subset="median").head(_HIGHLIGHTS).itertuples()
+        return [forecast_sentence(result.summary, row) for row in rows]
+    outputs = list(usable(table, result.status).groupby("output", sort=False))[:_HIGHLIGHTS]
+    sentences = [regional_sentence(result.summary, rows) for _, rows in outputs]
+    return [*sentences, status_sentence(result.status)]

@@ -45,7 +45,12 @@ def weighed_early(season: Season) -> Season:
 
     Visits keep the order of their dates, and the last of each date stays on it.
     """
-    _check_same_for_all(season)
+    if not settles_alike(season):
+        name = season.structure.blueprint.kind.__name__
+        raise InputError(
+            f"{name}.settled must not depend on the draws, since all particles are weighed "
+            "together; let it read a clock"
+        )
     dates, never = season.times, len(season.clock)
     settled = jax.vmap(season.settled)(season.path())
     since = {
@@ -69,7 +74,8 @@ def weighed_early(season: Season) -> Season:
     return dataclasses.replace(season, times=times, measurements=measurements)
 
 
-def _check_same_for_all(season: Season) -> None:
+def settles_alike(season: Season) -> bool:
+    """Whether organs settle at the same times in all particles."""
     cloud = Cloud(season)
 
     def probe(noise: Array) -> Any:
@@ -78,8 +84,5 @@ def _check_same_for_all(season: Season) -> None:
     try:
         jax.eval_shape(probe, np.zeros((season.structure.noise_sizes[0], 2), season.dtype))
     except ValueError:
-        name = season.structure.blueprint.kind.__name__
-        raise InputError(
-            f"{name}.settled must not depend on the draws, since all particles are weighed "
-            "together; let it read a clock"
-        ) from None
+        return False
+    return True

@@ -1,9 +1,11 @@
 """The ensemble Kalman filter, with perturbed observations (Burgers et al. 1998)."""
 
 import dataclasses
+import zlib
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 from jax import Array
 
 from plantjax.core import noise
@@ -44,7 +46,7 @@ class Ensemble(Bootstrap):
         offsets = jnp.where(alive, readings - mean[:, None], 0)
         covariance = offsets @ offsets.T / (living - 1)
         found = correct(season, season.visit(visit), gauge, Moments(mean, covariance))
-        errors = noise.normals(subkey(self.key, visit), 0, found.gain.shape[1], count, mean.dtype)
+        errors = self._errors(visit)
         surprises = errors - errors.mean(1, keepdims=True) - found.sharpness.T @ offsets
         pulls = found.pull[:, None] + found.gain @ surprises
 
@@ -64,3 +66,16 @@ class Ensemble(Bootstrap):
 
     def posterior(self, belief: Particles) -> Points:
         return Points(self.chart.parameter_points(belief.state, self.particles))
+
+    def _errors(self, visit: Array) -> Array:
+        """Normals for each measurement, which the padding that other units cause does not shift."""
+        key, count = subkey(self.key, visit), self.particles
+
+        def normals(stream: Array) -> Array:
+            return noise.normals(key, stream, 1, count, self.season.dtype)[0]
+
+        streams = [
+            zlib.crc32(repr(kind).encode()) // 2 + np.arange(len(table.value))
+            for kind, table in self.season.visit(visit).items()
+        ]
+        return jax.vmap(normals)(jnp.asarray(np.concatenate(streams)))

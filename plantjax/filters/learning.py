@@ -2,40 +2,45 @@
 
 import dataclasses
 import math
-from collections.abc import Callable
-from functools import lru_cache, partial
-from operator import itemgetter
+from collections.abc import Callable, Collection
+from functools import partial
 from typing import Any, Literal
 
 import jax
 import numpy as np
-from scipy.special import ndtri
 
-from plantjax.core import noise
-from plantjax.core.cloud import TAIL
 from plantjax.core.compiling import batch_width, batched
-from plantjax.core.outcome import Columns, Estimates, Finding, Outcome
-from plantjax.core.priors import Prior
+from plantjax.core.outcome import Columns, Finding, Outcome
 from plantjax.core.refusal import InputError
-from plantjax.core.space import Coordinate, Space
 from plantjax.core.structure import noise_parameters
 from plantjax.core.task import Job, Progress, Task, silent
 from plantjax.core.trial import Trial, check_size
 from plantjax.filters.convolution import Bandwidths, Convolution, Kernel
 from plantjax.filters.ensemble import Ensemble
+from plantjax.filters.handover import Handover, linked
+from plantjax.filters.individuals import describes_population
+from plantjax.filters.joint import Chart
 from plantjax.filters.kalman import Kalman, Transform, linearised, unscented
-from plantjax.filters.relay import Moments, Points, Relay, Unknowns, relay
-from plantjax.filters.running import PARTICLES, bootstrap, check_filterable, judged
+from plantjax.filters.ledger import GAUSSIAN_DRAWS, Ledger
+from plantjax.filters.ledger import HELD as HELD
+from plantjax.filters.priors import Sampler, from_prior, has_prior
+from plantjax.filters.relay import Moments, Points, joint_season
+from plantjax.filters.running import (
+    PARTICLES,
+    Gathered,
+    bootstrap,
+    check_filterable,
+    judged,
+    rows_of,
+    swept,
+)
+from plantjax.filters.status import Trouble, diagnosed, unusable
 
 MEMBERS = 2_000
 FEWEST_PARTICLES = 10
-HELD = "held"
-_PRIOR_DRAWS = 4_096
 _SEARCHED = (0.03, 0.06, 0.12, 0.25, 0.5, 0.9)
 _SEARCH_REPEATS = 3
-
-Sampler = Callable[[int, int], np.ndarray]
-"""From a count and a seed, to that many rows of values for the coordinates of a task's space."""
+_KALMAN_LANES = 8
 
 
 def convolution(
@@ -51,17 +56,15 @@ def convolution(
     known: Sampler | None = None,
 ) -> Outcome:
     """Filter the states and the free parameters together, from their priors or what is `known`."""
-    held = set() if known else noise_sizes(task) & _without_prior(task.space)
-    unknowns = Unknowns.of(task, held)
-    prior = _first_points(task, unknowns, particles, seed, known)
+    bare = {c.parameter for c in task.space.coordinates if not has_prior(c)}
+    held = set() if known else bare if task.population else bare & noise_sizes(task)
     kernel = Kernel(shrink, weights == "kernel")
-    run = partial(run_relay, task, unknowns, prior, Convolution.of, kernel=kernel)
+    plan = _Plan(task, held, known, Convolution.of, particles, {"kernel": kernel})
     tuning, tables = Bandwidths(bandwidth, observation_bandwidth), {}
     if bandwidth == "search":
-        tuning, table = _search(run, kernel, observation_bandwidth, seed, progress)
+        tuning, table = _search(plan, kernel, observation_bandwidth, seed, progress)
         tables["bandwidths"] = table.copy
-    progress("filtering", 0, None)
-    outcome = _outcome(task, unknowns, partial(run, seed, tunings=[tuning]), particles)
+    outcome = _outcome(dataclasses.replace(plan, tuning=tuning), seed, progress)
     chosen = zip(("bandwidth", "observation_bandwidth"), tuning, strict=True)
     diagnostics = {name: width for name, width in chosen if not math.isnan(width)}
     return dataclasses.replace(
@@ -79,9 +82,8 @@ def enkf(
     known: Sampler | None = None,
 ) -> Outcome:
     """The ensemble Kalman filter. With `joint` it estimates the free parameters too."""
-    unknowns = Unknowns.of(task, noise_sizes(task) if joint else task.free)
-    prior = _first_points(task, unknowns, particles, seed, known)
-    return _kalman(task, unknowns, prior, Ensemble.of, particles, seed, progress)
+    held = noise_sizes(task) if joint else task.free
+    return _kalman(_Plan(task, held, known, Ensemble.of, particles, {}), seed, progress)
 
 
 def _gaussian(
@@ -93,14 +95,11 @@ def _gaussian(
     joint: bool = False,
     known: Sampler | None = None,
 ) -> Outcome:
-    unknowns = Unknowns.of(task, noise_sizes(task) if joint else task.free)
-    rows = _first_points(task, unknowns, _PRIOR_DRAWS, 0, known).rows
-    size = len(rows) + sum(field.size for field in task.trial.structure.state)
+    held = noise_sizes(task) if joint else task.free
+    size = len(task.free) - len(held) + sum(field.size for field in task.trial.structure.state)
     check_size("the covariance of the state × 100", size, size, 100)
-    deviations = rows - rows.mean(1, keepdims=True)
-    covariance = deviations @ deviations.T / _PRIOR_DRAWS
-    prior: Any = rows.mean(1), covariance if known else np.diag(np.diag(covariance))
-    return _kalman(task, unknowns, Moments(*prior), Kalman.of, 1, seed, progress, transform)
+    plan = _Plan(task, held, known, Kalman.of, None, {"transform": transform})
+    return _kalman(plan, seed, progress)
 
 
 ekf = partial(_gaussian, linearised)
@@ -114,160 +113,179 @@ def noise_sizes(task: Task) -> set[str]:
     return set(task.free) - growth
 
 
-def from_prior(coordinate: Coordinate, count: int, random: np.random.Generator) -> np.ndarray:
-    """One value from each of `count` equally likely slices of the prior, in random order."""
-    if coordinate.prior:
-        return random.permutation(_quantiles(coordinate.prior, count))
-    if not math.isfinite(coordinate.upper - coordinate.lower):
-        raise InputError(
-            f"{coordinate.name} has no prior, and this method needs one: give it a `prior` or two "
-            "`bounds`, fix it at a number, or start from a fit to earlier data (--from)"
+class Stepper:
+    """A `Handover`'s step by `kind(chart, key, belief, **tuning, **static)`, and its records."""
+
+    def __init__(
+        self,
+        task: Task,
+        names: tuple[str, ...],
+        keys: np.ndarray,
+        kind: Callable[..., Any],
+        static: dict[str, Any],
+        tuning: Bandwidths | None = None,
+        times: np.ndarray | None = None,
+    ) -> None:
+        self.task, self.static = task, {"names": names, "kind": kind, **static}
+        self.index = task.space.index[:, [task.free.index(name) for name in names]]
+        layout = np.moveaxis(task.space.layout[:, self.index], 0, 1)
+        self.inputs = task.jobs(None, keys), layout, times
+        tuned = {"tuning": Bandwidths(*np.array(tuning, float))} if tuning else {}
+        self.shared = task.trial, jax.device_put(tuned)
+        self.groups = int(linked(self.index).max()) + 1
+        self.records = Gathered(task.trial.units)  # each unit's health and bands
+        self.troubles: dict[int, Trouble] = {}
+
+    def __call__(self, units: np.ndarray, beliefs: list[Any]) -> list[Any]:
+        """A unit whose filter collapsed has taught nothing."""
+        jobs = *rows_of(self.inputs, units), jax.tree.map(lambda *a: np.array(a), *beliefs)
+        points = beliefs[0].points
+        width = batch_width(self.groups, max(points, _KALMAN_LANES))
+        after, health, bands = batched(_learn, self.shared, jobs, width, **self.static)
+        self.records.put(units, (health, bands))
+        self.troubles |= (troubles := diagnosed(self.task.trial, units, health, points))
+        sound = [np.isfinite(array).reshape(len(units), -1).all(1) for array in after]
+        failed = unusable(troubles) | set(units[~np.all(sound, axis=0)].tolist())
+        return [None if unit in failed else rows_of(after, at) for at, unit in enumerate(units)]
+
+
+@dataclasses.dataclass(frozen=True)
+class _Plan:
+    """A filter and what it starts from."""
+
+    task: Task
+    held: Collection[str]
+    known: Sampler | None
+    kind: Callable[..., Any]
+    particles: int | None  # None for a Gaussian
+    static: dict[str, Any]
+    tuning: Bandwidths | None = None
+
+    def run(
+        self, seed: int, progress: Progress = silent, turn: int = 0, times: Any = None
+    ) -> tuple[Ledger, Stepper]:
+        count = self.particles or GAUSSIAN_DRAWS
+        check_filterable(self.task.trial, count if self.particles else 1)
+        if count < FEWEST_PARTICLES:
+            raise InputError(
+                f"this filter needs at least {FEWEST_PARTICLES} particles, not {count}"
+            )
+        ledger = Ledger(self.task, self.known or self._priors, seed if self.particles else 0)
+        task, done = ledger.task, 0
+        held = set(self.held) - set(self._random)
+        names = tuple(
+            name for name in task.free if not (name in held or describes_population(name))
         )
-    shares = (random.permutation(count) + 0.5) / count
-    return coordinate.lower + shares * (coordinate.upper - coordinate.lower)
+        keys = task.keys(seed, "filter", turn)
+        stepper = Stepper(task, names, keys, self.kind, self.static, self.tuning, times)
+
+        def first(places: np.ndarray, _: int) -> Any:
+            points = ledger.first(places, count)
+            return points if self.particles else self._moments(points)
+
+        def step(units: np.ndarray, beliefs: list[Any]) -> list[Any]:
+            nonlocal done
+            progress("filtering", done, task.trial.units)
+            done += len(units)
+            return stepper(units, beliefs)
+
+        everyone = np.ones(task.trial.units, bool)
+        handover = Handover(
+            stepper.index, first, step, everyone, everyone if self._random else None
+        )
+        for places, belief, _ in handover.run(np.arange(len(everyone)), self.particles or 256):
+            if times is None:
+                ledger.record(places, belief)
+        ledger.record_population()
+        return ledger, stepper
+
+    @property
+    def _random(self) -> list[str]:
+        return self.task.population.names if self.task.population else []
+
+    def _priors(self, count: int, seed: int, places: np.ndarray) -> np.ndarray:
+        """A population is taken as the config has it."""
+        columns = [
+            np.full(count, c.start)
+            if c.parameter in self._random or describes_population(c.parameter)
+            else from_prior(c, count, seed)
+            for c in (self.task.space.coordinates[place] for place in places)
+        ]
+        return np.array(columns).T
+
+    def _moments(self, points: Points) -> Moments:
+        mean: Any = points.rows.mean(1)
+        deviations = points.rows - mean[:, None]
+        covariance: Any = deviations @ deviations.T / points.points
+        independent = not (self.known or self._random)
+        return Moments(mean, covariance * np.eye(len(mean)) if independent else covariance)
 
 
-def summarised(space: Space, values: np.ndarray) -> tuple[Estimates, np.ndarray]:
-    """The estimates and their unconstrained covariance, from equally likely rows of values."""
-    values = np.asfortranarray(values)  # NumPy is many times slower across a short last axis
-    held = np.ptp(values, axis=0) == 0
-    spread = np.where(held, np.nan, [values.std(0), *np.quantile(values, [TAIL, 1 - TAIL], 0)])
-    mean, status = np.where(held, values[0], values.mean(0)), np.where(held, HELD, "estimated")
-    covariance = np.atleast_2d(np.cov(space.unconstrain(values).T)) * np.outer(~held, ~held)
-    return Estimates._make([space.names, mean, *spread, list(status)]), covariance
-
-
-def run_relay(
-    task: Task,
-    unknowns: Unknowns,
-    prior: Any,
+def _learn(
+    shared: tuple[Trial, dict[str, Any]],
+    inputs: tuple[Job, Any, Any, Any],
+    names: tuple[str, ...],
     kind: Callable[..., Any],
-    seed: int,
-    *,
-    tunings: list[Bandwidths] | None = None,
-    report: Callable[[int, int], None] | None = None,
     **static: Any,
-) -> Relay:
-    """One run for each of the `tunings`, or a single one: every array gains that first axis."""
-    units, runs = task.trial.units, len(tunings) if tunings else 1
-    keys = noise.unit_keys(seed, units * runs, "filter").reshape(runs, units, 2)
-    lanes = prior.rows.shape[1] if isinstance(prior, Points) else 1
-    jobs = keys, {"tuning": Bandwidths(*np.array(tunings, float).T)} if tunings else {}
-    shared = task.trial, unknowns, task.changes(), prior
-    return batched(_relay, shared, jobs, batch_width(runs, lanes), report, kind=kind, **static)
+) -> Any:
+    (trial, tuning), (job, layout, times, prior) = shared, inputs
+    season = joint_season(trial, job, names)
+    filter = kind(Chart(season, layout), job.key, prior, **tuning, **static)
+    health, bands, belief = swept(filter, season, times)
+    return filter.posterior(belief), health, bands
 
 
-def _relay(
-    shared: tuple[Trial, Unknowns, Any, Any],
-    job: Any,
-    kind: Callable[..., Any],
-    with_bands: bool = False,
-    **static: Any,
-) -> Relay:
-    (trial, unknowns, changes, prior), (keys, tuning) = shared, job
-    jobs = Job(np.arange(trial.units), changes, keys)
-    return relay(trial, unknowns, jobs, prior, partial(kind, **tuning, **static), with_bands)
-
-
-def _kalman(
-    task: Task,
-    unknowns: Unknowns,
-    prior: Any,
-    kind: Callable[..., Any],
-    members: int,
-    seed: int,
-    progress: Progress,
-    transform: Transform | None = None,
-) -> Outcome:
-    if not (unknowns.names or task.trial.structure.is_stochastic):
+def _kalman(plan: _Plan, seed: int, progress: Progress) -> Outcome:
+    task = plan.task
+    learns = task.population or len(plan.held) < len(task.free)
+    if not (learns or task.trial.structure.is_stochastic or task.trial.structure.is_curve):
         return bootstrap(task, seed=seed)  # with nothing uncertain, every filter is the one path
     if not len(task.readings.value):
         raise InputError("there is nothing to filter: give `observations` under [data]")
-    progress("filtering", 0, None)
-    static: Any = {"transform": transform} if transform else {}
-    run = partial(run_relay, task, unknowns, prior, kind, seed, **static)
-    outcome = _outcome(task, unknowns, run, members)
-    return dataclasses.replace(outcome, tables={})  # its members are never weighed
+    outcome = _outcome(plan, seed, progress)
+    outcome.tables.pop("health", None)  # its members are never weighed
+    return outcome
 
 
-def _first_points(
-    task: Task, unknowns: Unknowns, count: int, seed: int, known: Sampler | None
-) -> Any:
-    check_filterable(task.trial, count)
-    if count < FEWEST_PARTICLES:
-        raise InputError(f"this filter needs at least {FEWEST_PARTICLES} particles, not {count}")
-    space = task.space
-    check_size("particles × parameters", count, len(space))
-    if known and unknowns.names:
-        values = known(count, seed)
-    else:
-        values, random = np.tile(space.start, (count, 1)), np.random.default_rng(seed)
-        for place in sorted(unknowns.places, key=space.names.__getitem__):
-            values[:, place] = from_prior(space.coordinates[place], count, random)
-    return Points(np.ascontiguousarray(space.unconstrain(values).T[unknowns.places]))  # type: ignore[arg-type]
+def _outcome(plan: _Plan, seed: int, progress: Progress) -> Outcome:
+    def bands(times: np.ndarray) -> Any:
+        return plan.run(seed, times=times)[1].records.arrays[1]
 
-
-@lru_cache(maxsize=16)
-def _quantiles(prior: Prior, count: int) -> np.ndarray:
-    return prior.quantile((np.arange(count) + 0.5) / count)
-
-
-def _without_prior(space: Space) -> set[str]:
-    unbounded = (c for c in space.coordinates if not math.isfinite(c.upper - c.lower))
-    return {coordinate.parameter for coordinate in unbounded if not coordinate.prior}
-
-
-def _outcome(task: Task, unknowns: Unknowns, run: Callable[..., Relay], particles: int) -> Outcome:
-    def bands() -> Any:
-        return jax.tree.map(itemgetter(0), run(with_bands=True).bands)
-
-    posterior, health, _ = run()
-    outcome = judged(task.trial, jax.tree.map(itemgetter(0), health), particles, bands)
-    if not unknowns.names:
+    ledger, stepper = plan.run(seed, progress)
+    outcome = judged(plan.task.trial, stepper.records.arrays[0], plan.particles or 1, bands)
+    if not (names := stepper.static["names"]):
         return outcome
-    estimates, covariance = _estimates(task.space, unknowns, posterior)
-    findings = list(outcome.findings)
-    if held := ", ".join(name for name in task.free if name not in unknowns.names):
+    findings, shown = list(outcome.findings), np.arange(ledger.size)
+    left = [name for name in ledger.task.free if name not in names]
+    if held := ", ".join(name for name in left if not describes_population(name)):
         advice = (
             f"This filter held {held} at the starting value. Give the value that you mean, start "
             "from a fit (--from), or give a prior and use the convolution filter."
         )
         findings.append(Finding(advice))
     return dataclasses.replace(
-        outcome, estimates=estimates, covariance=covariance, findings=findings
+        outcome,
+        estimates=ledger.estimates(shown),
+        covariance=ledger.covariance(shown),
+        findings=findings,
+        tables=outcome.tables | ledger.tables(shown),
     )
 
 
-def _estimates(space: Space, unknowns: Unknowns, posterior: Any) -> tuple[Estimates, np.ndarray]:
-    starts = np.array([coordinate.start for coordinate in space.coordinates])
-
-    def values(points: np.ndarray) -> np.ndarray:
-        own = space.constrain_with_slope(points, unknowns.places)[0]
-        return unknowns.within(space, own, starts)
-
-    if isinstance(posterior, Points):
-        return summarised(space, values(np.asarray(posterior.rows[0]).T))
-    mean, own = posterior.mean[0], posterior.covariance[0]
-    scores = ndtri((np.arange(_PRIOR_DRAWS) + 0.5) / _PRIOR_DRAWS)[:, None]
-    covariance = np.zeros((len(space), len(space)))
-    covariance[np.ix_(unknowns.places, unknowns.places)] = own
-    return summarised(space, values(mean + scores * np.sqrt(abs(np.diag(own)))))[0], covariance
-
-
 def _search(
-    run: Callable[..., Relay],
-    kernel: Kernel,
-    observation: float,
-    seed: int,
-    progress: Progress,
+    plan: _Plan, kernel: Kernel, observation: float, seed: int, progress: Progress
 ) -> tuple[Bandwidths, Columns]:
     """The bandwidths with which each visit is best predicted from those before it."""
     searched = _SEARCHED if kernel.simulated and math.isnan(observation) else [observation]
     grid = [Bandwidths(state, other) for state in _SEARCHED for other in searched]
-    report = partial(progress, "searching for bandwidths")
-    # Another seed than the final run's, whose likelihood the choice would otherwise flatter.
-    health = run(seed + 1, tunings=grid * _SEARCH_REPEATS, report=report).health
-    scores = health.log_likelihood.sum((1, 2)).reshape(_SEARCH_REPEATS, -1).astype(float)
+    runs = []
+    # From the second turn: the choice would flatter the final run's likelihood if it had seen it.
+    for turn, tuning in enumerate(grid * _SEARCH_REPEATS):
+        progress("searching for bandwidths", turn, len(grid) * _SEARCH_REPEATS)
+        stepper = dataclasses.replace(plan, tuning=tuning).run(seed, turn=turn + 1)[1]
+        runs.append(stepper.records.arrays[0].log_likelihood.sum(1, dtype=float))
+    possible = np.isfinite(runs).any(0)  # a unit that nothing explains has no say
+    scores = np.array(runs)[:, possible | ~possible.any()].sum(1).reshape(_SEARCH_REPEATS, -1)
     with np.errstate(invalid="ignore"):
         error = scores.std(0, ddof=1) / math.sqrt(_SEARCH_REPEATS)
     table = dict(zip(("bandwidth", "observation_bandwidth"), np.array(grid).T, strict=True))

@@ -5,17 +5,20 @@ from collections.abc import Callable, Collection
 from typing import Any, NamedTuple, Self
 
 import jax
-import jax.numpy as jnp
 import numpy as np
 from jax import Array
 from jaxtyping import Float, Int
 
 from plantjax.core.cloud import Band
+from plantjax.core.season import Season
+from plantjax.core.settling import settles_alike
 from plantjax.core.space import Space
 from plantjax.core.task import Job, Task
 from plantjax.core.trial import Trial
-from plantjax.filters.joint import Chart, Rows, joined
+from plantjax.filters.joint import Chart, joined
 from plantjax.filters.sweep import Health, sweep
+
+_FEWEST_KEPT = 256
 
 
 @jax.tree_util.register_dataclass
@@ -46,20 +49,33 @@ class Unknowns:
 
 
 class Points(NamedTuple):
-    """Equally likely values of the unconstrained parameters."""
+    """Equally likely values of the unconstrained parameters, in NumPy or in JAX."""
 
-    rows: Rows
+    rows: Any  # [coordinates, points]
 
-    def part(self, index: Array) -> "Points":
+    @property
+    def points(self) -> int:
+        return self.rows.shape[1]
+
+    def part(self, index: Any) -> "Points":
         return Points(self.rows[index])
 
-    def revised(self, index: Array, part: "Points") -> "Points":
+    def thinned(self, factor: int, seed: int) -> "Points":
+        """Fewer points, in random order: resampling leaves relatives side by side."""
+        order = np.random.default_rng(seed).permutation(self.points)
+        return Points(self.rows[:, order[: max(self.points // factor, _FEWEST_KEPT)]])
+
+    def revised(self, index: Any, part: "Points") -> "Points":
         """Replace one unit's coordinates. The others follow them by linear regression."""
         rows, new = self.rows, part.rows.astype(self.rows.dtype)
         if 0 < len(index) < len(rows):
             deviations = rows - rows.mean(1, keepdims=True)
-            rows += _slopes(deviations @ deviations[index].T, index) @ (new - rows[index])
-        return Points(rows.at[index].set(new))
+            rows = rows + _slopes(deviations @ deviations[index].T, index) @ (new - rows[index])
+        if not isinstance(rows, np.ndarray):
+            return Points(rows.at[index].set(new))
+        rows = rows.copy()
+        rows[index] = new
+        return Points(rows)
 
 
 class Moments(NamedTuple):
@@ -68,10 +84,17 @@ class Moments(NamedTuple):
     mean: Float[Array, " n"]
     covariance: Float[Array, "n n"]
 
-    def part(self, index: Array) -> "Moments":
+    @property
+    def points(self) -> int:
+        return 1
+
+    def part(self, index: Any) -> "Moments":
         return Moments(self.mean[index], self.covariance[index][:, index])
 
-    def revised(self, index: Array, part: "Moments") -> "Moments":
+    def thinned(self, factor: int, seed: int) -> "Moments":
+        return self
+
+    def revised(self, index: Any, part: "Moments") -> "Moments":
         if not len(index):
             return self
         old, slopes = self.part(index), _slopes(self.covariance[:, index], index)
@@ -101,7 +124,7 @@ def relay(
 
     def of_unit(known: Any, job: Job) -> tuple[Any, Any]:
         index = unknowns.index[job.unit]
-        season = joined(trial.season(job.unit, job.changes), unknowns.names)
+        season = joint_season(trial, job, unknowns.names)
         filter = make(Chart(season, unknowns.layout[:, index]), job.key, known.part(index))
         health, bands, belief = sweep(filter, season, with_bands)
         return known.revised(index, filter.posterior(belief)), (health, bands)
@@ -110,6 +133,18 @@ def relay(
     return Relay(posterior, *records)
 
 
-def _slopes(cross: Array, index: Array) -> Array:
+def joint_season(trial: Trial, job: Job, names: tuple[str, ...]) -> Season:
+    """A job's season, with these parameters in its state.
+
+    If they decide when organs settle, no one time suits all particles, so visits keep their dates.
+    """
+    season = joined(trial.season(job.unit, job.changes), names)
+    if names and trial.structure.settling and not settles_alike(season):
+        return dataclasses.replace(season, times=trial.times[job.unit])
+    return season
+
+
+def _slopes(cross: Any, index: Any) -> Any:
     """Of every coordinate on those of `index`, from its covariance with them."""
-    return cross @ jnp.linalg.pinv(cross[index], hermitian=True)
+    xp = cross.__array_namespace__()
+    return cross @ xp.linalg.pinv(xp.nan_to_num(cross[index]), rtol=1e-14, hermitian=True)

@@ -1,32 +1,36 @@
 """Running a filter over every unit, and judging how it went."""
 
 import dataclasses
-from collections.abc import Callable
-from functools import partial
+from collections.abc import Callable, Iterator, Sequence
+from functools import cached_property, partial
 from typing import Any
 
 import jax
+import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
 from plantjax.core.cloud import Band, band
 from plantjax.core.compiling import batch_width, batched
-from plantjax.core.courses import check_course_size, from_bands
+from plantjax.core.courses import from_bands
 from plantjax.core.model import Outputs
-from plantjax.core.outcome import Columns, Courses, Finding, Outcome
+from plantjax.core.outcome import Columns, Courses, Outcome
 from plantjax.core.refusal import InputError
+from plantjax.core.season import Season
 from plantjax.core.task import Job, Progress, Task, silent
+from plantjax.core.thinning import report_interval, reported_times
 from plantjax.core.trial import Trial, check_size
 from plantjax.filters.bootstrap import Bootstrap
 from plantjax.filters.joint import subkey
 from plantjax.filters.smoothing import lineages
-from plantjax.filters.sweep import Filter, Health, sweep
+from plantjax.filters.status import diagnosed, findings_of, status_table, unusable
+from plantjax.filters.sweep import Filter, Health, Sweep, sweep
 
 PARTICLES = 20_000
-COLLAPSED_ESS = 5
-LOW_ESS = 50
-_LISTED_UNITS = 5
 _PATHS, _FOUNDERS, _MOST_FILTERS = 4_096, 1_000, 64
+
+Bands = Callable[[np.ndarray], dict[str, Band]]
+"""From times [units, times] to each output's band at those times."""
 
 
 def bootstrap(
@@ -39,29 +43,9 @@ def bootstrap(
 ) -> Outcome:
     """The bootstrap filter. A deterministic model has one path, and so needs one particle."""
     count = (particles or PARTICLES) if task.trial.structure.is_stochastic else 1
-    return run_filter(task, Bootstrap, count, seed, progress, values)
-
-
-def run_filter(
-    task: Task,
-    kind: Callable[..., Filter[Any]],
-    particles: int,
-    seed: int,
-    progress: Progress = silent,
-    values: np.ndarray | None = None,
-) -> Outcome:
-    """Run `kind(season, key, particles)` on each unit, at these values of the free parameters."""
-    trial = task.trial
-    check_filterable(trial, particles)
     jobs = task.jobs(values, task.keys(seed, "filter"))
-    width = batch_width(trial.units, particles)
-
-    def run(with_bands: bool, report: Callable[[int, int], None] | None = None) -> Any:
-        options = {"kind": kind, "particles": particles, "with_bands": with_bands}
-        return batched(_sweep, trial, jobs, width, report, **options)
-
-    health, _ = run(False, lambda done, total: progress("filtering", done, total))
-    return judged(trial, health, particles, lambda: run(with_bands=True)[1])
+    health = followed(task.trial, jobs, count, report=partial(progress, "filtering"))[0]
+    return judged(task.trial, health, count, lambda at: followed(task.trial, jobs, count, at)[1])
 
 
 def smoother(
@@ -72,21 +56,49 @@ def smoother(
     The paths of one filter share few ancestors early in a long season, so as many filters are
     pooled as it takes to have several hundred.
     """
-    trial, outcome = task.trial, bootstrap(task, seed=seed, progress=progress, particles=particles)
+    trial, count = task.trial, particles or PARTICLES
     if not trial.structure.is_stochastic:
-        return outcome
+        return bootstrap(task, seed=seed, progress=progress)
+    jobs = task.jobs(None, task.keys(seed, "filter"))
+    health = followed(trial, jobs, count, report=partial(progress, "filtering"))[0]
     # A filter's variance is about one over the number of founders that still count.
-    needed = np.nan_to_num(_FOUNDERS * outcome.log_likelihood_se**2 / trial.units, nan=1)
-    filters = 1 << int(np.ceil(np.log2(np.clip(needed, 1, _MOST_FILTERS))))
-    sizes = {"particles": particles or PARTICLES, "filters": filters}
+    needed = np.nan_to_num(_FOUNDERS * health.variance.sum(1), nan=1)
+    pooled = 1 << np.ceil(np.log2(np.clip(needed, 1, _MOST_FILTERS))).astype(int)
 
-    def bands() -> dict[str, Band]:
+    def bands(times: np.ndarray) -> dict[str, Band]:
         numbers = sum(field.size for field in trial.structure.outputs)
         check_size("paths × steps × outputs", _PATHS, len(trial.clock), numbers)
-        jobs = task.jobs(None, task.keys(seed, "smooth"))
-        return batched(_smoothed, trial, jobs, batch_width(trial.units, _PATHS), **sizes)
+        inputs, found = (task.jobs(None, task.keys(seed, "smooth")), times), Gathered(trial.units)
+        for filters, units in classes(pooled.tolist()):
+            own, width = rows_of(inputs, units), batch_width(len(units), _PATHS)
+            found.put(
+                units, batched(_smoothed, trial, own, width, particles=count, filters=filters)
+            )
+        return found.arrays
 
-    return dataclasses.replace(outcome, predictions=partial(_courses, trial, bands))
+    return judged(trial, health, count, bands)
+
+
+def followed(
+    trial: Trial,
+    jobs: Job,
+    particles: int,
+    times: np.ndarray | None = None,
+    report: Callable[[int, int], None] | None = None,
+) -> tuple[Health, dict[str, Band]]:
+    """The health of each job's bootstrap filter, and its bands at any `times`."""
+    check_filterable(trial, particles)
+    width = batch_width(trial.units, particles)
+    return batched(_follow, trial, (jobs, times), width, report, particles=particles)
+
+
+def swept(filter: Filter[Any], season: Season, times: Array | None) -> Sweep:
+    """`sweep`, with bands at these times only."""
+    if times is None:
+        return sweep(filter, season, False)
+    wanted = jnp.zeros(len(season.clock), bool).at[times].set(True)
+    health, bands, (belief, _) = sweep(_Sparing(filter, wanted), season, True)
+    return Sweep(health, rows_of(bands, times), belief)
 
 
 def check_filterable(trial: Trial, particles: int) -> None:
@@ -96,47 +108,107 @@ def check_filterable(trial: Trial, particles: int) -> None:
     check_size("particles × numbers in the state", particles, numbers)
 
 
-def judged(
-    trial: Trial, health: Health, particles: int, bands: Callable[[], dict[str, Band]] | None
-) -> Outcome:
+def judged(trial: Trial, health: Health, particles: int, bands: Bands) -> Outcome:
     """The outcome of any filter, from its health in each unit."""
-    table = _health_table(trial, health)
-    collapsed, findings = _judge(trial, table, particles)
-    misfit = table.pop("misfit")
+    units, table = np.arange(trial.units), _health_table(trial, health)
+    troubles = diagnosed(trial, units, health, particles)
+    totals = health.log_likelihood.sum(1, dtype=float)
+    tables: dict[str, Callable[[], Columns]] = {}
+    if particles > 1 and len(table["unit"]):
+        tables["health"] = table.copy
+    if trial.units > 1:
+        tables["status"] = partial(status_table, units, troubles, log_likelihood=totals)
     return Outcome(
         log_likelihood=float(table["log_likelihood"].sum()),
         log_likelihood_se=float(np.sqrt(health.variance.sum())) if particles > 1 else 0.0,
-        converged=not collapsed,
-        findings=findings,
+        converged=not unusable(troubles),
+        findings=findings_of(troubles),
         diagnostics={
             "particles": particles,
             "least_ess": float(table["ess"].min(initial=particles)),
         },
-        predictions=partial(_courses, trial, bands) if bands else None,
-        tables={"health": table.copy} if particles > 1 and len(misfit) else {},
+        predictions=partial(_courses, trial, bands),
+        tables=tables,
     )
 
 
-def _sweep(trial: Trial, job: Job, kind: Any, particles: int, with_bands: bool) -> Any:
+def classes(kinds: Sequence[Any]) -> Iterator[tuple[Any, np.ndarray]]:
+    """Each distinct kind, with its positions. Jobs of one kind can share a program."""
+    places: dict[Any, list[int]] = {}
+    for place, kind in enumerate(kinds):
+        places.setdefault(kind, []).append(place)
+    return ((kind, np.array(own)) for kind, own in places.items())
+
+
+def rows_of(tree: Any, rows: Any) -> Any:
+    return jax.tree.map(lambda array: array[rows], tree)
+
+
+@dataclasses.dataclass
+class Gathered:
+    """A tree of arrays with so many rows, filled in a few at a time."""
+
+    rows: int
+    arrays: Any = None
+
+    def put(self, rows: np.ndarray, part: Any) -> None:
+        if self.arrays is None:
+            self.arrays = jax.tree.map(lambda a: np.zeros((self.rows, *a.shape[1:]), a.dtype), part)
+        for whole, some in zip(*map(jax.tree.leaves, (self.arrays, part)), strict=True):
+            whole[rows] = some
+
+
+@dataclasses.dataclass(frozen=True)
+class _Sparing:
+    """A filter that works out its bands, which cost more than its steps, only where wanted."""
+
+    filter: Filter[Any]
+    wanted: Array
+
+    def start(self) -> Any:
+        return self.filter.start(), self.wanted[0]
+
+    def advance(self, belief: Any, time: Array) -> Any:
+        return self.filter.advance(belief[0], time), self.wanted[time + 1]
+
+    def assimilate(self, belief: Any, visit: Array) -> tuple[Any, Health]:
+        after, health = self.filter.assimilate(belief[0], visit)
+        return (after, belief[1]), health
+
+    def bands(self, belief: Any) -> dict[str, Band]:
+        blank = jax.tree.map(jnp.zeros_like, self._bands.eval_shape(belief[0]))
+        return jax.lax.cond(belief[1], self._bands, lambda _: blank, belief[0])
+
+    @cached_property
+    def _bands(self) -> Any:
+        return jax.jit(lambda belief: self.filter.bands(belief))
+
+
+def _follow(trial: Trial, inputs: tuple[Job, Array | None], particles: int) -> Any:
+    job, times = inputs
     season = trial.season(job.unit, job.changes)
-    return sweep(kind(season, job.key, particles), season, with_bands)[:2]
+    return swept(Bootstrap(season, job.key, particles), season, times)[:2]
 
 
-def _smoothed(trial: Trial, job: Job, particles: int, filters: int) -> dict[str, Band]:
+def _smoothed(
+    trial: Trial, inputs: tuple[Job, Array], particles: int, filters: int
+) -> dict[str, Band]:
+    job, times = inputs
     season = trial.season(job.unit, job.changes)
 
     def paths(turn: Array) -> Outputs:
         noises = lineages(season, subkey(job.key, turn), particles, _PATHS // filters)[:2]
-        return jax.vmap(season.course, -1)(*noises)
+        return jax.vmap(lambda *own: rows_of(season.course(*own), times), -1)(*noises)
 
     runs = jax.lax.map(paths, np.arange(filters))
     return {name: band(jax.lax.collapse(table, 0, 2)) for name, table in runs.items()}
 
 
-def _courses(trial: Trial, bands: Callable[[], dict[str, Band]]) -> Courses:
-    check_course_size(trial)
-    times = np.broadcast_to(np.asarray(trial.clock), (trial.units, len(trial.clock)))
-    return from_bands(times, bands())
+def _courses(trial: Trial, bands: Bands) -> Courses:
+    times = reported_times(trial, report_interval(trial, np.arange(trial.units)))
+    outputs = sum(field.size for field in trial.structure.outputs)
+    check_size("units × times × outputs", *times.shape, outputs)
+    return from_bands(times, bands(times))
 
 
 def _health_table(trial: Trial, health: Health) -> Columns:
@@ -148,33 +220,4 @@ def _health_table(trial: Trial, health: Health) -> Columns:
         "ess": health.ess[real].astype(float),
         "resampled": health.resampled[real],
         "log_likelihood": health.log_likelihood[real].astype(float),
-        "misfit": health.misfit[real],
     }
-
-
-def _judge(trial: Trial, table: Columns, particles: int) -> tuple[bool, list[Finding]]:
-    """Whether any unit collapsed, and a warning for the worst visit of the worst few units."""
-    ess = table["ess"]
-    collapsed = (ess == 0) | (ess < min(COLLAPSED_ESS, particles / 10))
-    weak = np.flatnonzero(collapsed | (ess < min(LOW_ESS, particles / 10)))
-    weak = weak[np.argsort(ess[weak], kind="stable")]
-    worst = weak[np.sort(np.unique(table["unit"][weak], return_index=True)[1])]
-    findings = []
-    for row in worst[:_LISTED_UNITS]:
-        output = trial.errors[table["misfit"][row]].output
-        cure = "Check that value; if it is right, fit the parameters first, or allow more noise"
-        if ess[row] == 0:
-            nothing = "no particle can" if particles > 1 else "the model cannot"
-            text = f"The filter collapsed {{where}}: {nothing} explain {output}. {cure}."
-        else:
-            text = (
-                f"The filter {'collapsed' if collapsed[row] else 'was weak'} {{where}}: in effect "
-                f"{ess[row]:.0f} of {particles:,} particles explain {output}. {cure} or particles."
-            )
-        findings.append(Finding(text, table["unit"][row], table["time"][row]))
-    if len(worst) > _LISTED_UNITS:
-        rest = len(worst) - _LISTED_UNITS
-        findings.append(
-            Finding(f"{rest:,} more units are weak or collapsed; see the health table.")
-        )
-    return bool(collapsed.any()), findings

@@ -48,15 +48,17 @@ def cut(
     steps = np.zeros(len(ends), int)
     np.maximum.at(steps, readings.unit[kept], readings.time[kept].astype(int))
 
-    reader, outlooks = _Reader(study, frames), []
+    reader, outlooks = _Reader(study, frames, weathers), []
     series, rows = list(study.seasons.weathers), study.seasons.weather_row.copy()
+    added: dict[int, int] = {}
     for unit in _chosen(study, units, ends, until):
         steps[unit], now = ends[unit], max(int(known[unit]), 0)
-        labels, tables = reader.weathers(unit, now, int(ends[unit]), weathers)
+        labels, tables = reader.weathers(unit, now, int(ends[unit]))
         outlooks.append(Outlook(unit, now, labels, tables))
         if tables:
-            rows[unit] = len(series)
-            series.append({name: table[0] for name, table in tables.items()})
+            rows[unit] = added.setdefault(id(tables), len(series))
+            if rows[unit] == len(series):
+                series.append({name: table[0] for name, table in tables.items()})
     notes = [*study.notes, *reader.notes]
     if later := int((~kept).sum()):
         notes.append(f"Measurements after `as_of` were not used: {later:,} of {len(kept):,}.")
@@ -105,21 +107,29 @@ def _chosen(study: Study, names: Sequence[str] | None, ends: np.ndarray, until: 
 class _Reader:
     """Each unit's own weather as far as it is known, continued in every way on offer."""
 
-    def __init__(self, study: Study, frames: Mapping[str, pd.DataFrame]) -> None:
-        self.study, self.sources = study, study.sources.reopened(frames)
+    def __init__(
+        self, study: Study, frames: Mapping[str, pd.DataFrame], files: Sequence[str]
+    ) -> None:
+        self.study, self.sources, self.files = study, study.sources.reopened(frames), files
         self.names = trace(Blueprint.of(study.model)).weather
         self.notes: list[str] = []
-        self._read = cache(self._join)
+        if files and not self.names:
+            self.notes.append("The model reads no weather, so `weathers` were not used.")
+        self._read, self._continued = cache(self._join), cache(self._continue)
+        self._futures, self._years = cache(self._find_futures), cache(self._find_years)
+        self._none: Series = {}
 
-    def weathers(
-        self, unit: int, as_of: int, until: int, files: Sequence[str]
-    ) -> tuple[list[str], Series]:
+    def weathers(self, unit: int, as_of: int, until: int) -> tuple[list[str], Series]:
+        """Units with the same weather and calendar get the very same arrays."""
         if not self.names:
-            if files:
-                self.notes.append("The model reads no weather, so `weathers` were not used.")
-            return ["none"], {}
+            return ["none"], self._none
         own = self._read(self.study.weather_files[unit])
         begin = int(self.study.start_dates[unit].astype(int)) if own.dated else 0
+        return self._continued(own, begin, as_of, until)
+
+    def _continue(
+        self, own: Weather, begin: int, as_of: int, until: int
+    ) -> tuple[list[str], Series]:
         room = own.last_complete + 1 - begin
         if room < as_of:
             raise InputError(
@@ -130,18 +140,23 @@ class _Reader:
         past = self._season(own, begin + np.arange(known))
         if known == until:
             return ["as recorded"], {name: past[name][None] for name in past}
-        ahead = begin + np.arange(known, until)
+        futures = self._futures(own, begin + known, begin + until)
+        tables = {n: [np.append(past[n], each[n]) for each in futures.values()] for n in past}
+        return list(futures), {name: np.array(rows) for name, rows in tables.items()}
+
+    def _find_futures(self, own: Weather, first: int, end: int) -> dict[str, Series]:
+        ahead = np.arange(first, end)
         futures: dict = {}
-        for file in dict.fromkeys(files):
+        for file in dict.fromkeys(self.files):
             other = self._read((file,))
             if other.dated != own.dated:
                 raise InputError(f"{other.source} and {own.source} must both have dates, or times")
-            found = self._years(other, ahead, earlier=False)
+            found = self._years(other, first, end, False)
             if not found:
                 raise InputError(f"{other.source}: no year in it covers {_span(own, ahead)}")
             label = file if PurePath(file).name in " ".join(futures) else PurePath(file).name
             futures |= {f"{label} {year}".strip(): found[year] for year in found}
-        futures = futures or (self._years(own, ahead, earlier=True) if own.dated else {})
+        futures = futures or (self._years(own, first, end, True) if own.dated else {})
         if not futures:
             raise ConfigError(
                 "forecast.weathers",
@@ -151,15 +166,17 @@ class _Reader:
         if len(futures) > MOST_WEATHERS:
             cause = f"{len(futures):,} weathers are too many; the limit is {MOST_WEATHERS:,}"
             raise ConfigError("forecast.weathers", cause)
-        tables = {n: [np.append(past[n], each[n]) for each in futures.values()] for n in past}
-        return list(futures), {name: np.array(rows) for name, rows in tables.items()}
+        return futures
 
     def _join(self, files: tuple[str, ...]) -> Weather:
         tables = [self.sources.weather(file) for file in files]
         return Weather(tables, self.names, self.study.config.data.weather_columns)
 
-    def _years(self, weather: Weather, days: np.ndarray, earlier: bool) -> dict[str, Series]:
+    def _find_years(
+        self, weather: Weather, begin: int, stop: int, earlier: bool
+    ) -> dict[str, Series]:
         """The same days of the calendar in each year. 28 February stands in for a missing 29th."""
+        days = np.arange(begin, stop)
         options = {"": days}
         if weather.dated:
             dates = days.astype("M8[D]")

@@ -4,6 +4,7 @@ from typing import Any
 
 import pandas as pd
 
+from plantjax.filters.status import UNUSABLE
 from plantjax.report import words
 
 
@@ -19,6 +20,31 @@ def forecast_sentence(summary: words.Summary, row: Any) -> str:
     if words.known(row.chance):
         text += f"; the chance of passing {words.number(row.threshold)} is {percent(row.chance)}"
     return f"{text}."
+
+
+def usable(table: pd.DataFrame, status: pd.DataFrame | None) -> pd.DataFrame:
+    """A table's rows, less those of the units that failed or collapsed."""
+    if status is None:
+        return table
+    return table[~table["unit"].isin(status["unit"][status["status"].isin(UNUSABLE)])]
+
+
+def regional_sentence(summary: words.Summary, rows: pd.DataFrame) -> str:
+    """The rows of the `forecast` table for one output in many units."""
+    first = rows.iloc[0]
+    unit = summary["output_units"].get(first["output"], "")
+    low, middle, high = map(words.number, rows["median"].quantile([0.1, 0.5, 0.9]))
+    text = f"{first['output']} at the end, in {words.count(len(rows), 'unit')}: {middle} {unit}"
+    text = f"{text.rstrip()} in the median unit, and {low} to {high} in the middle 80%"
+    if words.known(first["threshold"]):
+        share, limit = percent(rows["chance"].mean()), words.number(first["threshold"])
+        text += f"; {share} of them are expected to pass {limit}"
+    return f"{text}."
+
+
+def status_sentence(status: pd.DataFrame) -> str:
+    counts = status["status"].value_counts()
+    return f"Units: {', '.join(f'{count:,} {word}' for word, count in counts.items())}."
 
 
 def comparison_sentences(table: pd.DataFrame) -> list[str]:

@@ -8,7 +8,7 @@ from scipy import stats
 from typer.testing import CliRunner
 
 import plantjax as pj
-from plantjax.analysis.forecast import variance_shares
+from plantjax.analysis.futures import variance_shares
 from plantjax.api.earlier import Earlier
 from plantjax.cli.commands import app
 from plantjax.cli.examples import copy_example
@@ -172,5 +172,8 @@ def test_the_shares_of_a_sum_are_those_of_its_terms(sds):
     terms = [random.normal(size=shape) for shape in [(4000, 1, 1), (4000, 4, 1), (1, 1, 6)]]
     runs = sum(sd * term / term.std() for sd, term in zip(sds, terms, strict=True))
     np.testing.assert_allclose(
-        variance_shares(runs), np.square(sds) / np.square(sds).sum(), 0, 0.02
+        variance_shares(runs.transpose(2, 0, 1)[None])[:, 0],
+        np.square(sds) / np.square(sds).sum(),
+        0,
+        0.02,
     )

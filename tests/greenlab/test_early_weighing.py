@@ -79,3 +79,22 @@ def test_settled_must_match_an_output():
 
     with pytest.raises(pj.InputError, match="'organs' must be an output"):
         problem(harvests(30)[0], Misnamed)
+
+
+@pytest.mark.slow
+def test_a_filter_that_learns_when_organs_settle_does_not_weigh_them_at_the_start_values_times():
+    free = {"span": {"bounds": [0.1, 5], "start": 0.5}}
+    errors = {"organ": {"law": "normal", "sd": ERROR}}
+    rows = harvests(6)[0]
+    stems = pj.Problem(Stem(), rows, parameters=free, errors=errors)
+    run = pj.filter(stems, "convolution", bandwidth=0.02, particles=50_000)
+    # The exact likelihood is constant between whole spans.
+    ages = np.arange(RANKS) - rows[["rank"]].to_numpy() + 1
+    densities = []
+    for span in range(1, 6):
+        gains = (ages >= 0) & (ages < span) & (np.arange(RANKS) < rows[["time"]].to_numpy())
+        covariance = 1.0 * gains @ gains.T + ERROR**2 * np.eye(len(rows))
+        densities.append(stats.multivariate_normal(gains.sum(1), covariance).pdf(rows["organ"]))
+    exact = np.log(np.dot(densities, [0.9, 1, 1, 1, 1]) / 4.9)
+    assert run.log_likelihood == pytest.approx(exact, abs=4 * run.log_likelihood_se)
+    assert run.log_likelihood_se < 0.25

@@ -1,0 +1,171 @@
+"""One unit's paths through the season so far and on under every weather, and their summary."""
+
+import dataclasses
+from typing import Any, NamedTuple
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax import Array
+
+from plantjax.core.cloud import TAIL
+from plantjax.core.model import State
+from plantjax.core.season import Season
+from plantjax.core.task import Job
+from plantjax.core.trial import Trial
+from plantjax.filters.smoothing import lineages
+
+QUANTILES = {"lower": TAIL, "q10": 0.1, "q25": 0.25, "median": 0.5}
+QUANTILES |= {"q75": 0.75, "q90": 0.9, "upper": 1 - TAIL}
+COLUMNS = ("mean", *QUANTILES)
+SOURCES = ("parameters", "state", "weather")
+
+
+class Plan(NamedTuple):
+    """What a unit's futures need besides its trial."""
+
+    scenarios: Any  # its row of the weathers
+    fork: Any  # the time up to which they are all alike
+    times: Any  # of its fan
+
+
+class Runs(NamedTuple):
+    """The *elements* are every rank of every output."""
+
+    end: Any  # [draws, elements, weathers, paths]
+    fan: Any  # [draws, times, elements, shown paths], each under one weather
+    fit: Any  # [draws], the log-likelihood
+
+
+class Summary(NamedTuple):
+    """The first axis of `final`, `weathers` and `fan` is the `COLUMNS`."""
+
+    final: np.ndarray  # [columns, elements]
+    sd: np.ndarray
+    chance: np.ndarray
+    shares: np.ndarray  # [sources, elements]
+    weathers: np.ndarray  # [columns, elements, weathers]
+    fan: np.ndarray  # [columns, times, elements]
+    lost: float  # the share of the draws that failed
+
+
+def futures(
+    shared: tuple[Trial, dict[str, Array]],
+    plan: Plan,
+    jobs: Job,
+    turns: Array,
+    particles: int,
+    paths: int,
+    shown: int,
+) -> Runs:
+    """Each draw has a filter of its own. Its paths run once up to the fork, and then many times."""
+    (trial, weathers), draws = shared, len(turns)
+    rows = jnp.arange(max((table.shape[1] for table in weathers.values()), default=1))
+
+    def filtered(changes: dict[str, Array], key: Array) -> Any:
+        season = trial.season(jobs.unit, changes)
+        if trial.structure.is_stochastic:
+            return tuple(lineages(season, key, particles, paths))
+        return jnp.zeros((0, 1)), jnp.zeros((len(season.clock), 0, 1)), season.log_likelihood()
+
+    first, later, fit = jax.vmap(filtered, out_axes=(1, 2, 0))(jobs.changes, jobs.key)
+    # One long last axis of paths is what vectorises well.
+    first, later = (jax.lax.collapse(noise, noise.ndim - 2) for noise in (first, later))
+    changes = {name: jnp.repeat(values, paths) for name, values in jobs.changes.items()}
+
+    def season_of(changes: dict[str, Array], row: Any) -> Season:
+        season = trial.season(jobs.unit, changes)
+        own = {name: table[plan.scenarios, row] for name, table in weathers.items()}
+        return dataclasses.replace(season, weather=season.weather | own)
+
+    def before(changes: dict[str, Array], first: Array, later: Array) -> tuple[State, State]:
+        season = season_of(changes, 0)
+        return _states(season, season.initial(first), later, 0, jnp.minimum(plan.times, plan.fork))
+
+    def after(row: Array) -> tuple[State, State]:
+        def run(changes: dict[str, Array], state: State, later: Array) -> tuple[State, State]:
+            times = jnp.maximum(plan.times, plan.fork)
+            return _states(season_of(changes, row), state, later, plan.fork, times)
+
+        return jax.vmap(run, (0, 0, -1), (0, 1))(changes, forked, later)
+
+    def elements(changes: dict[str, Array], state: State) -> Array:
+        outputs = season_of(changes, 0).outputs(state)
+        return jnp.concatenate([outputs[field.name].ravel() for field in trial.structure.outputs])
+
+    def by_draw(states: State, lanes: Any) -> Array:
+        """From states [any, lanes] to elements [draws, any, elements, paths]."""
+        own = {name: values[lanes] for name, values in changes.items()}
+        table = jax.vmap(jax.vmap(elements, out_axes=1), (None, 0))(own, states)
+        return jnp.moveaxis(table.reshape(*table.shape[:2], draws, -1), 2, 0)
+
+    forked, past = jax.vmap(before, (0, -1, -1), (0, 1))(changes, first, later)
+    ends, ahead = jax.vmap(after, out_axes=(0, 1))(rows)
+    lanes = (np.arange(draws)[:, None] * paths + np.arange(shown) * paths // shown).ravel()
+    met = (turns[:, None] * shown + np.arange(shown)).ravel() % len(rows)
+
+    def spliced(past: Array, ahead: Array) -> Array:
+        early = (plan.times <= plan.fork).reshape(-1, *[1] * (past.ndim - 1))
+        return jnp.where(early, past[:, lanes], ahead[:, met, lanes])
+
+    fan = by_draw(jax.tree.map(spliced, past, ahead), lanes)
+    return Runs(by_draw(ends, slice(None)).swapaxes(1, 2), fan, fit)
+
+
+def summarised(runs: Runs, limits: np.ndarray, uncertain: bool, last: np.ndarray) -> Summary:
+    """`last` marks the fan's times that are the end, where every path meets every weather."""
+    kept = np.isfinite(runs.fit) & np.isfinite(runs.end).all((1, 2, 3))
+    end, fan = (table[kept] if kept.any() and not kept.all() else table for table in runs[:2])
+    end = np.ascontiguousarray(end.transpose(1, 2, 0, 3), float)
+    each, pooled = end.reshape(*end.shape[:2], -1), end.reshape(len(end), -1)
+    with np.errstate(invalid="ignore", over="ignore"):
+        final, course = _columns(pooled), _columns(fan.transpose(1, 2, 0, 3), 2)
+        course[:, last] = final[:, None]
+        return Summary(
+            final,
+            (pooled - pooled[:, :1]).std(1),
+            np.where(np.isnan(limits + final[0]), np.nan, (pooled > limits[:, None]).mean(1)),
+            variance_shares(end, uncertain),
+            _columns(each),
+            course,
+            1 - kept.mean(),
+        )
+
+
+def variance_shares(runs: np.ndarray, uncertain: bool = True) -> np.ndarray:
+    """The shares of the `SOURCES` in the variance of runs [elements, weathers, draws, paths].
+
+    By the law of total variance: the weather's is what remains when the parameters and the path's
+    noise are known, and the parameters' is that of the mean over paths and weathers.
+    """
+    runs = runs - runs[:, :1, :1, :1]
+    means, paths = runs.mean(1), runs.shape[3]
+    weather = (runs - runs[:, :1]).var(1).mean((1, 2))
+    state = means.var(2, ddof=1).mean(1) if paths > 1 else 0 * weather
+    parameters = np.maximum(means.mean(2).var(1) - state / paths, 0) * uncertain
+    parts = np.array([parameters, state, weather])
+    return (parts / np.where(parts.sum(0) > 0, parts.sum(0), np.nan)).round(12)
+
+
+def _states(
+    season: Season, state: State, noise: Array, start: Any, times: Array
+) -> tuple[State, State]:
+    """The state at the last of the times, and at each."""
+
+    def step(time: Array, state: State) -> State:
+        return season.step(state, time, noise[time])
+
+    def leg(state: State, span: Array) -> tuple[State, State]:
+        return (jax.lax.fori_loop(span[0], span[1], step, state),) * 2
+
+    starts = jnp.concatenate([jnp.full(1, start, times.dtype), times[:-1]])
+    return jax.lax.scan(leg, state, jnp.stack([starts, times], axis=1))
+
+
+def _columns(samples: np.ndarray, axes: int = 1) -> np.ndarray:
+    """The `COLUMNS` over the last axes. NumPy sorts many times faster than XLA does on a CPU."""
+    ordered = np.array(samples, order="C").reshape(*samples.shape[:-axes], -1)
+    ordered.sort()
+    last = ordered.shape[-1] - 1
+    mean = ordered.mean(-1, dtype=float).clip(ordered[..., 0], ordered[..., -1])
+    return np.array([mean, *(ordered[..., round(share * last)] for share in QUANTILES.values())])
