@@ -27,6 +27,7 @@ if TYPE_CHECKING:
     from plantjax.core.model import parameter as parameter
     from plantjax.core.model import setting as setting
     from plantjax.core.refusal import InputError as InputError
+    from plantjax.io.checkpoints import checkpoint as checkpoint
 
 # Compile a loop over small arrays as one function, which makes a season's gradient several times
 # faster on a CPU. No option of `jit` reaches this setting, and XLA reads it only on first use.
@@ -42,6 +43,7 @@ _HOMES = {
     "Problem": "api.problem",
     "Result": "api.result",
     "TreeProblem": "api.trees",
+    "checkpoint": "io.checkpoints",
     "compare": "api.comparison",
     "evaluate": "api.evaluation",
     "filter": "api.filtering",

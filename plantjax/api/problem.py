@@ -1,7 +1,6 @@
 """A model, its data and what to estimate, from a config or from Python."""
 
 import datetime
-import json
 import os
 from collections.abc import Mapping, Sequence
 from functools import cached_property, partial
@@ -16,6 +15,7 @@ from plantjax.core.model import Curve, Model
 from plantjax.core.refusal import InputError
 from plantjax.io.config import blaming, describes_trees, parse_config
 from plantjax.io.models import name_of
+from plantjax.io.record import provenance
 from plantjax.io.separation import separated
 from plantjax.io.sources import Sources
 from plantjax.io.study import Study
@@ -113,8 +113,7 @@ class Problem:
     @cached_property
     def description(self) -> dict[str, Any]:
         """The config and the SHA-256 of each input, ready for JSON."""
-        config = self.config.model_dump_json(by_alias=True, exclude_unset=True)
-        return {"config": json.loads(config), "checksums": self._study.checksums}
+        return provenance(self.config, self._study.checksums)
 
     @cached_property
     def observations(self) -> pd.DataFrame:

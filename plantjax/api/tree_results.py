@@ -1,6 +1,5 @@
 """From a tree model and its states to a `Result`."""
 
-import json
 from collections.abc import Callable, Mapping
 from functools import partial
 from typing import Any
@@ -12,7 +11,7 @@ from plantjax.api import tree_tables
 from plantjax.api.publishing import _estimates_table, _parameters, platform
 from plantjax.api.result import Result
 from plantjax.core.outcome import Draws, Outcome
-from plantjax.io.record import FORMAT
+from plantjax.io.record import FORMAT, provenance
 from plantjax.io.tree_config import TreeConfig
 from plantjax.io.tree_models import describe_model
 from plantjax.io.tree_study import TreeStudy
@@ -66,8 +65,7 @@ def publish_trees(
         "seed": config.seed,
         "precision": config.precision,
         **platform(),
-        "config": json.loads(config.model_dump_json(by_alias=True, exclude_unset=True)),
-        "checksums": study.checksums,
+        **provenance(config, study.checksums),
     }
     tables: dict[str, Callable[[], pd.DataFrame]] = {
         "states": partial(tree_tables.states_table, study, states, decoded),

@@ -1,12 +1,10 @@
 """Keeping traced and compiled programs from one command to the next."""
 
 import dataclasses
-import hashlib
 import os
 import warnings
 import zlib
 from contextlib import suppress
-from functools import cached_property
 from pathlib import Path
 
 import platformdirs
@@ -55,13 +53,6 @@ class Traces:
                 path.unlink()
 
     def _path(self, name: str) -> Path:
-        return self.folder / f"{self._edition}-{name}.trace"
+        from plantjax.io.edition import edition
 
-    @cached_property
-    def _edition(self) -> str:
-        from importlib.metadata import version
-
-        digest = hashlib.sha256(" ".join(map(version, shelf.LIBRARIES)).encode())
-        for path in sorted(Path(__file__).parents[1].rglob("*.py")):
-            digest.update(path.read_bytes())
-        return digest.hexdigest()[:16]
+        return self.folder / f"{edition()}-{name}.trace"

@@ -1,34 +1,26 @@
 """The commands and their options. Each is a thin layer over the function of the same name."""
 
 import shlex
-from collections.abc import Iterator
-from contextlib import contextmanager
-from functools import partial
+from collections.abc import Callable
 from pathlib import Path
-from typing import Annotated
+from typing import Annotated, Any
 
 import typer
 from typer import Argument, Option
 
 import plantjax as pj
 from plantjax.cli.examples import CONFIG, copy_example, description, examples
-from plantjax.core.refusal import InputError
+from plantjax.cli.jobs import Job, computing, refusals
 
-BAD_INPUT = 2
 _FIT_METHODS = (
     "mle (default), gls, smc-em, mcmc-em, icpf, protocol; saem (default with random parameters); "
     "posterior, importance, metropolis, nuts, smc, pmmh; em (default for trees)."
 )
 
 Config = Annotated[Path, Argument(help="A TOML file that names the model and the data.")]
-Out = Annotated[
-    Path | None,
-    Option(metavar="DIR", help="Where to write the results. Default: a new folder in results/."),
-]
-Force = Annotated[bool, Option("--force", help="Replace an earlier result in --out.")]
-Seed = Annotated[int | None, Option(metavar="N", help="Seed of the random numbers.")]
-From = Annotated[
-    Path | None, Option("--from", metavar="DIR", help="Start from the estimates of a saved fit.")
+Each = Annotated[
+    str | None,
+    Option(metavar="COLUMN", help="Give each unit, or each level of a column, its own parameters."),
 ]
 
 app = typer.Typer(
@@ -40,13 +32,8 @@ app = typer.Typer(
 )
 
 
-@contextmanager
-def _refusals() -> Iterator[None]:
-    try:
-        yield
-    except InputError as error:
-        typer.echo(f"error: {error}", err=True)
-        raise typer.Exit(BAD_INPUT) from None
+def _job(function: Callable[..., Any], config: Path, **options: Any) -> Job:
+    return Job(function, config, options)
 
 
 def _show_version(asked: bool) -> None:
@@ -70,19 +57,17 @@ def plantjax(
 
 
 @app.command()
-@_refusals()
-def demo(out: Out = None, force: Force = False, seed: Seed = None, start_from: From = None) -> None:
+@computing
+def demo() -> Job:
     """Fit and filter a real sugar beet season."""
     from plantjax.cli.demo import fit_and_filter
-    from plantjax.cli.running import run
 
-    method = partial(fit_and_filter, seed=seed, start_from=start_from)
-    run("demo", examples()["beet"] / CONFIG, method, out, force)
-    typer.echo("To try your own data, start from a copy of this one: plantjax init beet")
+    farewell = "To try your own data, start from a copy of this one: plantjax init beet"
+    return Job(fit_and_filter, examples()["beet"] / CONFIG, {}, farewell=farewell)
 
 
 @app.command()
-@_refusals()
+@refusals()
 def init(
     example: Annotated[str | None, Argument(help="Leave it out to list the examples.")] = None,
     folder: Annotated[Path | None, Argument(help="Default: the example's name.")] = None,
@@ -102,7 +87,7 @@ def init(
 
 
 @app.command()
-@_refusals()
+@computing
 def fit(
     config: Config,
     method: Annotated[str | None, Option(metavar="NAME", help=_FIT_METHODS)] = None,
@@ -119,30 +104,14 @@ def fit(
     bootstrap: Annotated[
         int | None, Option(metavar="N", help="Take the intervals from N simulated data sets.")
     ] = None,
-    out: Out = None,
-    force: Force = False,
-    seed: Seed = None,
-    start_from: From = None,
-) -> None:
+    each: Each = None,
+) -> Job:
     """Estimate the free parameters, with intervals."""
-    from plantjax.cli.running import run
-
-    bound = partial(
-        pj.fit,
-        method=method,
-        starts=starts,
-        profile=profile,
-        bootstrap=bootstrap,
-        ess=ess,
-        tests=tests,
-        seed=seed,
-        start_from=start_from,
-    )
-    run("fit", config, bound, out, force)
+    return _job(pj.fit, **locals())
 
 
 @app.command()
-@_refusals()
+@computing
 def filter(
     config: Config,
     method: Annotated[
@@ -153,22 +122,14 @@ def filter(
     joint: Annotated[
         bool | None, Option(help="Let a Kalman filter estimate the free parameters too.")
     ] = None,
-    out: Out = None,
-    force: Force = False,
-    seed: Seed = None,
-    start_from: From = None,
-) -> None:
+    each: Each = None,
+) -> Job:
     """Follow the hidden state through the season."""
-    from plantjax.cli.running import run
-
-    bound = partial(
-        pj.filter, method=method, particles=particles, joint=joint, seed=seed, start_from=start_from
-    )
-    run("filter", config, bound, out, force)
+    return _job(pj.filter, **locals())
 
 
 @app.command()
-@_refusals()
+@computing
 def forecast(
     config: Config,
     as_of: Annotated[
@@ -177,102 +138,68 @@ def forecast(
     until: Annotated[
         str | None, Option(metavar="DATE", help="The date, or time, to forecast to.")
     ] = None,
-    out: Out = None,
-    force: Force = False,
-    seed: Seed = None,
-    start_from: From = None,
-) -> None:
+    each: Each = None,
+) -> Job:
     """Assimilate the season so far, and run on under many weathers."""
-    from plantjax.cli.running import run
-
-    bound = partial(pj.forecast, as_of=as_of, until=until, seed=seed, start_from=start_from)
-    run("forecast", config, bound, out, force)
+    return _job(pj.forecast, **locals())
 
 
 @app.command()
-@_refusals()
+@computing
 def compare(
     config: Config,
     datasets: Annotated[int | None, Option(metavar="N", help="How many to simulate.")] = None,
-    out: Out = None,
-    force: Force = False,
-    seed: Seed = None,
-    start_from: From = None,
-) -> None:
+) -> Job:
     """Score filters and estimators on data simulated from known parameters."""
-    from plantjax.cli.running import run
-
-    bound = partial(pj.compare, datasets=datasets, seed=seed, start_from=start_from)
-    run("compare", config, bound, out, force)
+    return _job(pj.compare, **locals())
 
 
 @app.command()
-@_refusals()
+@computing
 def simulate(
     config: Config,
     runs: Annotated[
         int | None,
         Option(metavar="N", help="How many runs of each unit, or plants of a population."),
     ] = None,
-    out: Out = None,
-    force: Force = False,
-    seed: Seed = None,
-    start_from: From = None,
-) -> None:
+) -> Job:
     """Draw trajectories and synthetic observations."""
-    from plantjax.cli.running import run
-
-    bound = partial(pj.simulate, runs=runs, seed=seed, start_from=start_from)
-    run("simulate", config, bound, out, force)
+    return _job(pj.simulate, **locals())
 
 
 @app.command()
-@_refusals()
+@computing
 def sensitivity(
     config: Config,
     method: Annotated[
         str | None, Option(metavar="NAME", help="sobol or morris. Default: both.")
     ] = None,
     samples: Annotated[int | None, Option(metavar="N", help="Size of the Sobol design.")] = None,
-    out: Out = None,
-    force: Force = False,
-    seed: Seed = None,
-    start_from: From = None,
-) -> None:
+) -> Job:
     """Show which parameters move which outputs, and when."""
-    from plantjax.cli.running import run
-
-    bound = partial(
-        pj.sensitivity, method=method, samples=samples, seed=seed, start_from=start_from
-    )
-    run("sensitivity", config, bound, out, force)
+    return _job(pj.sensitivity, **locals())
 
 
 @app.command()
-@_refusals()
+@computing
 def evaluate(
     configs: Annotated[list[Path], Argument(help="A config, or several to compare.")],
     by: Annotated[
         str | None, Option(metavar="COLUMN", help="Leave out each level of this covariate.")
     ] = None,
     folds: Annotated[int | None, Option(metavar="N", help="Use so many random folds.")] = None,
-    out: Out = None,
-    force: Force = False,
-    seed: Seed = None,
     start_from: Annotated[
         list[Path] | None,
         Option("--from", metavar="DIR", help="Score this saved fit, or one for each config."),
     ] = None,
-) -> None:
+) -> Job:
     """Score predictions on units left out of the fit."""
-    from plantjax.cli.running import run
-
-    bound = partial(pj.evaluate, by=by, folds=folds, seed=seed, start_from=start_from or None)
-    run("evaluate", configs[0], bound, out, force, load=lambda _: configs)
+    options = {"by": by, "folds": folds, "start_from": start_from or None}
+    return Job(pj.evaluate, configs[0], options, configs)
 
 
 @app.command()
-@_refusals()
+@refusals()
 def inspect(
     file: Annotated[Path, Argument(help="A config, a table or a weather file.")],
     json: Annotated[bool, Option("--json", help="Print JSON instead.")] = False,

@@ -9,7 +9,7 @@ _SEARCH = ("starts", "profiles", "health", "replicates", "passes", "em_trace", "
 _POPULATION = ("individuals", "population", "predictive_check", "contrasts", "tests", "iterations")
 
 WRITTEN = {
-    "fit": (*_LEARNT, *_SEARCH, *_POPULATION, *_TREES, "loo", "draws.nc"),
+    "fit": (*_LEARNT, *_SEARCH, *_POPULATION, *_TREES, "loo", "status", "draws.nc"),
     "filter": (*_LEARNT, *_TREES, "health", "bandwidths"),
     "forecast": (*_LEARNT, "forecast", "fan", "weathers"),
     "simulate": ("predictions", "trajectories", "observations", "population", "harvest"),

@@ -1,38 +1,96 @@
 """What every command that computes goes through: check the folder, compute, save, summarise."""
 
-from collections.abc import Callable
+import hashlib
+import json
+import signal
+from collections.abc import Iterator
+from contextlib import contextmanager
 from itertools import count
 from pathlib import Path
+from typing import Any
 
+import jax
 import typer
 
 import plantjax as pj
+from plantjax.cli.jobs import Job
 from plantjax.cli.outputs import WRITTEN
 from plantjax.cli.terminal import progress_bars, show_result
-from plantjax.io.results import check_destination, refusing_os_errors
+from plantjax.io.checkpoints import checkpoint, discard, holds_progress
+from plantjax.io.folders import finish, locate
+from plantjax.io.record import encode, provenance, read_record
+from plantjax.io.results import RECORD, REPORT, check_destination, refusing_os_errors
 
-NOT_CONVERGED = 3
+NOT_CONVERGED, INTERRUPTED = 3, 130
 RESULTS = Path("results")
+CHECKPOINT = ".plantjax-checkpoint"
 
 
-def run(
-    command: str,
-    config: Path,
-    method: Callable[..., pj.Result],
-    out: Path | None,
-    force: bool,
-    load: Callable[[Path], object] | None = None,
-) -> None:
-    """Run a method on a config."""
-    check_destination(out or RESULTS / _free_name(config, command), WRITTEN[command], force)
-    with progress_bars() as progress:
+def run(command: str, job: Job, out: Path | None, force: bool, resume: bool) -> None:
+    """Run a job. In a cluster, only the first process writes and speaks."""
+    given = {key: value for key, value in job.options.items() if value is not None}
+    options, first = json.loads(encode(given)), jax.process_index() == 0
+    kept = out / CHECKPOINT if out else _default_checkpoint(command, job, options)
+    if resume and out and not force and (summary := _finished(out, command, job, options)):
+        if first:
+            typer.echo(f"This run had finished; --force would replace {out}.", err=True)
+            with refusing_os_errors("write to", out):
+                finish(out)
+            discard(kept)
+            _conclude(summary, out / REPORT)
+        return
+
+    check_destination(out or RESULTS / _free_name(job.config, command), WRITTEN[command], force)
+    if resume and first and not holds_progress(kept):
+        typer.echo("There is no checkpoint of this run, so it starts from the beginning.", err=True)
+    with _stopping(), checkpoint(kept, resume=resume), progress_bars(first) as progress:
         progress("reading", 0, None)
-        result = method((load or pj.load)(config), progress=progress)
+        result = job.function(job.configs or pj.load(job.config), progress=progress, **job.options)
+        if not first:
+            return
         progress("writing the report", 0, None)
-        report = result.save(out or _claim_folder(config, command), force)
-    show_result(result.summary, report)
-    if not result.converged:
+        result.summary["options"] = options
+        report = result.save(out or _claim_folder(job.config, command), force)
+    _conclude(result.summary, report)
+    if job.farewell:
+        typer.echo(job.farewell)
+
+
+def _conclude(summary: dict[str, Any], report: Path) -> None:
+    show_result(summary, report)
+    if not summary["converged"]:
         raise typer.Exit(NOT_CONVERGED)
+
+
+@contextmanager
+def _stopping() -> Iterator[None]:
+    """Ctrl-C ends a run with advice, and so does the signal that a scheduler sends."""
+    earlier = signal.signal(signal.SIGTERM, signal.default_int_handler)
+    try:
+        yield
+    except KeyboardInterrupt:
+        typer.echo("Stopped. To continue, run the same command with --resume.", err=True)
+        raise typer.Exit(INTERRUPTED) from None
+    finally:
+        signal.signal(signal.SIGTERM, earlier or signal.SIG_DFL)
+
+
+def _finished(out: Path, command: str, job: Job, options: dict[str, Any]) -> dict[str, Any] | None:
+    """The summary of the folder's result, if this very job gave it."""
+    if not locate(out, RECORD).is_file():
+        return None
+    saved, study = read_record(locate(out, RECORD)), pj.load(job.config)._study
+    about = provenance(study.config, study.checksums)
+    same_inputs = about["checksums"].items() <= saved.get("checksums", {}).items()
+    same = saved.get("options") == options and saved.get("config") == about["config"]
+    same &= saved.get("command") == command.replace("demo", "fit")
+    return saved if same and same_inputs else None
+
+
+def _default_checkpoint(command: str, job: Job, options: dict[str, Any]) -> Path:
+    """A name of the command line's own, since other runs share the folder."""
+    line = repr((command, job.config.resolve(), job.configs, options))
+    return RESULTS / f"{CHECKPOINT}-{hashlib.sha256(line.encode()).hexdigest()[:12]}"
 
 
 def _free_name(config: Path, command: str) -> str:

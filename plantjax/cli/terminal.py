@@ -1,6 +1,7 @@
 """What the commands print. A user's text is always wrapped in `Text`, so it is never markup."""
 
 import sys
+import threading
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager
 from pathlib import Path
@@ -19,7 +20,7 @@ _TONES = {"good": ("✓", "green"), "caution": ("!", "yellow"), "failed": ("✗"
 
 
 @contextmanager
-def progress_bars() -> Iterator[Callable[[str, int, int | None], None]]:
+def progress_bars(shown: bool) -> Iterator[Callable[[str, int, int | None], None]]:
     """A `Progress` that draws the current stage on standard error, if that is a terminal."""
     bars = progress.Progress(
         progress.SpinnerColumn(),
@@ -30,15 +31,18 @@ def progress_bars() -> Iterator[Callable[[str, int, int | None], None]]:
         console=Console(stderr=True),
         transient=True,
         redirect_stdout=False,
-        disable=not sys.stderr.isatty(),
+        disable=not (shown and sys.stderr.isatty()),
     )
 
+    lock = threading.Lock()
+
     def report(stage: str, done: int, total: int | None) -> None:
-        if not bars.tasks or bars.tasks[0].description != stage:
-            for task in bars.task_ids:
-                bars.remove_task(task)
-            bars.add_task(stage, total=total)
-        bars.update(bars.task_ids[0], completed=done, total=total)
+        with lock:  # chunks report from several threads
+            if not bars.tasks or bars.tasks[0].description != stage:
+                for task in bars.task_ids:
+                    bars.remove_task(task)
+                bars.add_task(stage, total=total)
+            bars.update(bars.task_ids[0], completed=done, total=total)
 
     with bars:
         yield report
@@ -58,11 +62,13 @@ def show_result(summary: words.Summary, report: Path) -> None:
         for row in estimates:
             cells = Text(row.name), Text(row.value, "bold"), Text(row.interval), Text(row.unit)
             table.add_row(*cells, Text(row.flag, "yellow"))
-        console.print("", table, *([Text(rest, "dim")] if rest else []))
+        console.print("", table)
+    if rest:
+        console.print(Text(rest, "dim"))
     if scores := words.score_rows(summary):
         console.print("", _records([*scores]))
-    for sentence in summary.get("highlights", ()):
-        console.print("", Text(sentence), sep="\n")
+    if sentences := words.highlights(summary):
+        console.print("", *map(Text, sentences), sep="\n")
     console.print(Text(f"\n{sign} {verdict.headline}", f"bold {colour}"))
     lines = Table.grid(padding=(0, 2))
     for name, value in (words.scores(summary) | {"time": words.timing(summary)}).items():

@@ -39,12 +39,12 @@ def commit(staged: Path, folder: Path, obsolete: Iterable[str]) -> None:
         staged.rename(folder)
         _flush(folder.parent)
         return
-    _move_in(folder)
+    finish(folder)
     staged.rename(folder / INCOMING)
     _flush(folder)
     for name in obsolete:
         (folder / name).unlink(missing_ok=True)
-    _move_in(folder)
+    finish(folder)
 
 
 def locate(folder: Path, name: str) -> Path:
@@ -53,7 +53,8 @@ def locate(folder: Path, name: str) -> Path:
     return waiting if waiting.exists() else folder / name
 
 
-def _move_in(folder: Path) -> None:
+def finish(folder: Path) -> None:
+    """Move the files of the last commit into place, if its writer did not."""
     incoming = folder / INCOMING
     if incoming.exists():
         for path in list(incoming.iterdir()):

@@ -41,6 +41,12 @@ def _line(value: Any) -> str:
     return _STRING_OR_CONSTANT.sub(lambda match: _STRICT.get(match[0], match[0]), text)
 
 
+def provenance(config: Any, checksums: Mapping[str, str]) -> dict[str, Any]:
+    """What a record says of the config and the inputs."""
+    given = config.model_dump_json(by_alias=True, exclude_unset=True)
+    return {"config": json.loads(given), "checksums": checksums}
+
+
 def read_record(path: Path) -> dict[str, Any]:
     """Read a result.json, refusing one that is damaged, or newer than this program."""
     try:

@@ -11,6 +11,7 @@ from plantjax.report import (
     curves,
     em_trace,
     forecasts,
+    groups,
     organs,
     parameters,
     populations,
@@ -42,6 +43,7 @@ SECTIONS: tuple[Callable[[View], Section | None], ...] = (
     forecasts.harvest,
     populations.plants,
     populations.harvest,
+    groups.ranked,
     curves.measured,
     parameters.estimates,
     populations.comparisons,
@@ -78,7 +80,9 @@ _TEMPLATES = jinja2.Environment(
 
 def render(summary: words.Summary, tables: Mapping[str, pd.DataFrame], draws: object = None) -> str:
     """The page for a result."""
-    view = View(summary, tables, draws)
+    view = View(
+        summary, tables, None if "each" in summary else draws
+    )  # many posteriors are not one
     return _TEMPLATES.get_template("page.html").render(
         summary=summary,
         sections=[section for build in SECTIONS if (section := build(view))],

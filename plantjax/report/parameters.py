@@ -41,7 +41,7 @@ def estimates(view: View) -> Section | None:
     statuses = {row["status"] for row in free.values()}
     sentences = [
         "The posterior means. Each interval holds the parameter with 95% probability."
-        if view.draws is not None
+        if any("ess" in row for row in free.values())
         else "The values that make the data most likely. The interval is the range that the data "
         "support, at 95% confidence.",
         "The bar draws it relative to the estimate, so a short bar is a well-measured parameter.",

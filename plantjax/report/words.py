@@ -1,6 +1,7 @@
 """A result's summary in plain words, for the page, the terminal and `repr` alike."""
 
 import math
+import statistics
 from collections.abc import Mapping
 from typing import Any, Literal, NamedTuple
 
@@ -191,8 +192,31 @@ def first_estimates(summary: Summary) -> tuple[list[Estimate], str]:
     """As many estimates as suit a screen, and a line on the rest if there are more."""
     rows = list(summary["parameters"].items())
     rest = len(rows) - _LISTED_ESTIMATES
+    if rest > 0 and "each" in summary:
+        return (
+            [],
+            f"The {len(rows):,} estimates, by {summary['each']}, are in the table of estimates",
+        )
     shown = [estimate(name, row) for name, row in rows[:_LISTED_ESTIMATES]]
     return shown, f"… and {rest:,} more in the table of estimates" if rest > 0 else ""
+
+
+def highlights(summary: Summary) -> list[str]:
+    """The result's own sentences or, for many groups, how each parameter's estimates differ."""
+    if "each" not in summary or "highlights" in summary:
+        return summary.get("highlights", [])
+    found: dict[tuple[str, str], list[float]] = {}
+    for name, row in summary["parameters"].items():
+        if known(row["estimate"]):
+            found.setdefault((name.partition("[")[0], row["unit"]), []).append(row["estimate"])
+    sentences = []
+    for (name, unit), values in found.items():
+        values, tail = sorted(values), len(values) // 40
+        middle = f"{number(statistics.median(values))} {unit}".strip()
+        which = f"{'95% of ' * bool(tail)}the {count(len(values), 'estimate')}"
+        ends = f"{number(values[tail])} to {number(values[-1 - tail])}"
+        sentences.append(f"{name}: median {middle}; {which}: {ends}.")
+    return sentences
 
 
 def plain_summary(summary: Summary) -> str:
@@ -208,7 +232,7 @@ def plain_summary(summary: Summary) -> str:
             for row in shown
         ),
         rest,
-        *summary.get("highlights", ()),
+        *highlights(summary),
         *("  " + ", ".join(map(" ".join, row.items())) for row in score_rows(summary)),
         *(f"warning: {warning}" for warning in summary["warnings"]),
     ]

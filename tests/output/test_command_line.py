@@ -134,7 +134,7 @@ def test_synthetic_observations_never_land_on_real_ones(soil):
 def test_progress_shows_only_on_a_terminal(capsys, monkeypatch, terminal):
     monkeypatch.setenv("TERM", "xterm")
     monkeypatch.setattr(sys.stderr, "isatty", lambda: terminal)
-    with progress_bars() as progress:
+    with progress_bars(True) as progress:
         progress("reading", 0, None)
         progress("searching", 1, 4)
     printed = capsys.readouterr()
