@@ -18,7 +18,7 @@ SECTIONS = {
     )
 }
 NOT_CALLED = {"Curve", "Draw", "InputError", "Model", "Result"}
-INTERNAL = {"Problem": {"parameter_rows", "separated"}, "TreeProblem": {"load"}}
+INTERNAL = {"Problem": {"parameter_rows"}, "TreeProblem": {"load"}}
 
 
 def written(name, function):

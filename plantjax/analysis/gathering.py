@@ -10,6 +10,7 @@ from plantjax.analysis.grouping import Partition
 from plantjax.core.cloud import Band
 from plantjax.core.courses import check_course_size
 from plantjax.core.outcome import Columns, Courses, Draws, Estimates, Finding, Outcome
+from plantjax.core.refusal import listed
 from plantjax.core.spreading import Arrays
 from plantjax.core.task import Task
 from plantjax.estimation import intervals
@@ -23,7 +24,6 @@ KEPT_DRAWS = 4, 250  # chains, and draws in each
 
 _FLAGS = (intervals.COLLAPSED, intervals.UNIDENTIFIED, intervals.ON_BOUND)  # the worst first
 _MIXING = ("ess", "ess_tail", "r_hat")
-_LISTED = 5
 
 Parts = Sequence[tuple[np.ndarray, Arrays]]
 """Some groups, and for them the arrays of `Fits`, followed by those of `Lone` if there are any."""
@@ -143,9 +143,8 @@ def _failures(table: Columns) -> list[Finding]:
     verbs = {FAILED: "failed", "not converged": "did not converge", "no data": "had no data"}
     for word, verb in verbs.items():
         if len(names := table["unit"][table["status"] == word]):
-            listed = ", ".join(names[:_LISTED]) + ", …" * (len(names) > _LISTED)
             share = f"{len(names):,} of {len(table['unit']):,} fits"
-            found.append(Finding(f"{share} {verb}: {listed}. The status table says more."))
+            found.append(Finding(f"{share} {verb}: {listed(names)}. The status table says more."))
     return found
 
 

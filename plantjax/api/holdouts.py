@@ -13,7 +13,7 @@ from plantjax.analysis.validation import Fold, assign_folds, check_known, cross_
 from plantjax.api.earlier import Earlier
 from plantjax.api.problem import Problem
 from plantjax.api.result import Result
-from plantjax.api.running import settle, taken_options
+from plantjax.api.running import refuse_separate_fits, settle, taken_options
 from plantjax.core.outcome import Estimates
 from plantjax.core.refusal import InputError, unknown
 from plantjax.core.task import Progress
@@ -90,6 +90,7 @@ def by_folds(
 
 def by_saved_fit(problem: Problem, fit: Result, seed: int, progress: Progress) -> Holdout:
     """Predict with a fit's parameters, whether it estimated or fixed them."""
+    refuse_separate_fits(fit, "evaluate")
     _check_compatible(problem, fit)
     summary, scored = fit.summary, unseen(problem, fit)
     if not scored.any():

@@ -43,6 +43,8 @@ def settle(problem: Problem, command: str, seed: int | None, start: Start, **giv
         start = load_result(start)
     options = dict(getattr(config, command)) | overrides
     if isinstance(start, Result) and "each" in start.summary:
+        if "each" not in options and command != "simulate":
+            refuse_separate_fits(start, command)
         options["each"] = options.get("each") or start.summary["each"]
     if population := problem.task.population:
         if command == "fit" and "method" not in {*config.fit.model_fields_set, *overrides}:
@@ -56,6 +58,14 @@ def settle(problem: Problem, command: str, seed: int | None, start: Start, **giv
     if start is not None:
         problem = problem.starting_from(start)
     return Call(problem, asked.seed, options)
+
+
+def refuse_separate_fits(saved: Result, command: str) -> None:
+    if column := saved.summary.get("each"):
+        raise InputError(
+            f"`{command}` needs one fit to start from, but the saved result has one for each "
+            f"{column}; fit the units together, or one of them alone"
+        )
 
 
 def _check_takes_random(command: str, options: dict[str, Any], names: list[str]) -> None:

@@ -17,7 +17,7 @@ from plantjax.report.words import known
 
 class Inherited(NamedTuple):
     problem: Problem  # with the random parameters of the fit
-    values: dict[str, float] | None  # to start it from
+    values: Start  # to start it from
     saved: Result | None
     findings: list[Finding]  # if a spread is still a mere guess
 
@@ -29,6 +29,8 @@ def inheriting(problem: Problem, start: Start, predicting: bool = False) -> Inhe
     start = load_result(start) if isinstance(start, str | os.PathLike) else start
     if not isinstance(start, Result):
         return Inherited(problem, start, None, _guesses(problem._study, start or {}))
+    if "each" in start.summary:  # its groups keep their own values, and make no population
+        return Inherited(problem, start, None, [])
     study, values, summary = problem._study, start.values, start.summary
     random = any(name.startswith("random.") for name in [*values, *summary.get("fixed", ())])
     levelled = any("[" in name for name in values) and summary["config"]["model"] != TREE_MODEL

@@ -14,3 +14,9 @@ def unknown(kind: str, name: str, known: Iterable[str]) -> str:
     if nearest := get_close_matches(name.lower(), spelling, n=1):
         return f"unknown {kind} {name!r}; did you mean {spelling[nearest[0]]!r}?"
     return f"unknown {kind} {name!r}; choose from: {', '.join(spelling.values()) or '(none)'}"
+
+
+def listed(names: Iterable[str], most: int = 6) -> str:
+    """The first few names, and how many more there are."""
+    names = list(names)
+    return ", ".join(names[:most]) + f" and {len(names) - most:,} more" * (len(names) > most)

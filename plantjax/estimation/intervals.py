@@ -11,6 +11,7 @@ from typing import NamedTuple
 import numpy as np
 
 from plantjax.core.outcome import Columns, Estimates, Finding
+from plantjax.core.refusal import listed
 from plantjax.core.space import Space
 from plantjax.core.task import Progress
 from plantjax.estimation.curvature import Curvature, diagonal, outer
@@ -24,7 +25,6 @@ MOST_PROFILES = 200
 UNASKED_PROFILES = 12
 _VAGUE = 1.5  # an unconstrained sd at which the curvature no longer describes the interval
 _FLAT = 0.02  # a drop that is no evidence at all
-_LISTED = 6
 _ADVICE = {
     ON_BOUND: "The best value lies on a bound: {}. If the bound is arbitrary, widen it; an sd of 0 "
     "means that the data show no sign of that noise.",
@@ -138,8 +138,7 @@ def findings(estimates: Estimates) -> list[Finding]:
     for word, advice in _ADVICE.items():
         pairs = zip(estimates.names, estimates.status, strict=True)
         if names := [name for name, status in pairs if status == word]:
-            more = f" and {len(names) - _LISTED:,} more" if len(names) > _LISTED else ""
-            found.append(Finding(advice.format(", ".join(names[:_LISTED]) + more)))
+            found.append(Finding(advice.format(listed(names))))
     return found
 
 

@@ -18,7 +18,8 @@ def draws_tree(
 ) -> xr.DataTree:
     """With `observations`, whose rows are the readings, it has the predictive groups too."""
     groups = {"posterior": _parameters(names, draws.values)}
-    groups["sample_stats"] = _numbered({name: (_SAMPLE, s) for name, s in draws.stats.items()})
+    if draws.stats:
+        groups["sample_stats"] = _numbered({name: (_SAMPLE, s) for name, s in draws.stats.items()})
     groups["prior"] = _parameters(names, draws.prior()[None])
     if observations is not None and draws.replicates:
         kept, log_likelihood, posterior, prior = draws.replicates()

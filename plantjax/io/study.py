@@ -3,7 +3,7 @@
 import dataclasses
 import math
 from collections import Counter
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from pathlib import Path
 from typing import NamedTuple, Self
 
@@ -13,7 +13,7 @@ import pandas as pd
 
 from plantjax.core.laws import ErrorModel
 from plantjax.core.model import Blueprint, Curve, Model, parameters_of
-from plantjax.core.refusal import InputError
+from plantjax.core.refusal import InputError, listed
 from plantjax.core.structure import trace
 from plantjax.core.task import Task
 from plantjax.core.trial import Readings, Trial, build_trial
@@ -54,6 +54,23 @@ class Groups(NamedTuple):
         owners = self.of_unit[units]
         ends = np.bincount(owners, minlength=len(self.names)).cumsum()
         return np.split(np.argsort(owners, kind="stable"), ends[:-1])
+
+    def fixing(self, choice: Choice, values: Mapping[str, float], used: set[str]) -> Choice:
+        """Fix a parameter that the config does not list at each group's value, and note those."""
+        if choice.request.entry is not None or choice.coordinates:
+            return choice
+        names, usual = [f"{choice.request.name}[{group}]" for group in self.names], choice.known
+        if values.keys().isdisjoint(names):
+            return choice
+        used.update(names)
+        own = np.array([values.get(name, usual) for name in names])
+        return dataclasses.replace(choice, known=own[self.of_unit])
+
+    def left_out(self, values: Iterable[str]) -> list[str]:
+        """The groups that have none of these values, if any other has."""
+        tags = {name[at:] for name in values for at, mark in enumerate(name) if mark == "["}
+        absent = [group for group in self.names if f"[{group}]" not in tags]
+        return absent if len(absent) < len(self.names) else []
 
 
 @dataclasses.dataclass(frozen=True, eq=False)
@@ -155,19 +172,24 @@ class Study:
 
     def starting_from(self, values: Mapping[str, float]) -> Self:
         known = set().union(*(choice.names for choice in self.choices))
+        choices, notes = self.choices, []
+        if self.groups:
+            choices = [self.groups.fixing(choice, values, known) for choice in choices]
         matched = {name: float(value) for name, value in values.items() if name in known}
         if not matched:
             raise InputError(
-                f"none of the values to start from ({', '.join(values) or 'there are none'}) "
+                f"none of the values to start from ({listed(values) or 'there are none'}) "
                 f"is a parameter of this {self.config.model} problem"
             )
         with blaming(None):
             for name, value in matched.items():
                 if not math.isfinite(value):
                     raise ConfigError(name, f"{value} is not a value to start from")
-            choices = [choice.starting_from(matched) for choice in self.choices]
-        unmatched = ", ".join(sorted(set(values) - known))
-        notes = [f"Starting values that match no parameter here: {unmatched}."] * bool(unmatched)
+            choices = [choice.starting_from(matched) for choice in choices]
+        if unmatched := listed(sorted(set(values) - known)):
+            notes.append(f"Starting values that match no parameter here: {unmatched}.")
+        if self.groups and (left := listed(self.groups.left_out(matched))):
+            notes.append(f"These have no saved estimates, and keep the config's values: {left}.")
         return dataclasses.replace(self, choices=choices, notes=self.notes + notes)
 
     def task(self) -> Task:
@@ -177,7 +199,7 @@ class Study:
         structure = trace(Blueprint.of(self.model), zeros)
         dtype = np.dtype(self.config.precision)
         trial = build_trial(structure, self.errors, values, self.readings, *self.seasons, dtype)
-        if structure.is_curve and not np.all(trial.visits):
+        if structure.is_curve and not np.asarray(trial.visits).all():
             trial = _spanning(trial, self.ends, self.readings.time)
         with blaming(None):
             population = build_population(self.choices)

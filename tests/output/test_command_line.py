@@ -82,7 +82,7 @@ def test_options_reach_the_function_and_the_rest_are_left_to_the_config(soil, fi
     plantjax(f"fit {soil}")
     plantjax(f"fit {soil} --method mle --starts 3 --profile --seed 0 --from earlier")
     unset, given = ({k: v for k, v in call.items() if k != "progress"} for call in fits)
-    assert given == dict.fromkeys(["bootstrap", "ess", "tests"]) | {
+    assert given == dict.fromkeys(["bootstrap", "each", "ess", "tests"]) | {
         "method": "mle",
         "starts": 3,
         "profile": True,

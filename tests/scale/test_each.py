@@ -144,6 +144,7 @@ def test_a_saved_fit_gives_each_unit_its_own_values(tmp_path):
     problem = lines.problem(lines.table(40))
     fit = pj.fit(problem, each="unit")
     fit.save(tmp_path)
+    problem = pj.Problem(lines.Line(), lines.table(40), parameters={"slope": {}})  # no `level`
     last = (
         pj.simulate(problem, runs=1, start_from=tmp_path).predictions.groupby("unit")["mean"].last()
     )
@@ -173,7 +174,7 @@ def test_a_bad_column_is_refused(column, message):
 
 
 def test_a_fault_of_the_config_is_raised_and_not_made_a_status():
-    with pytest.raises(pj.InputError, match="no prior"):
+    with pytest.raises(pj.InputError, match="needs a prior"):
         pj.fit(lines.problem(lines.table(3)), "posterior", each="unit")
 
 
