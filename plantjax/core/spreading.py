@@ -40,7 +40,7 @@ def across_cores(
     with locally():
         context = copy_context()
     context.run(_abandoned.set, abandoned)
-    device = jax.config.jax_default_device
+    device = jax.default_device.value
 
     def run(item: Item) -> Answer:
         with jax.default_device(device):  # which JAX keeps for each thread
@@ -88,7 +88,7 @@ def on_device(turn: int | None) -> Iterator[None]:
 
 def devices() -> tuple[Any, ...]:
     """The devices to use: all the local ones, unless `jax.default_device` is set."""
-    chosen = jax.config.jax_default_device
+    chosen = jax.default_device.value
     return (chosen,) if isinstance(chosen, jax.Device) else tuple(jax.local_devices(backend=chosen))
 
 

@@ -82,7 +82,7 @@ def freedom(
     if not scales:
         return result
     mean = ~of_scales(scales, len(space))
-    block = (..., *np.ix_(mean, mean))
+    block: Any = (..., *np.ix_(mean, mean))
     covariance = Curvature.of(bend.information[block], bend.sizes[..., mean]).covariance
     values, doubt = space.constrain(point), np.zeros(covariance.shape[:-1])
     for scale in scales:

@@ -82,7 +82,7 @@ def assess(
     """
     alone, point = bend.sizes.ndim == 1, peak.points
     if alone:
-        bend, freedom = (whole._make(part[None] for part in whole) for whole in (bend, freedom))  # type: ignore[assignment]
+        bend, freedom = Curvature(*(a[None] for a in bend)), Freedom(*(a[None] for a in freedom))
     flat, reach = np.broadcast_to(flat, point.shape), abs(point - space.origin)
     value, slope = space.constrain_with_slope(point)
     doubtful, quantile = needs_profile(bend, flat), freedom.quantile
@@ -185,10 +185,8 @@ def _diagnose(space: Space, sides: Sides, widths: np.ndarray) -> np.ndarray:
     level = sides.at(sides.drops, sides.last) < _FLAT
     on_bound = ~closed & (span < 0.1 * widths) & (widths < np.inf) & level
     plateau = ((sides.drops < _FLAT) & (away > span[:, None] / 2)).any(1)
-    closed, on_bound, plateau = (x.reshape(-1, 2).any(1) for x in (closed, on_bound, plateau))
-    return np.select(
-        [~closed, on_bound, plateau], [UNIDENTIFIED, ON_BOUND, UNIDENTIFIED], ESTIMATED
-    )
+    ends, bound, vague = (said[::2] | said[1::2] for said in (closed, on_bound, plateau))
+    return np.select([~ends, bound, vague], [UNIDENTIFIED, ON_BOUND, UNIDENTIFIED], ESTIMATED)
 
 
 def _higher(sides: Sides, peaks: np.ndarray) -> np.ndarray | None:

@@ -233,7 +233,7 @@ def _directions(memory: np.ndarray, news: np.ndarray) -> tuple[np.ndarray, np.nd
     return batched(_remember, None, (memory, news), short_jobs(len(news)) if wide else _FEW)
 
 
-def _remember(_: None, job: tuple[Array, Array]) -> tuple[Array, Array]:
+def _remember(unused: None, job: tuple[Array, Array]) -> tuple[Array, Array]:
     memory, news = job
     point, gradient = jnp.split(news[1:], 2)
     _, transform, unravel = _memory(len(point))
@@ -244,7 +244,8 @@ def _remember(_: None, job: tuple[Array, Array]) -> tuple[Array, Array]:
 @cache
 def _memory(size: int) -> tuple[int, Any, Callable[[Array], Any]]:
     """The length of optax's state as a row, the transform, and the way back from the row."""
-    transform, found = optax.scale_by_lbfgs(memory_size=min(2 * size + 2, 16)), []
+    transform = optax.scale_by_lbfgs(memory_size=min(2 * size + 2, 16))
+    found: list[Any] = []
 
     def blank() -> Array:
         row, unravel = ravel_pytree(transform.init(jnp.zeros(size)))

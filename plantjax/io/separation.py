@@ -93,7 +93,7 @@ def _error_defaults(study: Study, groups: Groups) -> dict[str, np.ndarray]:
         group = groups.of_unit[readings.unit[own]]
         means = np.bincount(group, squares[own], count) / np.bincount(group, None, count).clip(1)
         for field, declared in error.law.sized(np.where(means > 0, np.sqrt(means), 1)).items():
-            found[error.parameter_name(field)] = np.broadcast_to(declared.default, count)
+            found[error.parameter_name(field)] = np.full(count, declared.default)
     return found
 
 

@@ -87,7 +87,7 @@ def subtitle(summary: Summary) -> str:
         "stochastic model" if summary["stochastic"] else "deterministic model",
         summary["observations"] and count(summary["observations"], "observation"),
         count(summary["units"], "unit"),
-        "each" in summary and f"each {summary['each']} on its own",
+        f"each {summary['each']} on its own" if "each" in summary else "",
     ]
     return " · ".join(filter(None, parts))
 
