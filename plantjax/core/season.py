@@ -158,7 +158,9 @@ class Season:
             merged = self._merged(self.predictions(outputs_at(vector), visit), visit)
             return merged[0], merged
 
-        slopes, (predicted, whole, laws) = jax.jacfwd(predict, has_aux=True)(vector)
+        few = sum(table.value.size for table in visit.values()) < len(vector) / 12
+        jacobian = jax.jacrev if few else jax.jacfwd
+        slopes, (predicted, whole, laws) = jacobian(predict, has_aux=True)(vector)
         pulls = jax.grad(self._total)(predicted, whole, laws)
         curvature = _terms(predicted, whole, laws, lambda law: (law.curvature, law.curvature_below))
         # The root of 0 has no derivative, which a differentiated caller would ask for.

@@ -8,7 +8,6 @@ import numpy as np
 from jax import Array
 from jaxtyping import Float
 
-from plantjax.core import noise
 from plantjax.core.cloud import TAIL, Band, band
 from plantjax.core.compiling import batch_width, batched
 from plantjax.core.courses import check_course_size, from_bands
@@ -39,7 +38,7 @@ def fitted_bands(task: Task, values: np.ndarray, covariance: np.ndarray, seed: i
     points = centre[:, None, None] + np.stack([moves, -moves], axis=2)
     nearby = space.constrain_with_slope(points, space.index[:, None, None])[0]
     inside = space.constrain(space.unconstrain(values))  # a model may be undefined on a bound
-    jobs = task.jobs(inside, noise.unit_keys(seed, trial.units, "smooth"))
+    jobs = task.jobs(inside, task.keys(seed, "smooth"))
     fewer = 5 if trial.units > _MANY_UNITS else 1
     sizes = {"particles": _PARTICLES // fewer, "paths": _PATHS // fewer}
     width = batch_width(trial.units, sizes["paths"] if trial.structure.is_stochastic else 1)

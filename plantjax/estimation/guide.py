@@ -8,6 +8,7 @@ Paths drawn by that rule correct their own drift, which a fixed Gaussian over al
 A quadratic cost of a deviation x is held as the matrix M of [x, 1]ᵀ M [x, 1] / 2.
 """
 
+from collections.abc import Callable
 from functools import partial
 from typing import Any, NamedTuple
 
@@ -24,6 +25,7 @@ from plantjax.core.structure import Field
 _MOST_ITERATIONS = 40
 _TOLERANCE = 1e-3  # in log density. The guide need not be exact: weights correct it.
 _MOST_CELLS = 20_000_000  # in a season's Jacobians; a larger state gets the blind guide
+_LARGE_STATE = 24
 _SMALL = 8  # the size up to which a product fuses better written out than as a matmul
 
 
@@ -160,13 +162,6 @@ def _solve(season: Season, path: Path) -> tuple[Guide, Array]:
     def moved(state: State, vector: Array) -> State:
         return state | unpack(_moving(season), vector)
 
-    def step_matrix(state: State, time: Array, noise: Array) -> Array:
-        def step(both: Array) -> Array:
-            before = moved(state, both[len(noise) :])
-            return _flat(season, season.step_or_wait(before, time, both[: len(noise)]))
-
-        return _affine(jax.jacfwd(step)(jnp.concatenate([noise, _flat(season, state)])))
-
     def visit_cost(state: State, visit: Visit) -> Array:
         slopes, gradient = season.linearised(
             lambda vector: season.outputs(moved(state, vector)), _flat(season, state), visit
@@ -174,18 +169,22 @@ def _solve(season: Season, path: Path) -> tuple[Guide, Array]:
         hessian = _product(slopes.T, slopes)
         return jnp.block([[hessian, -gradient[:, None]], [-gradient, jnp.zeros(1, season.dtype)]])
 
-    def back(future: Array, inputs: tuple[Array, Array, Array]) -> tuple[Array, tuple]:
-        matrix, noise, cost = inputs
-        present, rule = _eliminate(future, matrix, noise)
+    def back(future: Array, inputs: tuple[State, Array, Array, Array]) -> tuple[Array, tuple]:
+        state, time, noise, cost = inputs
+
+        def step(noise: Array, vector: Array) -> Array:
+            return _flat(season, season.step_or_wait(moved(state, vector), time, noise))
+
+        present, rule = _eliminate(future, step, noise, _flat(season, state))
         return present + cost, rule
 
-    matrices = jax.vmap(step_matrix)(path.states, season.clock, path.noise)
     visited = jax.vmap(visit_cost)(season.at_visits(path.states), season.measurements)
-    costs = jnp.zeros((len(matrices), *visited.shape[1:]), season.dtype)
-    inputs = (matrices, path.noise, costs.at[season.times].add(visited))
-    future, rules = jax.lax.scan(back, costs[0], inputs, reverse=True)
-    first = jax.jacfwd(lambda noise: _flat(season, season.initial(noise)))(path.initial_noise)
-    left, rule = _eliminate(future, _affine(first), path.initial_noise)
+    costs = jax.ops.segment_sum(visited, season.times, len(season.clock), indices_are_sorted=True)
+    inputs = (path.states, season.clock, path.noise, costs)
+    future, rules = jax.lax.scan(back, jnp.zeros_like(costs[0]), inputs, reverse=True)
+    left, rule = _eliminate(
+        future, lambda noise: _flat(season, season.initial(noise)), path.initial_noise
+    )
     anchors = jax.vmap(lambda state: _flat(season, state))(path.states)
     guide = Guide(
         Rule(path.initial_noise, anchors[0, :0], *rule), Rule(path.noise, anchors, *rules)
@@ -193,16 +192,33 @@ def _solve(season: Season, path: Path) -> tuple[Guide, Array]:
     return guide, -left[0, 0] / 2
 
 
-def _eliminate(future: Array, matrix: Array, noise: Array) -> tuple[Array, tuple[Array, Array]]:
+def _eliminate(
+    future: Array, step: Callable[..., Array], noise: Array, *state: Array
+) -> tuple[Array, tuple[Array, Array]]:
     """Minimise the cost of the next state and of one step's noise over that noise.
 
     This gives the cost of the present state, and the rule's `gain` and `factor`.
     """
-    draws, size = len(noise), matrix.shape[1]
+    inputs = jnp.concatenate([noise, *state])
+
+    def stepped(inputs: Array) -> Array:
+        return step(*jnp.split(inputs, [len(noise)] * len(state)))
+
+    if len(future) > _LARGE_STATE:  # where the Jacobian is sparse, never forming it saves a power
+        pull = jax.vjp(stepped, inputs)[1]
+        # Backwards, a branch that is masked out can still give NaN. Any guide is a valid one.
+        times = jax.vmap(lambda column: jnp.nan_to_num(pull(column)[0]), 1, 1)
+    else:
+        times = partial(_product, jax.jacfwd(stepped)(inputs).T)
+
+    def pulled(rows: Array) -> Array:
+        return jnp.concatenate([times(rows[:-1]), rows[-1:]])
+
+    joint = pulled(pulled(future).T)
+    draws, size = len(noise), len(joint)
     last = jnp.eye(size, dtype=noise.dtype)[-1]
     own = jnp.eye(draws, size, dtype=noise.dtype) + noise[:, None] * last
-    prior = _product(own.T, own) - (noise**2).sum() * jnp.outer(last, last)
-    joint = prior + _product(matrix.T, _product(future, matrix))
+    joint += _product(own.T, own) - (noise**2).sum() * jnp.outer(last, last)
     factor = _inverse_root(joint[:draws, :draws])
     half = _product(factor.T, joint[:draws, draws:])
     return joint[draws:, draws:] - _product(half.T, half), (-_product(factor, half), factor)
@@ -230,14 +246,8 @@ def _inverse_root(matrix: Array) -> Array:
     return both[1]
 
 
-def _affine(jacobian: Array) -> Array:
-    """The matrix that takes [x, 1] to [jacobian · x, 1]."""
-    rows, columns = jacobian.shape
-    return jnp.pad(jacobian, ((0, 1), (0, 1))).at[rows, columns].set(1)
-
-
 def _product(left: Array, right: Array) -> Array:
-    return left @ right if right.shape[1] > _SMALL else (left[:, :, None] * right).sum(1)
+    return left @ right if len(right) > _SMALL else (left[:, :, None] * right).sum(1)
 
 
 def _times(matrix: Array, vector: Array) -> Array:

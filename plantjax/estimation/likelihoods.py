@@ -2,6 +2,7 @@
 
 import dataclasses
 from collections.abc import Callable, Mapping
+from functools import partial
 from typing import Any, Self
 
 import jax
@@ -22,6 +23,8 @@ from plantjax.filters.smoothing import lineages
 
 Likelihood = Callable[[Array, Array], Array]
 """A pytree that takes a unit and its free parameters' values to that unit's log-likelihood."""
+
+Estimator = Callable[[noise.Key, Array], tuple[Array, Array]]
 
 _STATIC = {"static": True}
 _PUBLIC_DRAWS = 512
@@ -59,16 +62,20 @@ class Sampled:
     exact: Exact
     keys: Any
 
-    def afresh(self, seed: int, turn: int) -> Self:
-        keys = noise.unit_keys(seed, len(self.keys), "likelihood", turn)
-        return dataclasses.replace(self, keys=keys)
-
     def __call__(self, unit: Array, values: Array) -> Array:
         return self.with_weights(unit, values)[0]
 
     def with_weights(self, unit: Array, values: Array) -> tuple[Array, Array]:
         """The estimate, and the log weights whose mean it is."""
+        return self.estimator(unit, values)(self.keys[unit], values)
+
+    def estimator(self, unit: Array, near: Array) -> Estimator:
+        """`with_weights` for any key, after the work that all keys share at these values."""
         raise NotImplementedError
+
+    @property
+    def weights(self) -> int:
+        return 1
 
 
 @jax.tree_util.register_dataclass
@@ -83,15 +90,23 @@ class Guided(Sampled):
     draws: int = dataclasses.field(default=64, metadata=_STATIC)
     iterations: int | None = dataclasses.field(default=None, metadata=_STATIC)
 
-    def with_weights(self, unit: Array, values: Array) -> tuple[Array, Array]:
-        season = self.exact.season(unit, values)
-        held = season if self.iterations else self.exact.season(unit, jax.lax.stop_gradient(values))
+    def estimator(self, unit: Array, near: Array) -> Estimator:
+        held = self.exact.season(unit, near if self.iterations else jax.lax.stop_gradient(near))
         guide = find_guide(held, self.iterations)
-        sizes, steps = season.structure.noise_sizes, len(season.clock)
-        halves = noise.season_normals(self.keys[unit], sizes, steps, self.draws // 2, season.dtype)
-        shocks = [jnp.concatenate([half, -half], axis=-1) for half in halves]
-        log_weights = jax.vmap(lambda *shock: log_weight(season, guide, *shock), -1)(*shocks)
-        return Weights.of(log_weights).log_mean, log_weights
+        sizes, steps = held.structure.noise_sizes, len(held.clock)
+
+        def estimate(key: noise.Key, values: Array) -> tuple[Array, Array]:
+            halves = noise.season_normals(key, sizes, steps, self.draws // 2, held.dtype)
+            shocks = [jnp.concatenate([half, -half], axis=-1) for half in halves]
+            weigh = partial(log_weight, self.exact.season(unit, values), guide)
+            log_weights = jax.vmap(weigh, -1)(*shocks)
+            return Weights.of(log_weights).log_mean, log_weights
+
+        return estimate
+
+    @property
+    def weights(self) -> int:
+        return self.draws
 
 
 @jax.tree_util.register_dataclass
@@ -106,11 +121,15 @@ class Particle(Sampled):
     particles: int = dataclasses.field(default=20_000, metadata=_STATIC)
     paths: int = dataclasses.field(default=1_000, metadata=_STATIC)
 
-    def with_weights(self, unit: Array, values: Array) -> tuple[Array, Array]:
-        held = self.exact.season(unit, jax.lax.stop_gradient(values))
-        *noises, estimate = lineages(held, self.keys[unit], self.particles, self.paths)
-        replayed = jax.vmap(self.exact.season(unit, values).log_likelihood, -1)(*noises).mean()
-        return estimate + (replayed - jax.lax.stop_gradient(replayed)), estimate[None]
+    def estimator(self, unit: Array, near: Array) -> Estimator:
+        held = self.exact.season(unit, jax.lax.stop_gradient(near))
+
+        def estimate(key: noise.Key, values: Array) -> tuple[Array, Array]:
+            *noises, value = lineages(held, key, self.particles, self.paths)
+            replayed = jax.vmap(self.exact.season(unit, values).log_likelihood, -1)(*noises).mean()
+            return value + (replayed - jax.lax.stop_gradient(replayed)), value[None]
+
+        return estimate
 
 
 def log_likelihood(

@@ -1,38 +1,74 @@
 """Pooling batches of importance weights, and judging how far their mean can be trusted."""
 
 import dataclasses
-from typing import Any, NamedTuple, Self
+from collections.abc import Callable
+from functools import cached_property
+from typing import NamedTuple, Self
 
+import jax
+import jax.numpy as jnp
 import numpy as np
+from jax import Array
 from scipy.special import logsumexp
 
+from plantjax.core.compiling import batched
+from plantjax.estimation.likelihoods import Sampled
 from plantjax.estimation.surface import Surface, Terms
 
 PARETO_LIMIT = 0.7
+_TURNS, _JOBS = 16, 4096  # the most in one call, and in one batch of calls
 _EVEN = 0.25  # a variance of the weights so small that their tail does not matter
 
 
 @dataclasses.dataclass(frozen=True, eq=False)
 class Pooled(Surface):
-    """A sampled likelihood over several sets of random numbers, by the one compiled program."""
+    """A sampled likelihood over several sets of random numbers, which share one guide."""
 
-    seed: int = 0
+    keys: Callable[[int], np.ndarray] = dataclasses.field(kw_only=True)  # each unit's, for a turn
     turns: range = range(1)
 
     def afresh(self, batches: int) -> Self:
         """The same surface from so many batches, none of which it has used."""
         return dataclasses.replace(self, turns=range(self.turns.stop, self.turns.stop + batches))
 
+    @cached_property
+    def _keys(self) -> np.ndarray:
+        """[units, turns, 2], padded to a multiple of `_TURNS`."""
+        keys = np.stack([self.keys(turn) for turn in self.turns], axis=1)
+        return np.pad(keys, ((0, 0), (0, -len(self.turns) % _TURNS), (0, 0)))
+
     def _run(self, unit: np.ndarray, local: np.ndarray) -> Terms:
-        likelihood: Any = self.likelihood
-        each = (likelihood.afresh(self.seed, turn) for turn in self.turns)
-        runs = [Surface(one, self.space, self.width)._run(unit, local) for one in each]
-        values, gradients, log_weights = (np.stack(part, 1) for part in zip(*runs, strict=True))
-        total = np.logaddexp.reduce(values, axis=1)
+        values, slopes = self.space.constrain_with_slope(local, self.space.positions(unit))
+
+        def table(jobs: slice, first: int) -> np.ndarray:
+            count = min(len(self.turns) - first, _TURNS)
+            inputs = unit[jobs], values[jobs], self._keys[unit[jobs], first : first + _TURNS]
+            shared = self.likelihood, np.int32(count)
+            return batched(_estimates, shared, inputs, self.width)[:, :count].copy()
+
+        blocks = [slice(first, first + _JOBS) for first in range(0, len(unit), _JOBS)]
+        firsts = range(0, len(self.turns), _TURNS)
+        rows = np.vstack([np.hstack([table(jobs, first) for first in firsts]) for jobs in blocks])
+        gradients, log_weights = np.split(rows[..., 1:], [local.shape[1]], axis=2)
+        each = np.where(np.isfinite(rows[..., 0]), rows[..., 0], -np.inf)
+        total = np.logaddexp.reduce(each, axis=1)
         with np.errstate(all="ignore"):
-            shares = np.exp(values - total[:, None])[..., None]
-            gradient = np.where(shares > 0, shares * gradients, 0).sum(1)
-        return Terms(total - np.log(len(runs)), gradient, log_weights)
+            shares = np.exp(each - total[:, None])[..., None]
+            gradient = np.where(shares > 0, shares * gradients, 0).sum(1) * slopes
+        return Terms(total - np.log(len(self.turns)), gradient, log_weights)
+
+
+def _estimates(shared: tuple[Sampled, Array], job: tuple[Array, Array, Array]) -> Array:
+    """For each of the first so many keys, a row: the estimate, its gradient and its log weights."""
+    (likelihood, count), (unit, values, keys) = shared, job
+    estimate = jax.value_and_grad(likelihood.estimator(unit, values), 1, has_aux=True)
+
+    def fill(turn: Array, rows: Array) -> Array:
+        (value, log_weights), gradient = estimate(keys[turn], values)
+        return rows.at[turn].set(jnp.concatenate([value[None], gradient, log_weights]))
+
+    blank = jnp.zeros((len(keys), 1 + len(values) + likelihood.weights))
+    return jax.lax.fori_loop(0, count, fill, blank)
 
 
 class Quality(NamedTuple):

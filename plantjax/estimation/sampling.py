@@ -7,7 +7,6 @@ from typing import NamedTuple
 
 import numpy as np
 
-from plantjax.core import noise
 from plantjax.core.outcome import Finding, Outcome
 from plantjax.core.task import Progress, Task
 from plantjax.estimation.curvature import Curvature, curvature, information, unit_roots
@@ -55,10 +54,8 @@ def sampled_peak(
     `noises` marks the coordinates that size the noise, and `flat` those with no gradient.
     The outcome holds the log-likelihood and all that the checks found.
     """
-    exact, space = Exact(task.trial, task.free), task.space
-    keys = noise.unit_keys(seed, task.trial.units, "likelihood")
+    space, surface = task.space, _guided(task, seed)
     progress("fitting with process noise", 0, None)
-    surface = dataclasses.replace(Pooled.of(Guided(exact, keys), space), seed=seed)
     ascend = partial(climb, surface, basis=guess.basis, tolerance=2e-3, slack=0.3, rounds=200)
     if noises.any():
         points = np.array([_sized(surface, point, noises) for point in points])
@@ -81,7 +78,9 @@ def sampled_peak(
     )
     if not _trusted(found, check) and sound:
         progress("fitting with particles", 0, None)
-        surface = dataclasses.replace(surface, likelihood=Particle(exact, keys))
+        surface = dataclasses.replace(
+            surface, likelihood=Particle(Exact(task.trial, task.free), None)
+        )
         # Bad weights can make the curvature look flat; that of the model without noise is sound.
         bend = guess if (found.bend.spread > 10 * guess.spread).any() else found.bend
         peak = _ascent(surface, bend)(found.peak.points)
@@ -91,6 +90,19 @@ def sampled_peak(
         # Four filters show their scatter poorly, but each can tell its own error.
         found = found._replace(error=max(found.error, check.log_likelihood_se / 2))
     return found, _verdict(found, check)
+
+
+def rehearsals(task: Task) -> list[Callable[[], object]]:
+    """Calls that need the same programs as `sampled_peak`, the slowest to compile first."""
+    return [
+        lambda: _guided(task, 0)(task.space.origin[None]),
+        lambda: bootstrap(task, seed=0, particles=_CHECK_PARTICLES),
+    ]
+
+
+def _guided(task: Task, seed: int) -> Pooled:
+    plain = Surface.of(Guided(Exact(task.trial, task.free), None), task.space)
+    return Pooled(**vars(plain), keys=partial(task.keys, seed, "likelihood"))
 
 
 def _sized(surface: Surface, point: np.ndarray, noises: np.ndarray) -> np.ndarray:
