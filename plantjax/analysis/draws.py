@@ -83,8 +83,9 @@ def over_draws(
     """`function(shared, inputs, job, turns, **static)` for several draws of one unit at a time.
 
     `inputs` and `jobs` have a row for each unit, and `values` is [units, draws, free]. The function
-    gets a job whose changes and key have a row for each draw, and the draws' numbers. Its arrays
-    have such rows too, and come back as [units, draws, …]. Each draw takes so many `lanes`.
+    gets a job whose changes and key have a row for each draw, and the draws' numbers. The last
+    axis of its arrays goes draw by draw. They come back with that axis whole, and a row for each
+    unit. Each draw takes so many `lanes`.
     """
     units, draws, _ = values.shape
     abreast = 1 << min(max(_LANES // lanes, 1), 128).bit_length() - 1
@@ -95,7 +96,12 @@ def over_draws(
     pieces_of_all = *rows, own, np.tile(turns, (units, 1))
     width, options = batch_width(2**30, max(abreast * lanes, 128)), tuple(static.items())
     found = batched(_piece, shared, pieces_of_all, width, report, call=(function, free, options))
-    return jax.tree.map(lambda a: a.reshape(units, -1, *a.shape[2:])[:, :draws], found)
+
+    def joined(array: np.ndarray) -> np.ndarray:
+        whole = np.moveaxis(array.reshape(units, pieces, *array.shape[1:]), 1, -2)
+        return whole.reshape(*whole.shape[:-2], -1)[..., : array.shape[-1] // abreast * draws]
+
+    return jax.tree.map(joined, found)
 
 
 def _piece(shared: Any, piece: Any, call: Any) -> Any:

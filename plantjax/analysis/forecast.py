@@ -12,6 +12,7 @@ from plantjax.analysis.draws import Effort, over_draws, pilot
 from plantjax.analysis.futures import COLUMNS, SOURCES, Plan, Runs, Summary, futures, summarised
 from plantjax.core import courses
 from plantjax.core.outcome import Columns, Courses, Finding, Outcome
+from plantjax.core.spreading import across_cores
 from plantjax.core.task import Job, Progress, Task
 from plantjax.core.thinning import report_interval, reported_times
 from plantjax.core.trial import Trial, check_size
@@ -76,9 +77,14 @@ def forecast(
     particles, checks = pilot(ledger.task, units, np.median(values, axis=1), keys, effort)
     summaries: list[Any] = [None] * len(units)
     inputs = outlooks, values, particles, times, effort, seed
-    for row, runs in _runs(ledger.task, *inputs, partial(progress, "forecasting")):
+
+    def summarise(row_and_runs: tuple[int, Runs]) -> None:
+        row, runs = row_and_runs
         last = times[units[row]] == times[units[row], -1]
         summaries[row] = summarised(runs, limits, np.ptp(values[row], axis=0).any(), last)
+
+    for some in _runs(ledger.task, *inputs, partial(progress, "forecasting")):
+        across_cores(summarise, some)
 
     losses = {int(u): _loss(s.lost) for u, s in zip(units, summaries, strict=True) if s.lost > 0.01}
     listed = np.union1d(units, list(learning)).astype(int)
@@ -125,8 +131,8 @@ def _runs(
     effort: Effort,
     seed: int,
     report: Callable[[int, int], None],
-) -> Iterator[tuple[int, Runs]]:
-    """Each outlook's position and runs. Only those of a few units are held at a time."""
+) -> Iterator[list[tuple[int, Runs]]]:
+    """Each outlook's position and runs, for a few units at a time."""
     trial, keys, done = task.trial, task.keys(seed, "forecast"), 0
     units, as_of = np.array([outlook[:2] for outlook in outlooks]).T
     elements, kinds = len(_elements(trial)[0]), []
@@ -151,7 +157,7 @@ def _runs(
             jobs = Job(units[own], {}, keys[units[own]])
             inputs = rows_of(plans, some), task.free, values[own, :draws], jobs, lanes, told
             runs = over_draws(futures, (trial, tables), *inputs, **sizes)
-            yield from ((row, rows_of(runs, at)) for at, row in enumerate(own))
+            yield [(row, rows_of(runs, at)) for at, row in enumerate(own)]
             done += len(own)
 
 

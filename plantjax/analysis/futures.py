@@ -9,7 +9,7 @@ import numpy as np
 from jax import Array
 
 from plantjax.core.cloud import TAIL
-from plantjax.core.model import State
+from plantjax.core.model import Outputs, State
 from plantjax.core.season import Season
 from plantjax.core.task import Job
 from plantjax.core.trial import Trial
@@ -32,8 +32,8 @@ class Plan(NamedTuple):
 class Runs(NamedTuple):
     """The *elements* are every rank of every output."""
 
-    end: Any  # [draws, elements, weathers, paths]
-    fan: Any  # [draws, times, elements, shown paths], each under one weather
+    end: Any  # [weathers, elements, draws × paths]
+    fan: Any  # [times, elements, draws × shown paths], each under one weather
     fit: Any  # [draws], the log-likelihood
 
 
@@ -78,48 +78,44 @@ def futures(
         own = {name: table[plan.scenarios, row] for name, table in weathers.items()}
         return dataclasses.replace(season, weather=season.weather | own)
 
-    def before(changes: dict[str, Array], first: Array, later: Array) -> tuple[State, State]:
+    def fork(changes: dict[str, Array], first: Array, later: Array) -> State:
         season = season_of(changes, 0)
-        return _states(season, season.initial(first), later, 0, jnp.minimum(plan.times, plan.fork))
+        return _advanced(season, season.initial(first), later, 0 * plan.fork, plan.fork)
 
-    def after(row: Array) -> tuple[State, State]:
-        def run(changes: dict[str, Array], state: State, later: Array) -> tuple[State, State]:
-            times = jnp.maximum(plan.times, plan.fork)
-            return _states(season_of(changes, row), state, later, plan.fork, times)
+    def end(row: Array, changes: dict[str, Array], state: State, later: Array) -> Outputs:
+        season = season_of(changes, row)
+        return season.outputs(_advanced(season, state, later, plan.fork, season.steps))
 
-        return jax.vmap(run, (0, 0, -1), (0, 1))(changes, forked, later)
+    def course(row: Array, changes: dict[str, Array], first: Array, later: Array) -> Outputs:
+        season = season_of(changes, row)
 
-    def elements(changes: dict[str, Array], state: State) -> Array:
-        outputs = season_of(changes, 0).outputs(state)
-        return jnp.concatenate([outputs[field.name].ravel() for field in trial.structure.outputs])
+        def leg(state: State, span: Array) -> tuple[State, Outputs]:
+            state = _advanced(season, state, later, *span)
+            return state, season.outputs(state)
 
-    def by_draw(states: State, lanes: Any) -> Array:
-        """From states [any, lanes] to elements [draws, any, elements, paths]."""
-        own = {name: values[lanes] for name, values in changes.items()}
-        table = jax.vmap(jax.vmap(elements, out_axes=1), (None, 0))(own, states)
-        return jnp.moveaxis(table.reshape(*table.shape[:2], draws, -1), 2, 0)
+        spans = jnp.stack([jnp.pad(plan.times, (1, 0))[:-1], plan.times], axis=1)
+        return jax.lax.scan(leg, season.initial(first), spans)[1]
 
-    forked, past = jax.vmap(before, (0, -1, -1), (0, 1))(changes, first, later)
-    ends, ahead = jax.vmap(after, out_axes=(0, 1))(rows)
+    forked = jax.vmap(fork, -1)(changes, first, later)
+    under = jax.vmap(end, (None, 0, 0, -1), -1)
+    ends = jax.vmap(under, (0, None, None, None))(rows, changes, forked, later)
     lanes = (np.arange(draws)[:, None] * paths + np.arange(shown) * paths // shown).ravel()
     met = (turns[:, None] * shown + np.arange(shown)).ravel() % len(rows)
-
-    def spliced(past: Array, ahead: Array) -> Array:
-        early = (plan.times <= plan.fork).reshape(-1, *[1] * (past.ndim - 1))
-        return jnp.where(early, past[:, lanes], ahead[:, met, lanes])
-
-    fan = by_draw(jax.tree.map(spliced, past, ahead), lanes)
-    return Runs(by_draw(ends, slice(None)).swapaxes(1, 2), fan, fit)
+    some = jax.tree.map(lambda a: a if shown == paths else a[..., lanes], (changes, first, later))
+    fan = jax.vmap(course, -1, -1)(met, *some)
+    return Runs(_elements(trial, ends), _elements(trial, fan), fit)
 
 
 def summarised(runs: Runs, limits: np.ndarray, uncertain: bool, last: np.ndarray) -> Summary:
     """`last` marks the fan's times that are the end, where every path meets every weather."""
-    kept = np.isfinite(runs.fit) & np.isfinite(runs.end).all((1, 2, 3))
-    end, fan = (table[kept] if kept.any() and not kept.all() else table for table in runs[:2])
-    end = np.ascontiguousarray(end.transpose(1, 2, 0, 3), float)
+    end, fan = (table.reshape(*table.shape[:2], len(runs.fit), -1) for table in runs[:2])
+    kept = np.isfinite(runs.fit) & np.isfinite(end).all((0, 1)).all(1)
+    if kept.any() and not kept.all():
+        end, fan = end[:, :, kept], fan[:, :, kept]
+    end = np.ascontiguousarray(end.swapaxes(0, 1), float)
     each, pooled = end.reshape(*end.shape[:2], -1), end.reshape(len(end), -1)
     with np.errstate(invalid="ignore", over="ignore"):
-        final, course = _columns(pooled), _columns(fan.transpose(1, 2, 0, 3), 2)
+        final, course = _columns(pooled), _columns(fan, 2)
         course[:, last] = final[:, None]
         return Summary(
             final,
@@ -147,19 +143,14 @@ def variance_shares(runs: np.ndarray, uncertain: bool = True) -> np.ndarray:
     return (parts / np.where(parts.sum(0) > 0, parts.sum(0), np.nan)).round(12)
 
 
-def _states(
-    season: Season, state: State, noise: Array, start: Any, times: Array
-) -> tuple[State, State]:
-    """The state at the last of the times, and at each."""
+def _advanced(season: Season, state: State, noise: Array, start: Any, stop: Any) -> State:
+    return jax.lax.fori_loop(start, stop, lambda at, now: season.step(now, at, noise[at]), state)
 
-    def step(time: Array, state: State) -> State:
-        return season.step(state, time, noise[time])
 
-    def leg(state: State, span: Array) -> tuple[State, State]:
-        return (jax.lax.fori_loop(span[0], span[1], step, state),) * 2
-
-    starts = jnp.concatenate([jnp.full(1, start, times.dtype), times[:-1]])
-    return jax.lax.scan(leg, state, jnp.stack([starts, times], axis=1))
+def _elements(trial: Trial, outputs: Outputs) -> Array:
+    """From outputs [any, *ranks, lanes] to [any, elements, lanes]."""
+    tables = (outputs[field.name] for field in trial.structure.outputs)
+    return jnp.concatenate([a.reshape(len(a), -1, a.shape[-1]) for a in tables], axis=1)
 
 
 def _columns(samples: np.ndarray, axes: int = 1) -> np.ndarray:
