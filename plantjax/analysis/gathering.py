@@ -17,7 +17,7 @@ from plantjax.estimation import intervals
 from plantjax.estimation.bands import fitted_bands
 from plantjax.estimation.curvature import outer
 from plantjax.estimation.stacks import FAILED, Fits
-from plantjax.filters.learning import HELD
+from plantjax.filters.ledger import HELD
 
 NO_DATA = "It has no measurements."
 KEPT_DRAWS = 4, 250  # chains, and draws in each

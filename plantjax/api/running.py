@@ -70,17 +70,20 @@ def refuse_separate_fits(saved: Result, command: str) -> None:
 
 def _check_takes_random(command: str, options: dict[str, Any], names: list[str]) -> None:
     """Refuse a call that would give every unit the median of a `random` parameter."""
-    if command in ("simulate", "sensitivity", "evaluate"):
+    if options.get("each"):
+        culprit = "`each`"
+    elif command in ("simulate", "sensitivity", "evaluate", "filter", "forecast"):
         return
-    if command != "fit" or options.get("each"):
-        culprit = "`each`" if command == "fit" else f"`{command}`"
+    elif command != "fit":
+        culprit = f"`{command}`"
     elif options["method"] not in methods.POPULATION_METHODS:
         culprit = f"the method {options['method']!r}"
     else:
         return
     raise InputError(
         f"{culprit} cannot take random parameters ({', '.join(names)}). They go with simulate, "
-        f"sensitivity, evaluate and fit by {', '.join(methods.POPULATION_METHODS)}; otherwise "
+        "filter, forecast, sensitivity, evaluate and fit by "
+        f"{', '.join(methods.POPULATION_METHODS)}; otherwise "
         'replace `random` with per = "unit", or leave it out'
     )
 
@@ -89,12 +92,6 @@ def taken_options(method: Callable[..., Any], options: dict[str, Any]) -> dict[s
     """Those of the options that are set, and that the method has a keyword for."""
     taken = inspect.signature(method).parameters
     return {key: value for key, value in options.items() if key in taken and value is not None}
-
-
-def _learns(method: Callable[..., Any], options: dict[str, Any]) -> bool:
-    """Whether a filter estimates parameters. One that does not keeps its units apart as it is."""
-    keywords = inspect.signature(method).parameters
-    return "known" in keywords and options.get("joint", "joint" not in keywords)
 
 
 def run_method(
@@ -108,7 +105,7 @@ def run_method(
     start = load_result(start) if isinstance(start, str | os.PathLike) else start
     problem, seed, options = settle(problem, command, seed, start, **given)
     name, _ = options.pop("method"), options.pop("each")
-    method = methods.find(command, name, random=bool(problem.task.population))
+    method = methods.find(command, name, random=command == "fit" and bool(problem.task.population))
     taken = taken_options(method, options)
     replicates = None if "bootstrap" in taken else options.pop("bootstrap", None)
     if replicates:
@@ -126,7 +123,7 @@ def run_method(
     learns = isinstance(start, Result) and "known" in inspect.signature(method).parameters
     earlier = Earlier(problem.task.space, start if learns else None)  # type: ignore[arg-type]
     taken |= earlier.as_prior(problem)
-    if problem.groups and (command == "fit" or _learns(method, taken)):
+    if problem.groups and command == "fit":  # a filter runs its groups abreast by itself
         label = repr((command, name, replicates, options))
         method = apart(problem, method, None if replicates else name, label, earlier)
     with stopwatch() as timing:

@@ -138,6 +138,9 @@ def forecast(
     until: Annotated[
         str | None, Option(metavar="DATE", help="The date, or time, to forecast to.")
     ] = None,
+    draws: Annotated[
+        int | None, Option(metavar="N", help="Draws of the parameters, for each unit.")
+    ] = None,
     each: Each = None,
 ) -> Job:
     """Assimilate the season so far, and run on under many weathers."""

@@ -10,8 +10,8 @@ _POPULATION = ("individuals", "population", "predictive_check", "contrasts", "te
 
 WRITTEN = {
     "fit": (*_LEARNT, *_SEARCH, *_POPULATION, *_TREES, "loo", "status", "draws.nc"),
-    "filter": (*_LEARNT, *_TREES, "health", "bandwidths"),
-    "forecast": (*_LEARNT, "forecast", "fan", "weathers"),
+    "filter": (*_LEARNT, *_TREES, "health", "bandwidths", "status", "unit_parameters"),
+    "forecast": (*_LEARNT, "forecast", "fan", "weathers", "status", "unit_parameters"),
     "simulate": ("predictions", "trajectories", "observations", "population", "harvest"),
     "compare": ("comparison", "details"),
     "sensitivity": ("sensitivity", "ranking"),

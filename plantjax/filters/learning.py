@@ -22,7 +22,6 @@ from plantjax.filters.individuals import describes_population
 from plantjax.filters.joint import Chart
 from plantjax.filters.kalman import Kalman, Transform, linearised, unscented
 from plantjax.filters.ledger import GAUSSIAN_DRAWS, Ledger
-from plantjax.filters.ledger import HELD as HELD
 from plantjax.filters.priors import Sampler, from_prior, has_prior
 from plantjax.filters.relay import Moments, Points, joint_season
 from plantjax.filters.running import (

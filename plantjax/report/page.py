@@ -39,6 +39,8 @@ SECTIONS: tuple[Callable[[View], Section | None], ...] = (
     validation.folds,
     comparison.filters,
     comparison.estimators,
+    forecasts.region,
+    forecasts.troubles,
     forecasts.fan,
     forecasts.harvest,
     populations.plants,

@@ -127,8 +127,7 @@ def test_simulate_from_the_fit_gives_data_of_the_same_design(fit):
 @pytest.mark.parametrize(
     "call",
     [
-        pj.filter,
-        pj.forecast,
+        lambda mixed: pj.filter(mixed, "bootstrap"),
         lambda mixed: pj.fit(mixed, "gls"),
         lambda mixed: pj.fit(mixed, "smc-em"),
     ],
