@@ -91,7 +91,7 @@ _tracing = threading.RLock()
 def _form(key: Any, make: Callable[[], Any], arguments: tuple[Any, ...], quick: bool) -> Form:
     """The form of the function that `make` gives, which the `key` stands for."""
     leaves, layout = jax.tree.flatten(arguments)
-    key = key, devices(), layout, tuple(map(jax.typeof, leaves))
+    key = key, devices(), layout, tuple(map(_kind, leaves))
     if (form := _forms.get(key)) is None:
         with _tracing:
             if (form := _forms.get(key)) is None:
@@ -101,6 +101,15 @@ def _form(key: Any, make: Callable[[], Any], arguments: tuple[Any, ...], quick: 
                 if len(_forms) > _MOST_FORMS:
                     del _forms[next(iter(_forms))]
     return form
+
+
+def _kind(leaf: Any) -> Any:
+    """What `jax.typeof` tells apart, in a fraction of its time."""
+    if isinstance(leaf, (np.ndarray, np.generic)):
+        return leaf.shape, leaf.dtype, False
+    if isinstance(leaf, (int, float)):
+        return type(leaf)
+    return leaf.aval.shape, leaf.aval.dtype, leaf.aval.weak_type
 
 
 def program(function: Callable[..., Any], static: int = 0) -> Callable[..., Any]:
