@@ -55,7 +55,7 @@ def _normal_scores(chains: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     return scores.reshape(chains.shape), ordered
 
 
-@lru_cache(maxsize=2)
+@lru_cache(maxsize=8)
 def _quantiles(count: int) -> np.ndarray:
     """By twice the mean rank, less 1."""
     return ndtri(((np.arange(2 * count) + 1) / 2 - 3 / 8) / (count + 1 / 4))

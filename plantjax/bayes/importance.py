@@ -28,7 +28,8 @@ _COMPONENTS = 4
 _FITTED = 2_048  # resampled points that a mixture is fitted to
 _DEFENCE = 0.1  # the share of a wide component, which bounds the weights (Hesterberg 1995)
 _PSEUDO_CHAINS = 4
-_PART = 2_000  # points whose density is taken at once, so as to stay in the processor's cache
+_LENGTH_STEP = 128  # few lengths, so that their normal scores and FFT plans are reused
+_PART = 2_048  # points that are proposed at once, so as to stay in the processor's cache
 _MOST_CELLS = 50_000_000
 
 
@@ -127,7 +128,7 @@ def _sample(
 ) -> tuple[Run, Particles]:
     """Draw until the resampled points reach the ESS."""
     most = int(min(plan.ess / least_efficiency, _MOST_CELLS / len(target.space)))
-    goal, batches = 1.3 * plan.ess, []  # resampling and the tails lose a little
+    goal, batches = 1.4 * plan.ess, []  # resampling and the tails lose a little
     count = goal / efficiency if efficiency >= least_efficiency else 0
     while True:
         batches.append(draw(math.ceil(max(min(count, 16 * goal), 500))))
@@ -139,7 +140,8 @@ def _sample(
         hopeless = drawn >= most or weighed.ess / drawn < least_efficiency / 2
         hopeless |= efficiency < least_efficiency
         if weighed.ess >= 0.95 * goal or hopeless:
-            length = max(math.ceil(min(2.5 * weighed.ess, 2 * drawn) / _PSEUDO_CHAINS), 100)
+            wanted = min(2.5 * weighed.ess, 2 * drawn) / _PSEUDO_CHAINS
+            length = max(round(wanted / _LENGTH_STEP), 1) * _LENGTH_STEP
             chosen = resample(weighed.shares, _PSEUDO_CHAINS * length, plan.random)
             particles = gathered([particles for particles, _ in batches]).take(chosen)
             points = particles.points.reshape(_PSEUDO_CHAINS, length, -1)
@@ -170,9 +172,14 @@ def _sample(
 def _weighed(
     target: Target, proposal: Mixture, count: int, random: np.random.Generator
 ) -> tuple[Particles, np.ndarray]:
-    points = proposal.sample(random, count)
-    particles, parts = target.evaluate(points, random), np.array_split(points, count // _PART + 1)
-    log_proposal = np.concatenate(across_cores(proposal.log_density, parts))
+    def propose(part: tuple[np.random.Generator, int]) -> tuple[np.ndarray, np.ndarray]:
+        points = proposal.sample(*part)
+        return points, proposal.log_density(points)
+
+    sizes = np.diff(np.linspace(0, count, -(-count // _PART) + 1).astype(int))
+    parts = across_cores(propose, zip(random.spawn(len(sizes)), sizes, strict=True))
+    points, log_proposal = map(np.concatenate, zip(*parts, strict=True))
+    particles = target.evaluate(points, random)
     return particles, particles.log_posterior - log_proposal
 
 

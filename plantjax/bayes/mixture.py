@@ -65,13 +65,14 @@ class Mixture(NamedTuple):
 
     def sample(self, random: np.random.Generator, count: int) -> np.ndarray:
         """Independent draws, in no order."""
-        component = random.choice(len(self.centres), count, p=self.shares)
+        ends = random.multinomial(count, self.shares / self.shares.sum()).cumsum()
         points = random.standard_normal((count, self.centres.shape[1]))
         points *= np.sqrt(self.freedom / random.chisquare(self.freedom, (count, 1)))
-        for place, (centre, root) in enumerate(zip(self.centres, self.roots, strict=True)):
-            own = component == place
-            points[own] = centre + points[own] @ root.T
-        return points
+        for own, centre, root in zip(
+            np.split(points, ends), self.centres, self.roots, strict=False
+        ):
+            own[:] = centre + own @ root.T
+        return points.take(random.permutation(count), axis=0)
 
     def transform(self, uniforms: Any, normals: Any) -> Any:
         """The draws that these numbers give, with `size` + `FREEDOM` normals for each."""

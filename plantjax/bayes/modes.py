@@ -11,14 +11,16 @@ from jax import Array
 
 from plantjax.bayes.mixture import FREEDOM, Mixture, single
 from plantjax.bayes.target import Density, Target
-from plantjax.core.compiling import batch_width
+from plantjax.core.compiling import Width, batch_width
 from plantjax.core.space import Coordinate, Space
 from plantjax.core.task import Progress
 from plantjax.estimation.curvature import information
-from plantjax.estimation.lbfgs import climb
+from plantjax.estimation.lbfgs import UNFINISHED, Summits, climb, replaced
 from plantjax.estimation.surface import USUAL_LANES, Surface
 
 MOST_MODES = 4
+_EARLY_ROUNDS = 12
+_TURNS = 3  # so that the differences for a curvature take one call
 _SCREENED = 8  # draws from the prior for each start
 _MOST_SCREENED = 20_000
 _MORE_STARTS = 5  # times as many, once the first have shown that there are false peaks
@@ -58,20 +60,21 @@ def find_modes(
         np.arange(size)[None],
     )
     width = batch_width(USUAL_LANES, target.density.together // 4 or 1)
-    surface = Surface(_Joint(target.density, target.latents), plain, width)
+    surface = Surface(_Joint(target.density, target.latents), plain, Width(width, _TURNS))
     first = starts or USUAL_LANES
     candidates = target.prior.sample(random, _SCREENED * max(first, USUAL_LANES))
     spread = np.subtract(*np.quantile(candidates, [0.84, 0.16], axis=0)) / 2
     uses = np.bincount(space.index.ravel(), minlength=size).clip(1)
     basis = np.minimum(spread, 1) * np.sqrt(uses.min() / uses)
-    ascend = partial(
-        climb,
-        surface,
-        basis=basis,
-        tolerance=0.01,
-        race=True,
-        report=partial(progress, "searching"),
-    )
+    race = partial(climb, surface, tolerance=0.01, race=True, report=partial(progress, "searching"))
+
+    def ascend(points: np.ndarray) -> Summits:
+        """Once one start is near a peak, its curvature shortens the way for all."""
+        early = race(points, basis=basis, rounds=_EARLY_ROUNDS)
+        if not (going := early.status == UNFINISHED).any():
+            return early
+        root = np.linalg.cholesky(_covariance(surface, early.points[early.values.argmax()], spread))
+        return replaced(early, going, race(early.points[going], basis=root))
 
     def best(candidates: np.ndarray, count: int) -> np.ndarray:
         values = surface(candidates)[0]

@@ -21,7 +21,7 @@ from plantjax.estimation.likelihoods import Exact
 
 _STATIC = {"static": True}
 _UNITS_AT_ONCE = 64
-_BATCHES_IN_A_CALL = 4
+_BATCHES_IN_A_CALL = 8
 _MOST_SIMULATIONS = 2**20  # at once, on an accelerator
 _FEW_CHAINS, _CHAIN_LANES = 128, 16  # so that a processor moves 8 chains at a time
 _MOST_VARIANCE = 1.0

@@ -24,7 +24,9 @@ _SLOW = {
 
 def conclude(target: Target, modes: Modes, plan: Plan, run: Run) -> Outcome:
     space, points = target.space, run.record["points"]
-    values = space.constrain(points)
+    columns = np.moveaxis(points, -1, 0)  # one at a time, they stay in the processor's cache
+    rows = [space.constrain_with_slope(own, at)[0] for at, own in enumerate(columns)]
+    values = np.moveaxis(np.array(rows), 0, -1)
     diagnostics = {
         "sampler": run.sampler,
         "chains": points.shape[0],
