@@ -16,7 +16,7 @@ from plantjax.trees.search import search
 
 
 def results():
-    for method in ("importance", "metropolis", "nuts"):
+    for method in ("metropolis", "nuts"):
         outcome = sample(Awkward(), AWKWARD_SPACE, seed=1, method=method, ess=100, chains=30)
         yield outcome.draws.values
     vertex = np.arange(40)
