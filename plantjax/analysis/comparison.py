@@ -3,8 +3,10 @@
 import dataclasses
 import inspect
 from collections.abc import Callable, Iterator, Sequence
+from functools import partial
 from typing import Any, NamedTuple
 
+import jax
 import numpy as np
 from scipy.special import ndtri
 
@@ -16,6 +18,7 @@ from plantjax.core.cloud import TAIL, Band
 from plantjax.core.compiling import stopwatch
 from plantjax.core.outcome import Finding, Outcome
 from plantjax.core.refusal import InputError, unknown
+from plantjax.core.spreading import Arrays, across_machines, devices, on_device
 from plantjax.core.task import Progress, Task
 from plantjax.core.trial import check_size
 from plantjax.estimation.replicates import Synthetic, synthesise, with_readings
@@ -36,6 +39,10 @@ class Entry(NamedTuple):
     quantities: np.ndarray  # the name of each column
     found: Band  # each [data sets, columns]
     truths: np.ndarray
+
+    @property
+    def label(self) -> dict[str, Any]:
+        return {"kind": self.kind, "method": self.method, "particles": self.particles}
 
 
 def compare(
@@ -145,23 +152,34 @@ def _estimated(
     seed: int,
     progress: Progress,
 ) -> Iterator[Entry]:
+    """Data sets are dealt to the devices and machines, one at a time each, so times are fair."""
     names, count = task.space.names, len(data.readings)
+
+    def fit(name: str, method: Callable[..., Outcome], turn: int) -> Arrays:
+        progress(f"fitting by {name}", turn, count)
+        with on_device(turn // jax.process_count()):
+            own = with_readings(task, data.readings[turn])
+            with stopwatch() as timing:
+                outcome = method(own, seed=seed + turn)
+        return [_bands(outcome, names), np.array(timing["run"])]
+
     for name, method in estimators:
         for options in _sizes(method, particles):
-            found, seconds = np.full((3, count, len(names)), np.nan), []
-            for turn, readings in enumerate(data.readings):
-                progress(f"fitting by {name}", turn, count)
-                own = with_readings(task, readings)
-                with stopwatch() as timing:
-                    fit = method(own, seed=seed + turn, **options)
-                seconds.append(timing["run"])
-                if fit.estimates and np.isfinite(fit.log_likelihood) | bool(fit.draws):
-                    for parameter, value, _, low, high, status in zip(*fit.estimates, strict=True):
-                        if parameter in names and status != "held":
-                            found[:, turn, names.index(parameter)] = value, low, high
-            size, truths = options.get("particles", 0), np.tile(truth, (count, 1))
-            typical = float(np.median(seconds))
-            yield Entry("estimator", name, size, typical, np.array(names), Band(*found), truths)
+            run = partial(fit, name, partial(method, **options))
+            bands, seconds = zip(*across_machines(run, range(count), len(devices())), strict=True)
+            size, typical = options.get("particles", 0), float(np.median(seconds))
+            found, truths = Band(*np.stack(bands, axis=1)), np.tile(truth, (count, 1))
+            yield Entry("estimator", name, size, typical, np.array(names), found, truths)
+
+
+def _bands(fit: Outcome, names: list[str]) -> np.ndarray:
+    """The estimate and the interval's ends for each name, and NaN where there is none."""
+    found = np.full((3, len(names)), np.nan)
+    if fit.estimates and (np.isfinite(fit.log_likelihood) or fit.draws):
+        for parameter, value, _, low, high, status in zip(*fit.estimates, strict=True):
+            if parameter in names and status != "held":
+                found[:, names.index(parameter)] = value, low, high
+    return found
 
 
 def _rows(entry: Entry) -> list[dict[str, Any]]:
@@ -175,13 +193,13 @@ def _rows(entry: Entry) -> list[dict[str, Any]]:
         own = (entry.quantities == quantity) & np.isfinite(misses)
         if own.any():
             rows.append(
-                dict(zip(Entry._fields[:3], entry, strict=False))
+                entry.label
                 | {"quantity": quantity, "size": np.sqrt((truths[own] ** 2).mean())}
                 | {"bias": misses[own].mean(), "rmse": np.sqrt((misses[own] ** 2).mean())}
                 | {"coverage": inside[own].mean(), "crps": scores[own].mean()}
             )
     blank = {"quantity": "", "size": np.nan} | dict.fromkeys(SCORES, np.nan)
-    return rows or [dict(zip(Entry._fields[:3], entry, strict=False)) | blank]
+    return rows or [entry.label | blank]
 
 
 def _total(entry: Entry, rows: list[dict[str, Any]]) -> dict[str, Any]:
@@ -190,7 +208,7 @@ def _total(entry: Entry, rows: list[dict[str, Any]]) -> dict[str, Any]:
     The errors' own parameters are left out, since some methods hold them.
     """
     own = [row for row in rows if row["size"] > 0 and not row["quantity"].startswith("error.")]
-    total = dict(zip(Entry._fields[:3], entry, strict=False))
+    total = entry.label
     for score in SCORES:
         shares = [row[score] / (1 if score == "coverage" else row["size"]) for row in own]
         total[score] = np.mean(np.abs(shares)) if shares else np.nan
