@@ -1,8 +1,9 @@
 """Fitting each group of units on its own, thousands at a time.
 
 A method that takes a stack fits hundreds of groups in each batch. Any other runs once for each
-group, through programs that all groups share. Either way the pieces are dealt to the cores, devices
-and machines, and each is checkpointed. Every group has the run's seed, as it would have alone.
+group, through programs that all groups share and, on an accelerator, in lockstep. Either way the
+pieces are dealt to the cores, devices and machines, and each is checkpointed.
+ Every group has the run's seed, as it would have alone.
 """
 
 import dataclasses
@@ -15,19 +16,27 @@ import numpy as np
 
 from plantjax.analysis.gathering import NO_DATA, Lone, gathered
 from plantjax.analysis.grouping import Partition
-from plantjax.core.compiling import stack_size
+from plantjax.bayes.prior import Carried
+from plantjax.core.compiling import company_size, stack_size
 from plantjax.core.journal import remembered
+from plantjax.core.lockstep import abreast
 from plantjax.core.outcome import Outcome
 from plantjax.core.refusal import InputError
-from plantjax.core.spreading import Arrays, across_machines, machines, on_device
+from plantjax.core.spreading import (
+    CORES,
+    Arrays,
+    across_machines,
+    devices,
+    machines,
+    on_device,
+    packed,
+    unpacked,
+)
 from plantjax.core.task import Progress, Task, silent
 from plantjax.core.traces import signature
 from plantjax.estimation.stacks import Fits
 
 _BREAKDOWNS = (np.linalg.LinAlgError, ArithmeticError)
-
-Priors = Callable[[Task, np.ndarray], dict[str, Any]]
-"""From a group's task and its places among all the coordinates, to options that are its own."""
 
 
 class Piece(NamedTuple):
@@ -42,31 +51,35 @@ class Each:
     method: Callable[..., Any]
     takes_stacks: bool
     label: str
-    priors: Priors = lambda task, places: {}
+    carried: Carried | None = None  # a saved posterior, of which each group takes its own part
 
     def __call__(
         self, task: Task, of_unit: np.ndarray, names: Sequence[str], seed: int, progress: Progress
     ) -> Outcome:
-        partition, done = Partition(task, of_unit), 0
+        partition, done, processes = Partition(task, of_unit), 0, machines()
         model = cache(partial(signature, jax.tree.structure(task.trial)))
         if self.takes_stacks:
             pieces = [Piece(*stack) for stack in partition.stacks(stack_size())]
         else:
             pieces = [Piece(group) for group in np.flatnonzero(partition.observations)[:, None]]
 
-        def run(place: int) -> Arrays:
-            nonlocal done
-            progress("fitting each", min(done * machines(), partition.count), partition.count)
-            with on_device(None if self.takes_stacks else place // machines()):
-                answer = self._run(partition, pieces[place], seed, model, strict=not place)
-            done += len(pieces[place].groups)
-            return answer
-
         # A lone group goes first, so that a fault of the config is raised once, and at once.
-        first = int(not self.takes_stacks)
-        answers = across_machines(run, range(first)) + across_machines(
-            run, range(first, len(pieces))
-        )
+        width, lead = (1, 0) if self.takes_stacks else (company_size(), min(len(pieces), 1))
+
+        def run(first: int) -> Arrays:
+            nonlocal done
+            progress("fitting each", min(done * processes, partition.count), partition.count)
+            some, strict = pieces[first : first + width if first else 1], not first
+            one = partial(self._run, partition, seed=seed, model=model, strict=strict)
+            with on_device(None if self.takes_stacks else first // width // processes):
+                answers = abreast(one, some, width)
+            done += sum(len(piece.groups) for piece in some)
+            return [np.frombuffer(packed(answers), np.uint8)]
+
+        threads = CORES if width == 1 else len(devices())
+        bundles = across_machines(run, range(lead))
+        bundles += across_machines(run, range(lead, len(pieces), width), threads)
+        answers = (answer for (bundle,) in bundles for answer in unpacked(bundle.tobytes()))
         parts = [(piece.groups, answer) for piece, answer in zip(pieces, answers, strict=True)]
         for group in np.flatnonzero(partition.observations == 0)[:, None]:
             parts.append((group, list(Fits.failed(1, partition.places(group).size, NO_DATA))))
@@ -77,7 +90,7 @@ class Each:
     ) -> Arrays:
         groups, places = piece.groups, partition.places(piece.groups)
         task = partition.stack(*piece) if self.takes_stacks else partition.alone(groups[0])
-        own = self.priors(task, places[0])
+        own = self._prior(places[0])
 
         def compute() -> Arrays:
             try:
@@ -95,12 +108,19 @@ class Each:
             return [np.concatenate(pair) for pair in zip(*parts, strict=True)]
 
         def about() -> Any:
-            space, given = (
-                task.space,
-                [own[key](16, 0) if callable(own[key]) else own[key] for key in own],
-            )
+            space = task.space
             numbers = space.index, space.lower, space.upper, space.start, space.members
             texts = self.label, model(), repr(space.coordinates), repr(task.names)
-            return texts, seed, task.trial, task.readings, numbers, given
+            return texts, seed, task.trial, task.readings, numbers, own
 
         return remembered(compute, about, always=True)
+
+    def _prior(self, places: np.ndarray) -> dict[str, Carried]:
+        """A group whose saved fit had failed keeps the config's priors."""
+        if self.carried is None:
+            return {}
+        columns = np.flatnonzero(np.isin(self.carried.places, places))
+        own = Carried(
+            np.searchsorted(places, self.carried.places[columns]), self.carried.values[:, columns]
+        )
+        return {"carried": own} if own.values.size and np.isfinite(own.values).all() else {}

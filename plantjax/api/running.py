@@ -3,10 +3,10 @@
 import inspect
 import os
 from collections.abc import Callable
+from functools import partial
 from typing import Any, NamedTuple
 
 from plantjax import methods
-from plantjax.api.apart import apart
 from plantjax.api.carrying import acknowledge, update_of
 from plantjax.api.earlier import Earlier
 from plantjax.api.problem import Problem
@@ -124,11 +124,30 @@ def run_method(
     earlier = Earlier(problem.task.space, start if learns else None)  # type: ignore[arg-type]
     taken |= earlier.as_prior(problem)
     if problem.groups and command == "fit":  # a filter runs its groups abreast by itself
-        label = repr((command, name, replicates, options))
-        method = apart(problem, method, None if replicates else name, label, earlier)
+        label = repr((name, replicates, options))
+        method, taken = _apart(problem, method, None if replicates else name, taken, label), {}
     with stopwatch() as timing:
         outcome = method(problem.task, seed=seed, progress=progress, **taken)
     result = publish(problem, outcome, command=command, method=name, seed=seed, timing=timing)
     if update and isinstance(start, Result):
         acknowledge(result, start, whole, update)
     return earlier.acknowledged(result, problem)
+
+
+def _apart(
+    problem: Problem,
+    method: Callable[..., Any],
+    name: str | None,
+    options: dict[str, Any],
+    label: str,
+) -> Callable[..., Any]:
+    """The method, for each group on its own. `name` is its name, unless it has been wrapped."""
+    from plantjax.analysis.each import Each
+
+    if not problem.task.free:
+        raise InputError("each: no parameter is free, so there is nothing to estimate for a group")
+    assert problem.groups
+    exact, carried = not problem.task.trial.structure.is_stochastic, options.pop("carried", None)
+    stacked = methods.find_for_stacks(name) if name and exact else None
+    each = Each(partial(stacked or method, **options), bool(stacked), label, carried)
+    return partial(each, of_unit=problem.groups.of_unit, names=problem.groups.names)

@@ -15,6 +15,7 @@ from jax.sharding import Mesh, NamedSharding, PartitionSpec
 
 from plantjax.core import memory
 from plantjax.core.journal import digest, remembered
+from plantjax.core.lockstep import COMPANY
 from plantjax.core.spreading import (
     CORES,
     Arrays,
@@ -46,6 +47,7 @@ _MOST_FORMS = 256
 class Form:
     """A program for arguments of certain shapes."""
 
+    function: Callable[..., Any]
     traced: Any
     given: Any  # the tree of its arguments
     options: dict[str, Any]
@@ -81,7 +83,29 @@ class Form:
             return jax.tree.leaves(self.executable(*arguments))
 
         stop_if_abandoned()
+        if company := COMPANY.get():
+            leaves = jax.tree.leaves(arguments)
+            return company.call((self, *filter(_is_number, leaves)), self._together, leaves)
         return remembered(compute, lambda: (self.text, arguments), always=False)
+
+    def _together(self, calls: list[list[Any]], width: int) -> list[Arrays]:
+        """Many calls as one. They agree in their Python numbers, which a stack would widen."""
+        padded = zip(*calls, *calls[:1] * (width - len(calls)), strict=True)
+        leaves = [own[0] if _is_number(own[0]) else np.stack(own) for own in padded]
+        axes = self.given.unflatten([None if _is_number(leaf) else 0 for leaf in leaves])
+        arguments, make = self.given.unflatten(leaves), partial(jax.vmap, self.function, axes)
+        form = _form((self, width), make, arguments, quick=False)
+        if width > 1 and not memory.copies_that_fit(form.size, on_device=True):
+            few = max(width // 4, 1)
+            parts = (calls[first : first + few] for first in range(0, len(calls), few))
+            return [answer for part in parts for answer in self._together(part, few)]
+        memory.check_fits(form.size, on_device=True)
+        results = jax.device_get(jax.tree.leaves(form.executable(*arguments)))
+        return [[result[place] for result in results] for place in range(len(calls))]
+
+
+def _is_number(leaf: Any) -> bool:
+    return type(leaf) in (bool, int, float)
 
 
 _forms: dict[Any, Form] = {}
@@ -96,8 +120,8 @@ def _form(key: Any, make: Callable[[], Any], arguments: tuple[Any, ...], quick: 
         with _tracing:
             if (form := _forms.get(key)) is None:
                 options = _OPTIONS | (_QUICK if quick else {}) if _on_cpu() else {}
-                traced = jax.jit(recalled(make(), key[0], arguments)).trace(*arguments)
-                form = _forms[key] = Form(traced, layout, options)
+                traced = jax.jit(recalled(function := make(), key[0], arguments)).trace(*arguments)
+                form = _forms[key] = Form(function, traced, layout, options)
                 if len(_forms) > _MOST_FORMS:
                     del _forms[next(iter(_forms))]
     return form
@@ -169,7 +193,9 @@ def batched(
     key, opening = (function, tuple(static.items()), lanes, shards), arguments(0)
     quick = static.get("particles", 0) <= _LARGE_CLOUD
     form = _form(key, partial(_sharded, *key), opening, quick)
-    if not (copies := memory.copies_that_fit(form.size, on_device=True)) and lanes > 1:
+    # A company compiles, and fits into memory, a form of its own.
+    copies = 1 if COMPANY.get() else memory.copies_that_fit(form.size, on_device=True)
+    if not copies and lanes > 1:
         narrower = Width(max(lanes // 4, 1), turns)
         return batched(function, shared, jobs, narrower, report, **static)
     if not copies:
@@ -211,6 +237,11 @@ def short_jobs(jobs: int) -> Width:
 def stack_size() -> int:
     """How many units to fit side by side: enough to keep the devices busy between two steps."""
     return 512 if _on_cpu() else 2**14 * len(devices())
+
+
+def company_size() -> int:
+    """How many runs of a method to keep in lockstep. A core is filled by one, and gains nothing."""
+    return 1 if _on_cpu() else 64
 
 
 def _on_cpu() -> bool:

@@ -8,7 +8,7 @@ import io
 import os
 import threading
 from collections.abc import Callable, Iterable, Iterator, Sequence
-from concurrent.futures import CancelledError, ThreadPoolExecutor
+from concurrent.futures import CancelledError, Executor, ThreadPoolExecutor
 from contextlib import contextmanager, nullcontext
 from contextvars import ContextVar, copy_context
 from functools import cache
@@ -26,7 +26,7 @@ Arrays = list[np.ndarray]
 CORES = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
 
 _local = ContextVar("local", default=False)
-_abandoned: ContextVar[threading.Event | None] = ContextVar("abandoned", default=None)
+_abandoned: ContextVar[tuple[threading.Event, ...]] = ContextVar("abandoned", default=())
 
 
 def across_cores(
@@ -36,25 +36,32 @@ def across_cores(
     items = list(items)
     if min(len(items), most) < 2 or _abandoned.get():
         return [function(item) for item in items]
-    abandoned = threading.Event()
+    return in_threads(function, items, _pool(os.getpid(), min(most, CORES)))
+
+
+def in_threads(
+    function: Callable[[Item], Answer], items: Sequence[Item], pool: Executor | None = None
+) -> list[Answer]:
+    """Each item has the caller's settings and, unless they share a `pool`, a thread of its own."""
+    abandoned, device = threading.Event(), jax.default_device.value
     with locally():
         context = copy_context()
-    context.run(_abandoned.set, abandoned)
-    device = jax.default_device.value
+    context.run(_abandoned.set, (*_abandoned.get(), abandoned))
 
     def run(item: Item) -> Answer:
         with jax.default_device(device):  # which JAX keeps for each thread
             return context.copy().run(function, item)
 
-    try:
-        return list(_pool(os.getpid(), min(most, CORES)).map(run, items))
-    finally:
-        abandoned.set()
+    with nullcontext(pool) if pool else ThreadPoolExecutor(len(items)) as threads:
+        try:
+            return list(threads.map(run, items))
+        finally:
+            abandoned.set()
 
 
 def stop_if_abandoned() -> None:
     """End a thread's piece early if nobody waits for it, as after Ctrl-C."""
-    if (abandoned := _abandoned.get()) and abandoned.is_set():
+    if any(abandoned.is_set() for abandoned in _abandoned.get()):
         raise CancelledError
 
 

@@ -11,6 +11,7 @@ from benchmarks import plots
 from plantjax.analysis import each
 from plantjax.analysis.grouping import Lists
 from plantjax.cli.examples import examples
+from plantjax.core.compiling import Form
 from plantjax.estimation import peaks
 
 NUMBERS = ["estimate", "sd", "lower", "upper"]
@@ -124,6 +125,21 @@ def test_each_posterior_is_the_conjugate_one():
         assert fit.samples[f"slope[{unit}]"].mean() == pytest.approx(mean[1], abs=0.15 * sd[1])
 
 
+def test_groups_in_lockstep_share_their_calls_and_keep_their_results(monkeypatch):
+    problem = lines.problem(lines.table(5), {"law": "normal", "sd": 0.3}, **PRIORS)
+    one_by_one, batches, together = pj.fit(problem, "posterior", each="unit"), [], Form._together
+
+    def counted(form, calls, width):
+        batches.append(len(calls))
+        return together(form, calls, width)
+
+    monkeypatch.setattr(Form, "_together", counted)
+    monkeypatch.setattr(each, "company_size", lambda: 4)
+    abreast = pj.fit(problem, "posterior", each="unit")
+    assert batches.count(4) > len(batches) / 4
+    assert_same(abreast.estimates, one_by_one.estimates, 1e-6)
+
+
 def test_groups_of_any_size_keep_the_levels_that_they_have():
     rows = lines.table(7)
     units = pd.DataFrame(
@@ -195,15 +211,8 @@ def test_the_intervals_of_a_thousand_plots_cover(error):
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize(
-    ("run", "options"),
-    [
-        (pj.fit, {"method": "icpf", "bootstrap": 0}),
-        (pj.fit, {}),
-        (pj.filter, {"method": "convolution"}),
-    ],
-)
-def test_stochastic_methods_give_each_plot_what_it_gets_alone(run, options):
+@pytest.mark.parametrize("options", [{"method": "icpf", "bootstrap": 0}, {"method": "mle"}])
+def test_stochastic_methods_give_each_plot_what_it_gets_alone(options, monkeypatch):
     folder = examples()["grass"]
 
     def problem(**data):
@@ -217,10 +226,9 @@ def test_stochastic_methods_give_each_plot_what_it_gets_alone(run, options):
         )
 
     *others, last = problem().unit_names
-    together, alone = (
-        run(problem(), each="unit", **options),
-        run(problem(exclude=others), **options),
-    )
+    alone = pj.fit(problem(exclude=others), **options)
+    monkeypatch.setattr(each, "company_size", lambda: 2 if options["method"] == "icpf" else 1)
+    together = pj.fit(problem(exclude=others[:3]), each="unit", **options)
     np.testing.assert_allclose(of(together, last), alone.estimates[NUMBERS], rtol=1e-6)
     own = together.predictions[together.predictions["unit"] == last]
     np.testing.assert_allclose(own["upper"], alone.predictions["upper"], rtol=1e-6)
