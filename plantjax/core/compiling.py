@@ -5,7 +5,7 @@ import threading
 import time
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
-from functools import cache, cached_property, partial
+from functools import cache, partial
 from typing import Any, NamedTuple
 
 import jax
@@ -14,6 +14,7 @@ import numpy as np
 from jax.sharding import Mesh, NamedSharding, PartitionSpec
 
 from plantjax.core import memory
+from plantjax.core.caching import cached_property
 from plantjax.core.journal import digest, remembered
 from plantjax.core.lockstep import COMPANY
 from plantjax.core.spreading import (

@@ -4,7 +4,6 @@ import dataclasses
 import math
 import re
 from collections.abc import Callable
-from functools import cached_property
 from typing import Any, NamedTuple, Self
 
 import jax.numpy as jnp
@@ -12,6 +11,7 @@ import numpy as np
 from jax import Array
 from jax.scipy import stats
 
+from plantjax.core.caching import cached_property
 from plantjax.core.refusal import InputError, unknown
 
 

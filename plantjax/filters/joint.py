@@ -3,7 +3,7 @@
 import dataclasses
 import math
 from collections.abc import Callable, Mapping
-from functools import cached_property, partial
+from functools import partial
 from typing import Any
 
 import jax
@@ -13,6 +13,7 @@ from jax import Array
 from jaxtyping import Float
 
 from plantjax.core import noise
+from plantjax.core.caching import cached_property
 from plantjax.core.cloud import Cloud, varying_fields
 from plantjax.core.draw import Draw
 from plantjax.core.model import Blueprint, State, Weather

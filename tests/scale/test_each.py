@@ -136,7 +136,8 @@ def test_groups_in_lockstep_share_their_calls_and_keep_their_results(monkeypatch
     monkeypatch.setattr(Form, "_together", counted)
     monkeypatch.setattr(each, "company_size", lambda: 4)
     abreast = pj.fit(problem, "posterior", each="unit")
-    assert batches.count(4) > len(batches) / 4
+    # The first group goes alone and four go together, so at best a batch holds 2.5 calls.
+    assert np.mean(batches) > 2
     assert_same(abreast.estimates, one_by_one.estimates, 1e-6)
 
 
