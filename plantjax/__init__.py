@@ -29,11 +29,15 @@ if TYPE_CHECKING:
     from plantjax.core.refusal import InputError as InputError
     from plantjax.io.checkpoints import checkpoint as checkpoint
 
-# Compile a loop over small arrays as one function, which makes a season's gradient several times
-# faster on a CPU. No option of `jit` reaches this setting, and XLA reads it only on first use.
+# No option of `jit` reaches these settings, and XLA reads them only on first use.
+_TUNING = (
+    # A loop over small arrays becomes one function: a season's gradient is several times faster.
+    "xla_cpu_small_while_loop_byte_threshold=1000000",
+    # A particle's step is one long chain of operations, and a processor can run two side by side.
+    "-force-vector-interleave=2",
+)
 if "xla_backend_extra_options" not in (_flags := os.getenv("XLA_FLAGS", "")):
-    _SMALL_LOOPS = "--xla_backend_extra_options=xla_cpu_small_while_loop_byte_threshold=1000000"
-    os.environ["XLA_FLAGS"] = f"{_flags} {_SMALL_LOOPS}".strip()
+    os.environ["XLA_FLAGS"] = f"{_flags} --xla_backend_extra_options={','.join(_TUNING)}".strip()
 
 _HOMES = {
     "Curve": "core.model",

@@ -7,19 +7,33 @@ Box and Muller's transform is done in float32, so the normals stop at 6.5 standa
 
 import math
 import zlib
+from collections.abc import Callable
+from typing import Any
 
 import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
 from jaxtyping import Complex64, Float, UInt32
+from numpy.polynomial import Chebyshev, Polynomial
 
 Key = UInt32[Array, "2"]
 
 _ROTATIONS = ((13, 15, 26, 6), (17, 29, 16, 24))
 _PARITY = np.uint32(0x1BD11BDA)
-_SINE = [(-1) ** power / math.factorial(2 * power + 1) for power in range(6)]
-_COSINE = [(-1) ** power / math.factorial(2 * power) for power in range(7)]
+
+
+def _fitted(function: Callable[[Any], Any], degree: int, low: float, high: float) -> list[float]:
+    """The coefficients of a polynomial that is within float32's rounding of a function."""
+    series = Chebyshev.interpolate(function, degree, (low, high))
+    return series.convert(kind=Polynomial).coef.tolist()
+
+
+# sin(x) / x and cos(x) as functions of x², and −2 log(1 + x) / x for a mantissa of 1 + x.
+_SINE = _fitted(lambda x: np.sinc(np.sqrt(x) / np.pi), 4, 0, np.pi**2 / 4)
+_COSINE = _fitted(lambda x: np.cos(np.sqrt(x)), 4, 0, np.pi**2 / 4)
+_LOG = _fitted(lambda x: -2 * np.log1p(x) / x, 7, math.sqrt(0.5) - 1, math.sqrt(2) - 1)
+_ROOT_HALF = np.float32(math.sqrt(0.5)).view(np.int32)
 
 
 def unit_keys(seed: int, units: int, purpose: str, turn: int = 0) -> np.ndarray:
@@ -56,7 +70,7 @@ def split_pairs(pairs: Array, rows: int, columns: int, dtype: np.dtype) -> Float
     """Lay out the normals of `normal_pairs` as a real matrix."""
     if rows % 2 == 0:
         pairs = pairs.reshape(rows // 2, columns)
-        return jnp.concatenate([pairs.real, pairs.imag]).astype(dtype)
+        return jnp.concatenate([pairs.real.astype(dtype), pairs.imag.astype(dtype)])
     flat = jnp.concatenate([pairs.real, pairs.imag])
     return flat[: rows * columns].reshape(rows, columns).astype(dtype)
 
@@ -98,8 +112,11 @@ def uniform(key: Key, index: Array) -> Float[Array, "*index"]:
 @jax.jit
 def _box_muller(key: Key, stream: Array | int, counter: Array) -> Array:
     first, second = threefry(key, jnp.asarray(stream).astype(np.uint32), counter)
-    radius = jnp.sqrt(-2 * jnp.log(_as_float(first >> 1 | 1) * 2.0**-31))
-    # XLA's sine is not vectorised. Taylor's series reach float32 accuracy for half the angle.
+    # XLA's sine is not vectorised, and its log spends half its time on cases that cannot occur.
+    word = lax.bitcast_convert_type(_as_float(first >> 1 | 1), np.int32)
+    power = (word - _ROOT_HALF) >> 23
+    rest = lax.bitcast_convert_type(word - (power << 23), np.float32) - 1
+    radius = jnp.sqrt(rest * _series(_LOG, rest) + _as_float(31 - power) * (2 * math.log(2)))
     half = _as_float(second) * (math.pi / 2**32)
     sine, cosine = half * _series(_SINE, half * half), _series(_COSINE, half * half)
     return lax.complex(radius * (cosine * cosine - sine * sine), radius * 2 * sine * cosine)

@@ -37,6 +37,14 @@ def test_the_normals_are_standard_and_independent():
     assert abs(between_rows).max() < 4 / np.sqrt(200_000)
 
 
+def test_the_normals_are_box_and_mullers_to_the_rounding_of_float32():
+    first, second = map(np.asarray, threefry(KEY, np.uint32(7), np.arange(10**6, dtype=np.uint32)))
+    uniform = (first >> 1 | 1).astype(np.float32).astype(float) / 2**31
+    exact = np.sqrt(-2 * np.log(uniform)) * np.exp(2j * np.pi * second / 2**32)
+    found = jax.jit(noise.normal_pairs, static_argnums=2)(KEY, 7, 2 * 10**6)
+    np.testing.assert_allclose(found, exact, rtol=1.5e-6)
+
+
 @pytest.mark.parametrize(("rows", "columns"), [(1, 7), (2, 5), (3, 5)])
 def test_chosen_normals_can_be_made_again(rows, columns):
     chosen = np.array([4, 0, 4, 2])
