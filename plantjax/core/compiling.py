@@ -22,6 +22,7 @@ from plantjax.core.spreading import (
     Arrays,
     across_machines,
     devices,
+    is_abandoned,
     machines,
     stop_if_abandoned,
 )
@@ -72,7 +73,7 @@ class Form:
         return found.temp_size_in_bytes + found.output_size_in_bytes
 
     def compiled(self) -> Any:
-        with self.lock:
+        with _waiting(), self.lock:
             self.executable = self.executable or self.traced.lower().compile(self.options)
             return self.executable
 
@@ -118,7 +119,7 @@ def _form(key: Any, make: Callable[[], Any], arguments: tuple[Any, ...], quick: 
     leaves, layout = jax.tree.flatten(arguments)
     key = key, devices(), layout, tuple(map(_kind, leaves))
     if (form := _forms.get(key)) is None:
-        with _tracing:
+        with _waiting(), _tracing:
             if (form := _forms.get(key)) is None:
                 options = _OPTIONS | (_QUICK if quick else {}) if _on_cpu() else {}
                 traced = jax.jit(recalled(function := make(), key[0], arguments)).trace(*arguments)
@@ -304,12 +305,20 @@ def _in_turns(run: Callable[..., Any], lanes: int, chunk: Any, left: Any) -> Any
 
 
 @contextmanager
+def _waiting() -> Iterator[None]:
+    """Count a block as compiling, though it may only wait for a rehearsal."""
+    began = time.time()
+    yield
+    jax.monitoring.record_event_time_span("/jax/core/compile/wait", began, time.time())
+
+
+@contextmanager
 def stopwatch() -> Iterator[dict[str, float]]:
     """Yield a dict that receives the block's seconds of `compile` and `run` when it ends."""
     spans: list[tuple[float, float]] = []
 
     def listen(event: str, start_time: float, end_time: float, **_: Any) -> None:
-        if event.startswith("/jax/core/compile/"):
+        if event.startswith("/jax/core/compile/") and not is_abandoned():
             spans.append((start_time, end_time))
 
     timing: dict[str, float] = {}

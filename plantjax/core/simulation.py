@@ -15,6 +15,7 @@ from plantjax.core.task import Job, Task
 from plantjax.core.trial import Trial
 
 _EFFECTS_STREAM = 2**31 - 1  # beyond any step's
+_PLANTS_AT_ONCE = 4096  # a crop comes in blocks of no more, so a wider batch would be padding
 _STATES_A_LANE = 20_000  # a plant whose path holds more numbers runs in a narrower batch
 
 
@@ -75,7 +76,7 @@ class Plants(NamedTuple):
 def grow(plot: Plot, plants: Plants, population: Population | None) -> dict[str, np.ndarray]:
     """The outputs that the plot keeps, each as [plants, places, *ranks]."""
     state = sum(field.size for field in plot.trial.structure.state)
-    width = batch_width(2**30, lanes=1 + state * len(plot.trial.clock) // _STATES_A_LANE)
+    width = batch_width(_PLANTS_AT_ONCE, lanes=1 + state * len(plot.trial.clock) // _STATES_A_LANE)
     return batched(_grow, jax.device_put(plot), plants, width, population=population)
 
 

@@ -9,7 +9,7 @@ import os
 import threading
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from concurrent.futures import CancelledError, Executor, ThreadPoolExecutor
-from contextlib import contextmanager, nullcontext
+from contextlib import contextmanager, nullcontext, suppress
 from contextvars import ContextVar, copy_context
 from functools import cache
 from typing import Any, TypeVar
@@ -59,9 +59,31 @@ def in_threads(
             abandoned.set()
 
 
+def rehearse(*calls: Callable[[], object]) -> None:
+    """Compile each call's first `batched` program in a thread, while the caller goes on.
+
+    A call is abandoned from the start, so it runs nothing. Its faults are left for the real one.
+    """
+    if CORES == 1 or _abandoned.get() or jax.device_count() > 1:
+        return
+
+    def run(call: Callable[[], object]) -> None:
+        _abandoned.set((given_up := threading.Event(),))
+        given_up.set()
+        with suppress(Exception):
+            call()
+
+    for call in calls:
+        threading.Thread(target=run, args=(call,)).start()
+
+
+def is_abandoned() -> bool:
+    return any(abandoned.is_set() for abandoned in _abandoned.get())
+
+
 def stop_if_abandoned() -> None:
     """End a thread's piece early if nobody waits for it, as after Ctrl-C."""
-    if any(abandoned.is_set() for abandoned in _abandoned.get()):
+    if is_abandoned():
         raise CancelledError
 
 

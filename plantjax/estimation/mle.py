@@ -6,19 +6,21 @@ from functools import partial
 
 import numpy as np
 
-from plantjax.core.outcome import Columns, Estimates, Finding, Outcome
+from plantjax.core.outcome import Columns, Finding, Outcome
 from plantjax.core.space import Space
+from plantjax.core.spreading import rehearse
 from plantjax.core.structure import noise_parameters
 from plantjax.core.task import Progress, Task, silent
 from plantjax.estimation import intervals, peaks
 from plantjax.estimation.bands import fitted_bands
 from plantjax.estimation.curvature import curvature
+from plantjax.estimation.failures import failed_fit
 from plantjax.estimation.freedom import Scale, estimated_scales, freedom, of_scales
 from plantjax.estimation.lbfgs import UNFINISHED, Summits
 from plantjax.estimation.likelihoods import Exact, Likelihood
-from plantjax.estimation.sampling import sampled_peak
+from plantjax.estimation.sampling import rehearsals, sampled_peak
 from plantjax.estimation.search import Survey
-from plantjax.estimation.stacks import FAILED, NOWHERE, Fits
+from plantjax.estimation.stacks import NOWHERE, Fits
 from plantjax.estimation.surface import Surface
 from plantjax.filters.running import bootstrap
 
@@ -115,6 +117,7 @@ def _stochastic(
     profile: bool,
 ) -> Outcome:
     space = task.space
+    rehearse(*rehearsals(task))
     survey, plain, noises = quiet_peak(task, surface, scales, seed, progress, starts)
     points = np.where(noises, space.origin, _rivals(plain, survey.summits))
     guess = curvature(surface, points[0])
@@ -199,14 +202,8 @@ def _with_search(
 
 
 def failure(space: Space, survey: Survey) -> Outcome:
-    blank = np.full(len(space), np.nan)
-    return Outcome(
-        log_likelihood=-np.inf,
-        converged=False,
-        estimates=Estimates(space.names, space.start, blank, blank, blank, [FAILED] * len(space)),
-        findings=[Finding(NOWHERE)],
-        tables={"starts": partial(_starts_table, space, survey.summits)},
-    )
+    starts = partial(_starts_table, space, survey.summits)
+    return dataclasses.replace(failed_fit(space, Finding(NOWHERE)), tables={"starts": starts})
 
 
 def _starts_table(space: Space, summits: Summits) -> Columns:

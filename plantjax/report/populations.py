@@ -66,7 +66,8 @@ def harvest(view: View) -> Section | None:
         rows = list(zip(names, *columns, strict=True))
         tables.append(Table(["Output", "Monte Carlo", "Unscented"], rows, caption))
     text = "The mean and the sd at the end of the season. " + (
-        f"A square metre holds {density:g} plants, which are taken to be independent."
+        f"A square metre holds {density:g} plants, which are taken to differ independently."
+        + " The doubt on the fit's estimates is common to them all." * ("doubt_sd" in table)
         if density
         else "For the yield per m², give the plants' `density` under [simulate]."
     )
