@@ -11,15 +11,17 @@ import numpy as np
 from jax import Array
 from jax.scipy import stats
 
+from plantjax.core import tails
 from plantjax.core.caching import cached_property
 from plantjax.core.refusal import InputError, unknown
+from plantjax.core.tails import Tails
 
 
 class _Family(NamedTuple):
     arguments: tuple[str, ...]
     rule: str
     allows: Callable[..., bool]
-    as_scipy: Callable[..., tuple[Any, ...]]  # SciPy's name and arguments, for quantiles and mass
+    tails: Callable[..., Tails]
     log_density: Callable[..., Array]  # in JAX, inside the support
 
 
@@ -34,49 +36,49 @@ _FAMILIES = {
         ("mean", "sd"),
         "sd > 0",
         lambda mean, sd: sd > 0,
-        lambda mean, sd: ("norm", mean, sd),
+        tails.normal,
         stats.norm.logpdf,
     ),
     "lognormal": _Family(
         ("median", "sd"),
         "median > 0 and sd > 0",
         lambda median, sd: min(median, sd) > 0,
-        lambda median, sd: ("lognorm", sd, 0, median),
+        tails.lognormal,
         lambda x, median, sd: stats.norm.logpdf(jnp.log(x), jnp.log(median), sd) - jnp.log(x),
     ),
     "uniform": _Family(
         ("low", "high"),
         "low < high",
         lambda low, high: low < high,
-        lambda low, high: ("uniform", low, high - low),
+        tails.uniform,
         lambda x, low, high: jnp.zeros_like(x) - jnp.log(high - low),
     ),
     "halfnormal": _Family(
         ("sd",),
         "sd > 0",
         lambda sd: sd > 0,
-        lambda sd: ("halfnorm", 0, sd),
+        tails.halfnormal,
         lambda x, sd: stats.norm.logpdf(x, 0, sd) + math.log(2),
     ),
     "gamma": _Family(
         ("shape", "rate"),
         "shape > 0 and rate > 0",
         lambda shape, rate: min(shape, rate) > 0,
-        lambda shape, rate: ("gamma", shape, 0, 1 / rate),
+        tails.gamma,
         lambda x, shape, rate: stats.gamma.logpdf(x, shape, 0, 1 / rate),
     ),
     "beta": _Family(
         ("a", "b"),
         "a > 0 and b > 0",
         lambda a, b: min(a, b) > 0,
-        lambda a, b: ("beta", a, b),
+        tails.beta,
         stats.beta.logpdf,
     ),
     "triangular": _Family(
         ("low", "mode", "high"),
         "low ≤ mode ≤ high and low < high",
         lambda low, mode, high: low <= mode <= high and low < high,
-        lambda low, mode, high: ("triang", (mode - low) / (high - low), low, high - low),
+        tails.triangular,
         _triangular,
     ),
 }
@@ -110,9 +112,9 @@ class Prior:
             raise InputError(f"{usage}, with finite numbers")
         if not family.allows(*arguments):
             raise InputError(f"{usage}, with {family.rule}")
-        low, high = cls(name, arguments, lower, upper)._untruncated("support")
+        low, high = family.tails(*arguments)[:2]
         prior = cls(name, arguments, max(lower, float(low)), min(upper, float(high)))
-        if not prior.mass > 0:
+        if not (prior.lower < prior.upper and prior.mass > 0):
             raise InputError(f"the prior {text!r} has no weight between {lower:g} and {upper:g}")
         return prior
 
@@ -124,9 +126,8 @@ class Prior:
         return jnp.where(inside, density - math.log(self.mass), -jnp.inf)
 
     def quantile(self, probability: Any) -> np.ndarray:
-        function, first, last = self._ends
-        inverse = "ppf" if function == "cdf" else "isf"
-        return self._untruncated(inverse, first + probability * (last - first))
+        side, first, last = self._ends
+        return getattr(self._tails, side).value(first + probability * (last - first))[()]
 
     @property
     def mass(self) -> float:
@@ -135,18 +136,16 @@ class Prior:
 
     @cached_property
     def _ends(self) -> tuple[str, float, float]:
-        """A function and its values at the bounds. Far up the tail only `sf` keeps its digits."""
-        bounds = [self.lower, self.upper]
-        below = self._untruncated("cdf", bounds)
-        function = "cdf" if below[0] < 0.5 else "sf"
-        first, last = below if function == "cdf" else self._untruncated("sf", bounds)
-        return function, first, last
+        """A tail and its values at the bounds. Far up, only the upper one keeps its digits."""
+        law = self._tails
+        bounds = np.clip([self.lower, self.upper], law.low, law.high)
+        side = "below" if law.below.chance(bounds[0]) < 0.5 else "above"
+        first, last = getattr(law, side).chance(bounds)
+        return side, first, last
 
-    def _untruncated(self, function: str, *inputs: Any) -> Any:
-        import scipy.stats  # half a second, which a problem with no prior need not pay
-
-        name, *arguments = _FAMILIES[self.family].as_scipy(*self.arguments)
-        return getattr(getattr(scipy.stats, name), function)(*inputs, *arguments)
+    @property
+    def _tails(self) -> Tails:
+        return _FAMILIES[self.family].tails(*self.arguments)
 
 
 def family_log_density(family: str, value: Array, *arguments: Any) -> Array:

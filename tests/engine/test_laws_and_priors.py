@@ -108,3 +108,27 @@ def test_the_log_of_the_normal_integral_holds_in_both_tails(dtype, within):
     near = scores[1:].astype(float)
     slopes = np.exp(stats.norm.logpdf(near) - stats.norm.logcdf(near))
     np.testing.assert_allclose(jax.vmap(jax.grad(log_ndtr))(scores[1:]), slopes, 20 * within)
+
+
+@pytest.mark.parametrize(
+    ("text", "law"),
+    [
+        ("normal(1, 2)", stats.norm(1, 2)),
+        ("lognormal(3, 0.5)", stats.lognorm(0.5, 0, 3)),
+        ("uniform(-1, 4)", stats.uniform(-1, 5)),
+        ("halfnormal(2)", stats.halfnorm(0, 2)),
+        ("gamma(0.5, 4)", stats.gamma(0.5, 0, 0.25)),
+        ("beta(2, 5)", stats.beta(2, 5)),
+        ("triangular(1, 2, 5)", stats.triang(0.25, 1, 4)),
+        ("triangular(1, 1, 5)", stats.triang(0, 1, 4)),
+        ("triangular(1, 5, 5)", stats.triang(1, 1, 4)),
+    ],
+)
+def test_a_priors_quantiles_are_scipys_in_both_tails(text, law):
+    shares = np.array([0, 1e-6, 0.3, 0.9, 1])
+    np.testing.assert_allclose(Prior.parse(text).quantile(shares), law.ppf(shares), 1e-9)
+    far = Prior.parse(text, lower=law.isf(1e-5))
+    assert far.mass == pytest.approx(1e-5)
+    np.testing.assert_allclose(far.quantile(shares), law.isf(1e-5 * (1 - shares)), 1e-9)
+    with pytest.raises(pj.InputError, match="no weight"):
+        Prior.parse(text, -2e3, -1e3)
