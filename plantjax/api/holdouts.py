@@ -56,6 +56,8 @@ def by_folds(
     held_out[fold_of[labels], measured] = True
 
     options = settle(problem, "fit", seed, None).options
+    if options["each"]:
+        raise InputError("a fit to each unit says nothing of a unit left out; remove [fit] each")
     name = options.pop("method")
     groups = (options["groups"] or ()) if name == "protocol" else None
     starts = options["starts"]

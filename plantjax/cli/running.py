@@ -16,7 +16,7 @@ import plantjax as pj
 from plantjax.cli.jobs import Job
 from plantjax.cli.outputs import WRITTEN
 from plantjax.cli.terminal import progress_bars, show_result
-from plantjax.io.checkpoints import checkpoint, discard, holds_progress
+from plantjax.io import checkpoints
 from plantjax.io.folders import finish, locate
 from plantjax.io.record import encode, provenance, read_record
 from plantjax.io.results import RECORD, REPORT, check_destination, refusing_os_errors
@@ -36,14 +36,15 @@ def run(command: str, job: Job, out: Path | None, force: bool, resume: bool) -> 
             typer.echo(f"This run had finished; --force would replace {out}.", err=True)
             with refusing_os_errors("write to", out):
                 finish(out)
-            discard(kept)
+            checkpoints.discard(kept)
             _conclude(summary, out / REPORT)
         return
 
     check_destination(out or RESULTS / _free_name(job.config, command), WRITTEN[command], force)
-    if resume and first and not holds_progress(kept):
+    if resume and first and not checkpoints.holds_progress(kept):
         typer.echo("There is no checkpoint of this run, so it starts from the beginning.", err=True)
-    with _stopping(), checkpoint(kept, resume=resume), progress_bars(first) as progress:
+    keeping = checkpoints.checkpoint(kept, resume=resume, every=checkpoints.EVERY)
+    with _stopping(), keeping, progress_bars(first) as progress:
         progress("reading", 0, None)
         result = job.function(job.configs or pj.load(job.config), progress=progress, **job.options)
         if not first:

@@ -24,6 +24,7 @@ from plantjax.core.spreading import (
     devices,
     is_abandoned,
     machines,
+    on_cpu,
     stop_if_abandoned,
 )
 from plantjax.core.traces import recalled, signature
@@ -121,7 +122,7 @@ def _form(key: Any, make: Callable[[], Any], arguments: tuple[Any, ...], quick: 
     if (form := _forms.get(key)) is None:
         with _waiting(), _tracing:
             if (form := _forms.get(key)) is None:
-                options = _OPTIONS | (_QUICK if quick else {}) if _on_cpu() else {}
+                options = _OPTIONS | (_QUICK if quick else {}) if on_cpu() else {}
                 traced = jax.jit(recalled(function := make(), key[0], arguments)).trace(*arguments)
                 form = _forms[key] = Form(function, traced, layout, options)
                 if len(_forms) > _MOST_FORMS:
@@ -147,7 +148,6 @@ def program(function: Callable[..., Any], static: int = 0) -> Callable[..., Any]
     def call(*given: Any) -> Any:
         fixed, arguments = given[:static], given[static:]
         form = _form((function, fixed), lambda: _bound(function, *fixed), arguments, quick=True)
-        # In a cluster one process runs it, since a GPU's sums may differ from run to run.
         (leaves,) = across_machines(form.run, [arguments])
         return jax.tree.unflatten(form.layout, leaves)
 
@@ -218,7 +218,7 @@ def batched(
         )
         memory.check_fits(2 * each * count / room, False, "units or draws", count)
     # A second thread keeps an accelerator one chunk ahead.
-    threads = min(max(CORES // shards, 1) if _on_cpu() else 2, copies)
+    threads = min(max(CORES // shards, 1) if on_cpu() else 2, copies)
     results = across_machines(run, range(0, count, room), threads)
     leaves = [np.concatenate(part)[:count] for part in zip(*results, strict=True)]
     return jax.tree.unflatten(form.layout, leaves)
@@ -227,27 +227,23 @@ def batched(
 def batch_width(jobs: int, lanes: int = 1) -> int:
     """How many jobs to run at once, if each is already a batch of this many `lanes`."""
     share = max(jobs * lanes // (len(devices()) * machines()), _LEAST_SHARE)
-    room = min(_CPU_LANES if _on_cpu() else _ACCELERATOR_LANES, share) // lanes
+    room = min(_CPU_LANES if on_cpu() else _ACCELERATOR_LANES, share) // lanes
     return 1 << (max(min(jobs, room), 1) - 1).bit_length()
 
 
 def short_jobs(jobs: int) -> Width:
     """The width for many jobs of microseconds each, where a call costs more than a chunk."""
-    return Width(64, 16) if _on_cpu() else Width(batch_width(jobs))
+    return Width(64, 16) if on_cpu() else Width(batch_width(jobs))
 
 
 def stack_size() -> int:
     """How many units to fit side by side: enough to keep the devices busy between two steps."""
-    return 512 if _on_cpu() else 2**14 * len(devices())
+    return 512 if on_cpu() else 2**14 * len(devices())
 
 
 def company_size() -> int:
     """How many runs of a method to keep in lockstep. A core is filled by one, and gains nothing."""
-    return 1 if _on_cpu() else 64
-
-
-def _on_cpu() -> bool:
-    return devices()[0].platform == "cpu"
+    return 1 if on_cpu() else 64
 
 
 @cache

@@ -121,6 +121,10 @@ def devices() -> tuple[Any, ...]:
     return (chosen,) if isinstance(chosen, jax.Device) else tuple(jax.local_devices(backend=chosen))
 
 
+def on_cpu() -> bool:
+    return devices()[0].platform == "cpu"
+
+
 def machines() -> int:
     """How many processes share the work that is asked for here."""
     return 1 if _local.get() else jax.process_count()
@@ -130,7 +134,8 @@ def across_machines(
     function: Callable[[Item], Arrays], items: Sequence[Item], threads: int = CORES
 ) -> list[Arrays]:
     """`across_cores`, in every process. A refusal in one of them is raised in all."""
-    if (count := machines()) == 1:
+    # CPUs that are alike agree to the bit, so each can do a lone piece itself. GPUs may not.
+    if (count := machines()) == 1 or (len(items) < 2 and on_cpu()):
         return across_cores(function, items, threads)
     try:
         with locally():

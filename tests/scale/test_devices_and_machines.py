@@ -5,12 +5,15 @@ import socket
 import subprocess
 import sys
 from pathlib import Path
+from unittest import mock
 
+import jax
 import numpy as np
 import pytest
 import straight_lines as lines
 
 import plantjax as pj
+from plantjax.cli.cluster import join
 from plantjax.cli.examples import examples
 from plantjax.core import compiling
 
@@ -19,7 +22,7 @@ pytestmark = pytest.mark.slow
 
 def answers(config):
     """Units, starts, replicates and chains, and also groups in stacks and one by one."""
-    plots, few = pj.load(config), lines.table(2)
+    plots, few = pj.load(config), lines.table(3)
     priors = {"level": {"prior": "normal(5, 2)"}, "slope": {"prior": "normal(2, 2)"}}
     sampled = lines.problem(few, {"law": "normal", "sd": 0.3}, **priors)
     fits = {
@@ -36,13 +39,8 @@ def answers(config):
     return found | {"filter": run.health["log_likelihood"].to_numpy()}
 
 
-def worker(config, out):
-    import jax
-
-    from plantjax.cli.cluster import join
-
-    if "JAX_PROCESS_ID" in os.environ:
-        join()
+def watched_answers(config):
+    """With the number of calls that this process made, and the most devices that one used."""
     devices, run = [], compiling.Form.run
 
     def watched(form, arguments):
@@ -50,15 +48,21 @@ def worker(config, out):
         devices.append(len(parts[0].devices()))
         return parts
 
-    compiling.Form.run = watched
-    found = answers(config)
-    np.savez(f"{out}{jax.process_index()}", widest=max(devices), calls=len(devices), **found)
+    with mock.patch.object(compiling.Form, "run", watched):
+        return answers(config), {"widest": max(devices), "calls": len(devices)}
+
+
+def worker(config, out):
+    if "JAX_PROCESS_ID" in os.environ:
+        join()
+    found, work = watched_answers(config)
+    np.savez(f"{out}{jax.process_index()}", **found, **work)
 
 
 @pytest.fixture(scope="module")
 def case(tmp_path_factory):
     config = lines.write(tmp_path_factory.mktemp("lines"), 600)
-    return config, answers(config)
+    return config, *watched_answers(config)
 
 
 def start(arguments, **variables):
@@ -103,7 +107,7 @@ def test_four_devices_give_the_results_of_one(case, tmp_path):
 def test_two_processes_share_the_work_and_give_the_results_of_one(case, tmp_path):
     pair(as_worker(case[0], tmp_path / "found"))
     first, second = (np.load(tmp_path / f"found{n}.npz") for n in "01")
-    assert 0 < second["calls"] < first["calls"]
+    assert max(first["calls"], second["calls"]) < 0.9 * case[2]["calls"]
     assert_same(first, case[1])
     assert_same(second, case[1])
 

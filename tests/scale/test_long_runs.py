@@ -119,8 +119,9 @@ def test_resuming_a_finished_run_changes_nothing_and_another_run_is_refused(tmp_
 
 @pytest.mark.slow
 def test_a_run_that_is_killed_again_and_again_ends_as_if_it_never_was(tmp_path):
-    config, out = lines.write(tmp_path, 250), tmp_path / "out"
-    line = [sys.executable, "-m", "plantjax", "fit", config, "--method", "posterior"]
+    config, out = lines.write(tmp_path, 60), tmp_path / "out"
+    eager = "import plantjax.cli, plantjax.io.checkpoints as c; c.EVERY = 0.1; plantjax.cli.main()"
+    line = [sys.executable, "-c", eager, "fit", config, "--method", "posterior"]
     line += ["--each", "unit", "--out", str(out), "--resume"]
     environment = os.environ | {"JAX_COMPILATION_CACHE_DIR": str(tmp_path / "cache")}
 
