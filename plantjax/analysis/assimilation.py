@@ -26,6 +26,12 @@ from plantjax.filters.sweep import sweep
 
 _MOST_STAGES = 30
 _WEIGHED_IN_TURN = 2_048
+_SURPRISING = 4  # a move of a parameter, in the sds that it had
+_SURPRISE = Trouble(
+    "weak",
+    "The new measurements {where} moved the parameters far outside the saved fit's intervals. "
+    "Check them.",
+)
 _CONTRADICTION = Trouble(
     "collapsed",
     "The new measurements {where} contradict the saved fit. Check them, or fit again with them.",
@@ -83,7 +89,7 @@ def assimilate(
     values = np.repeat(ledger.numbers[0, task.space.index[wanted]][:, None], draws, axis=1)
     row_of = dict(zip(wanted.tolist(), range(len(wanted)), strict=True))
     handover = Handover(fresh.index, first, step, learners, ~met if ledger.population else None)
-    for places, belief, owners in handover.run(used, int(sizes[used].max())):
+    for places, belief, owners, _ in handover.run(used, int(sizes[used].max())):
         rows = ledger.record(places, belief)
         for unit in row_of.keys() & owners if names else ():
             if learning[unit]:
@@ -122,6 +128,9 @@ class _Weigher:
                 gains = self._gains(units[rows], points[rows], count, stage)
                 for row, own in zip(rows, gains, strict=True):
                     points[row], left[row] = _tempered(points[row], own, left[row], randoms[row])
+        before = np.array([belief.rows.T for belief in beliefs])
+        moved = abs(points.mean(1) - before.mean(1)) > _SURPRISING * before.std(1) + 1e-9
+        self.troubles |= dict.fromkeys(units[moved.any(1)].tolist(), _SURPRISE)
         self.troubles |= dict.fromkeys(units[left != 0].tolist(), _CONTRADICTION)
         return [None if rest else Points(own.T) for own, rest in zip(points, left, strict=True)]
 

@@ -107,10 +107,15 @@ def futures(
 
 
 def summarised(runs: Runs, limits: np.ndarray, uncertain: bool, last: np.ndarray) -> Summary:
-    """`last` marks the fan's times that are the end, where every path meets every weather."""
+    """`last` marks the fan's times that are the end, where every path meets every weather.
+
+    Draws that failed are left out, and if all did, every number is NaN.
+    """
     end, fan = (table.reshape(*table.shape[:2], len(runs.fit), -1) for table in runs[:2])
     kept = np.isfinite(runs.fit) & np.isfinite(end).all((0, 1)).all(1)
-    if kept.any() and not kept.all():
+    if not kept.any():
+        end, fan = end * np.nan, fan * np.nan
+    elif not kept.all():
         end, fan = end[:, :, kept], fan[:, :, kept]
     end = np.ascontiguousarray(end.swapaxes(0, 1), float)
     each, pooled = end.reshape(*end.shape[:2], -1), end.reshape(len(end), -1)

@@ -15,6 +15,7 @@ from plantjax.api.correlations import Correlations
 from plantjax.api.problem import Problem
 from plantjax.api.result import Result
 from plantjax.core.cloud import TAIL
+from plantjax.core.refusal import listed
 from plantjax.core.space import Space
 from plantjax.filters.priors import Sampler, from_prior, generator, has_prior, part_of, scores
 from plantjax.filters.status import Trouble, Troubles
@@ -23,7 +24,6 @@ from plantjax.io.parameters import choose_shared
 from plantjax.io.study import Study
 from plantjax.report import words
 
-_LISTED = 6
 _NO_FIT = "The saved fit has no estimate of {name} {{where}}"
 
 
@@ -75,10 +75,8 @@ class Earlier:
 
     @cached_property
     def unfitted(self) -> np.ndarray:
-        """Which units a fit of each group has no estimates for. All their data are then new."""
-        if not self._fitted_apart:
-            return np.zeros(len(self.space.index), bool)
-        return ~self._known[self.space.index].any(1)
+        """Which units the result has no estimate for. All their data are new to the parameters."""
+        return ~self._known[self.space.index].any(1) & bool(len(self.space))
 
     def troubles(self, problem: Problem) -> Troubles:
         """Of the units whose own fit is missing or doubtful."""
@@ -141,9 +139,8 @@ class Earlier:
         ends = np.array([[saved[name]["lower"], saved[name]["upper"]] for name in names], float)
         closed = np.isfinite(ends).reshape(-1, 2).all(1)
         if open_ended := [name for name, own in zip(names, closed, strict=True) if not own]:
-            listed = ", ".join(open_ended[:_LISTED]) + ", …" * (len(open_ended) > _LISTED)
             found.append(
-                f"The saved fit has no finite interval for {listed}, "
+                f"The saved fit has no finite interval for {listed(open_ended)}, "
                 "so some doubt is left out. Give bounds and fit again, or sample the posterior."
             )
         if len(names) - len(open_ended) > 1 and "covariance" not in self.result.tables:

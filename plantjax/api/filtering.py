@@ -54,7 +54,7 @@ def filter(
 def in_population(problem: Problem, start: Start) -> tuple[Problem, list[Finding]]:
     """The problem with any random parameters of the fit, and a warning if a spread is a guess."""
     inherited, values, _, guesses = inheriting(problem, start)
-    if values and inherited.task.population:
+    if isinstance(values, dict) and values and inherited.task.population:
         return inherited.starting_from(values), guesses
     return problem, guesses
 
@@ -77,5 +77,5 @@ def _by_unit(result: Result, problem: Problem, saved: Result | None) -> Result:
         tables["informed"] = lambda: usable(result.informed, status).reset_index(drop=True)
     summary["converged"] = len(usable(status, status)) > len(status) / 2
     if (status["status"] != "ok").any():
-        summary["highlights"] = [status_sentence(status)]
+        summary["highlights"] = [*words.highlights(summary), status_sentence(status)]
     return Result(summary, tables)

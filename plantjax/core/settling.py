@@ -27,7 +27,7 @@ _VISITS_A_STEP = 2  # a visit costs about as much as a step
 
 
 def parts(
-    structure: Structure, errors: Sequence[ErrorModel], readings: Any, steps: Any
+    structure: Structure, errors: Sequence[ErrorModel], readings: Any, steps: np.ndarray
 ) -> np.ndarray:
     """The part of its date that each reading belongs to: 0 for those that always wait."""
     settling = [set(error.group or [error.output]) <= set(structure.settling) for error in errors]
@@ -36,7 +36,7 @@ def parts(
         return np.zeros(len(early), int)
     cells = np.unique([readings.unit[early], readings.time[early], readings.rank[early]], axis=1)
     organs = np.bincount(cells[0].astype(int), minlength=readings.unit.max() + 1)[readings.unit]
-    room = _VISITS_A_STEP * np.maximum(steps[readings.unit] if np.ndim(steps) else steps, 1)
+    room = _VISITS_A_STEP * np.maximum(steps[readings.unit], 1)
     return np.where(early, readings.rank // np.maximum(-(-organs // room), 1) + 1, 0)
 
 

@@ -15,6 +15,8 @@ import numpy as np
 from scipy.sparse import coo_array
 from scipy.sparse.csgraph import connected_components
 
+from plantjax.filters.pool import UNITS_IN_TURN, Pool
+from plantjax.filters.relay import Points
 from plantjax.filters.running import classes
 
 _JOINT_COORDINATES = 32  # a group with no more than these keeps them all in one belief
@@ -28,6 +30,7 @@ class Learnt(NamedTuple):
     places: np.ndarray  # increasing
     belief: Any
     units: Sequence[int]
+    gain: float = 0.0  # to add to the sum of the units' log-likelihoods
 
 
 def linked(index: np.ndarray) -> np.ndarray:
@@ -77,22 +80,29 @@ class Handover:
         places = np.unique(index[units][:, shared])
         common, aside = self.first(places, units[0]), []
         factor = len(units) * index.shape[1] * common.points // _NUMBERS_ASIDE + 1
+        poolable = isinstance(common, Points) and len(places) == len(shared)
+        pool, taught = None, 0
         for unit in units:
+            if poolable and not pool and taught == UNITS_IN_TURN:
+                pool = Pool(common)
             at = np.searchsorted(places, index[unit, shared])
-            belief = common.part(at)
+            belief = pool.offered() if pool else common.part(at)
             if apart:
                 belief = self.first(index[unit], unit).revised(shared, belief)
             if self.learners[unit] and (after := (yield unit, belief)) is not None:
-                belief = after
-                if not apart or self.teachers is None or self.teachers[unit]:
-                    common = common.revised(at, belief.part(shared))
+                belief, teaches = after, not apart or self.teachers is None or self.teachers[unit]
+                if teaches and pool:
+                    pool.add(belief.part(shared))
+                elif teaches:
+                    common, taught = common.revised(at, belief.part(shared)), taught + 1
             if apart:
                 aside.append((unit, at, belief.thinned(factor, 0)))
+        common, gain = (pool.posterior(), pool.log_likelihood_gain) if pool else (common, 0.0)
 
         def learnt() -> Iterator[Learnt]:
             last = common.thinned(factor, 1) if apart else common
             for unit, at, belief in aside:
                 yield Learnt(index[unit], belief.revised(shared, last.part(at)), [unit])
-            yield Learnt(places, common, [] if apart else units.tolist())
+            yield Learnt(places, common, [] if apart else units.tolist(), gain)
 
         return learnt()

@@ -134,6 +134,7 @@ class Stepper:
         self.groups = int(linked(self.index).max()) + 1
         self.records = Gathered(task.trial.units)  # each unit's health and bands
         self.troubles: dict[int, Trouble] = {}
+        self.gain = 0.0  # see `Learnt`
 
     def __call__(self, units: np.ndarray, beliefs: list[Any]) -> list[Any]:
         """A unit whose filter collapsed has taught nothing."""
@@ -192,7 +193,10 @@ class _Plan:
         handover = Handover(
             stepper.index, first, step, everyone, everyone if self._random else None
         )
-        for places, belief, _ in handover.run(np.arange(len(everyone)), self.particles or 256):
+        for places, belief, _, gain in handover.run(
+            np.arange(len(everyone)), self.particles or 256
+        ):
+            stepper.gain += gain
             if times is None:
                 ledger.record(places, belief)
         ledger.record_population()
@@ -264,6 +268,7 @@ def _outcome(plan: _Plan, seed: int, progress: Progress) -> Outcome:
         findings.append(Finding(advice))
     return dataclasses.replace(
         outcome,
+        log_likelihood=outcome.log_likelihood + stepper.gain,
         estimates=ledger.estimates(shown),
         covariance=ledger.covariance(shown),
         findings=findings,

@@ -15,7 +15,7 @@ from plantjax.filters.relay import Points
 
 HELD = "held"
 GAUSSIAN_DRAWS = 4_096
-_LARGEST_MATRIX = 1_000
+_LARGEST_MATRIX, _LARGEST_SPARSE = 1_000, 100
 
 
 class Ledger:
@@ -86,7 +86,8 @@ class Ledger:
     def covariance(self, shown: np.ndarray) -> np.ndarray | None:
         """The whole matrix, if it is small and all of it is known."""
         places = [place for block in self._covariances for place in block]
-        if len(shown) > _LARGEST_MATRIX or len(places) > len(set(places)):
+        largest = _LARGEST_SPARSE if len(self._covariances) > 2 else _LARGEST_MATRIX
+        if len(shown) > largest or len(places) > len(set(places)):
             return None
         matrix = np.zeros((len(shown), len(shown)))
         for block, own in self._covariances.items():

@@ -6,6 +6,7 @@ import pytest
 from exact_soil import DATA, REACH, kalman, soil
 from hypothesis import given
 from hypothesis import strategies as st
+from scipy import special, stats
 
 import plantjax as pj
 from plantjax.analysis import draws
@@ -146,11 +147,33 @@ def test_a_large_group_learns_what_it_shares_and_what_each_unit_has_alone(method
     run = pj.filter(soil(data, initial_carbon=level, **INPUT), method, **options)
     mean, covariance = regression(data, 700.0, 250.0)
     sd = np.sqrt(np.diag(covariance))
-    assert (abs(run.estimates["estimate"] - mean) < 0.15 * sd).all()
-    np.testing.assert_allclose(run.estimates["sd"], sd, 0.1)
+    misses, ratios = abs(run.estimates["estimate"] - mean) / sd, run.estimates["sd"] / sd
+    assert misses[:-1].max() < 0.15
+    np.testing.assert_allclose(ratios[:-1], 1, 0.1)
+    # From seed to seed, particles move the shared one by 0.12 of its sd, and that sd by 4.5%.
+    assert misses.iloc[-1] < (0.15 if method == "ekf" else 3 * 0.12)
+    assert ratios.iloc[-1] == pytest.approx(1, abs=0.1 if method == "ekf" else 3 * 0.045)
     block = run.covariance.query("unit == '00'")[["initial_carbon", "carbon_input"]].to_numpy()
     correlation = block[0, 1] / np.sqrt(block[0, 0] * block[1, 1])
     assert correlation == pytest.approx(covariance[0, -1] / sd[0] / sd[-1], abs=0.025)
+
+
+@slow
+def test_hundreds_of_units_neither_shrink_nor_shift_what_they_share():
+    random = np.random.default_rng(0)
+    kept = 0.98 ** np.array([[10.0], [20]])
+    slopes, count = 10 * (1 - kept), 400
+    values = 16000 * kept + 2100 * slopes + random.normal(0, 300, (2, count))
+    data = pd.DataFrame({"unit": np.tile(range(count), 2), "time": np.repeat([10, 20], count)})
+    problem = soil(data.assign(carbon=values.ravel()), initial_sd=0, process_sd=0, **INPUT)
+    run = pj.filter(problem, "convolution", particles=2000)
+    grid = np.linspace(2050, 2150, 1001)[:, None, None]
+    logs = stats.norm.logpdf(values, 16000 * kept + grid * slopes, 300).sum((1, 2))
+    logs += stats.norm.logpdf(grid.ravel(), 2000, 250)
+    sd = (count * (slopes**2).sum() / 300**2 + 250.0**-2) ** -0.5
+    assert abs(run.values["carbon_input"] - grid.ravel()[logs.argmax()]) < 0.2 * sd
+    assert run.estimates["sd"][0] == pytest.approx(sd, rel=0.05)
+    assert run.log_likelihood == pytest.approx(special.logsumexp(logs) + np.log(0.1), abs=1)
 
 
 @slow
