@@ -83,9 +83,7 @@ def defended(mixture: Mixture) -> Mixture:
     offsets = mixture.centres - centre
     whole = mixture.within + offsets.T @ (offsets * mixture.shares[:, None])
     wide = Mixture.of(np.ones(1), centre[None], (1 + 4 / len(centre) ** 0.5) * whole[None], FREEDOM)
-    # The scales were fitted as covariances, which a Student law's exceed.
-    narrowed = Mixture.of(mixture.shares, mixture.centres, 0.9 * mixture.scales, FREEDOM)
-    return narrowed.joined(wide, _DEFENCE)
+    return mixture.joined(wide, _DEFENCE)
 
 
 def importance(
