@@ -23,7 +23,7 @@ _ROTATIONS = ((13, 15, 26, 6), (17, 29, 16, 24))
 _PARITY = np.uint32(0x1BD11BDA)
 
 
-def _fitted(function: Callable[[Any], Any], degree: int, low: float, high: float) -> list[float]:
+def _fitted(function: Callable[[Any], Any], degree: int, low: float, high: float) -> list[Any]:
     """The coefficients of a polynomial that is within float32's rounding of a function."""
     series = Chebyshev.interpolate(function, degree, (low, high))
     return series.convert(kind=Polynomial).coef.tolist()

@@ -14,7 +14,9 @@ from plantjax.core.season import Season
 from plantjax.filters.resampling import ESS_TRIGGER, Weights, systematic
 from plantjax.filters.sweep import Health
 
-BAND_SAMPLES = 10_000
+# A band rests on a fifth of the particles, within these limits, since ranking costs more than a
+# step. The fewest place an edge to within 1% of the band's width.
+_BAND_SAMPLES = 4_000, 10_000
 _FEW_FOUNDERS = 32
 _MISFIT_SAMPLES = 256
 
@@ -84,7 +86,9 @@ class Bootstrap:
         return after, Health(weights.log_mean, variance, weights.ess, due, misfit, ancestors)
 
     def bands(self, belief: Particles) -> dict[str, Band]:
-        cloud, count = Cloud(self.season), min(self.particles, BAND_SAMPLES)
+        fewest, most = _BAND_SAMPLES
+        cloud = Cloud(self.season)
+        count = min(self.particles, max(self.particles // 5, fewest), most)
         chosen = systematic(Weights.of(belief.log_weights).relative, 0.5, count)
         outputs = cloud.outputs(cloud.take(belief.state, chosen), count)
         return {name: band(samples) for name, samples in outputs.items()}

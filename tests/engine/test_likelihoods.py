@@ -1,3 +1,5 @@
+from functools import partial
+
 import jax
 import jax.numpy as jnp
 import numpy as np
@@ -5,11 +7,14 @@ import pandas as pd
 import pytest
 from exact import SOIL, SOIL_ERROR, soil_data, soil_log_likelihood
 from scipy import stats
+from scipy.special import logsumexp
 
 import plantjax as pj
 from plantjax.cli.examples import examples
 from plantjax.core import noise
+from plantjax.estimation import guide
 from plantjax.estimation.likelihoods import Exact, Guided, Particle
+from plantjax.estimation.pooling import Pooled
 
 BEET = examples()["beet"]
 ERRORS = {"carbon": {"law": "normal", "sd": SOIL_ERROR}}
@@ -111,3 +116,33 @@ def test_the_cheap_scores_are_consistent(kind):
     error = 4 * scores.std(0) / np.sqrt(30) + 1e-5
     assert (abs(scores.mean(0) - list(exact.values())) < error).all()
     assert (error < 0.3 * np.abs(list(exact.values()))).all()
+
+
+@pytest.mark.parametrize("precision", ["float64", "float32"])
+def test_batches_that_share_a_guide_pool_to_the_mean_of_their_weights(precision):
+    free = SOIL | {"decay": {"start": 0.025}}
+    options = {"parameters": free, "errors": ERRORS, "precision": precision}
+    task = pj.Problem("soil_carbon", soil_data(), **options).task
+    exact, keys = Exact(task.trial, task.free), partial(task.keys, 0, "test")
+    surface = Pooled(Guided(exact, None), task.space, 1, keys=keys, turns=range(2, 20))
+    found = surface.terms(np.zeros(1, int), task.space.origin[None])
+    weights = jax.jit(lambda keys: Guided(exact, keys).with_weights(0, task.space.start)[1])
+    expected = np.array([weights(keys(turn)) for turn in surface.turns])
+    np.testing.assert_allclose(found.log_weights[0], expected, rtol=1e-5)
+    assert found.value[0] == pytest.approx(logsumexp(expected, b=1 / expected.size), rel=1e-5)
+
+
+def test_a_large_state_has_the_same_guide_without_its_jacobian(monkeypatch):
+    random = np.random.default_rng(0)
+    root, mixing = random.normal(size=(6, 6)), random.normal(size=(5, 2))
+    given = root @ root.T, random.normal(size=2), random.normal(size=5)
+
+    def eliminated():
+        def step(noise, state):
+            return jax.numpy.sin(state + mixing @ noise) * state[::-1]
+
+        return jax.jit(lambda future, *at: guide._eliminate(future, step, *at))(*given)
+
+    dense = eliminated()
+    monkeypatch.setattr(guide, "_LARGE_STATE", 0)
+    jax.tree.map(partial(np.testing.assert_allclose, atol=1e-10), eliminated(), dense)
