@@ -16,7 +16,7 @@ import plantjax as pj
 from plantjax import methods
 from plantjax.api.running import taken_options
 from plantjax.core import compiling, shelf
-from plantjax.estimation.populations import ascent
+from plantjax.estimation.populations import ascent, marginal
 from plantjax.trees import estimating
 
 ON_THE_CARD = re.compile(r"cu(solver|blas|sparse|_)\w*|mhlo\.\w+|Sharding")
@@ -136,8 +136,8 @@ def lowered():
         patch.setattr(compiling, "_ACCELERATOR_LANES", 128)
         patch.setattr(ascent, "_MODEL_NODES", 1)
         patch.setattr(shelf, "current", None)
-        patch.setattr(jax, "default_backend", lambda: "gpu")
-        patch.setattr(compiling, "_on_cpu", lambda: False)
+        patch.setattr(compiling, "on_cpu", lambda: False)
+        patch.setattr(marginal, "on_cpu", lambda: False)
         yield {}
 
 

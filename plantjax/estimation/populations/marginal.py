@@ -20,6 +20,7 @@ from plantjax.core import noise
 from plantjax.core.compiling import batch_width
 from plantjax.core.population import Population
 from plantjax.core.season import Season
+from plantjax.core.spreading import on_cpu
 from plantjax.core.task import Task
 from plantjax.core.trial import Trial
 from plantjax.estimation.likelihoods import Exact, Guided
@@ -184,14 +185,14 @@ def adapt(shared: tuple[Conditional, Nodes, Array], job: tuple[Array, Array, Sit
 
 def one_at_a_time(function: Any) -> Any:
     """A unit's points fill a processor's cache, and several units at once take twice as long."""
-    if jax.default_backend() != "cpu":
+    if not on_cpu():
         return function
     return jax.custom_batching.sequential_vmap(function)
 
 
 def units_at_once(units: int, nodes: int) -> int:
     """On a processor they take turns. Elsewhere all their nodes are in memory together."""
-    return batch_width(units, 1 if jax.default_backend() == "cpu" else nodes)
+    return batch_width(units, 1 if on_cpu() else nodes)
 
 
 def adapt_in_turn(shared: Any, job: Any) -> Adapted:
