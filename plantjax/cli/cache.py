@@ -21,9 +21,10 @@ def use_compilation_cache() -> None:
         folder = platformdirs.user_cache_path("plantjax") / "jax"
         os.environ["JAX_COMPILATION_CACHE_DIR"] = str(folder)
         os.environ.setdefault("JAX_COMPILATION_CACHE_MAX_SIZE", str(MAX_BYTES))
-        os.environ.setdefault("JAX_PERSISTENT_CACHE_MIN_COMPILE_TIME_SECS", "0.02")
         # JAX compiles afresh if the cache is unwritable or damaged, which costs nothing but time.
         warnings.filterwarnings("ignore", "Error (reading|writing) persistent compilation cache")
+    # JAX would keep only programs that took a second, and most of ours take less.
+    os.environ.setdefault("JAX_PERSISTENT_CACHE_MIN_COMPILE_TIME_SECS", "0.02")
     place = os.environ["JAX_COMPILATION_CACHE_DIR"]
     switch = os.getenv("JAX_ENABLE_COMPILATION_CACHE", "true").lower()
     if place and "://" not in place and switch not in ("0", "false", "f", "no", "n", "off"):
