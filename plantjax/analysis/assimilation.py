@@ -14,7 +14,7 @@ from plantjax.core.trial import Trial, check_size
 from plantjax.estimation.replicates import selected, with_readings
 from plantjax.filters.bootstrap import Bootstrap
 from plantjax.filters.convolution import Bandwidths, Convolution, Kernel, usual_bandwidth
-from plantjax.filters.handover import Handover, linked
+from plantjax.filters.handover import Handover, linked, moved_linearly
 from plantjax.filters.individuals import describes_population
 from plantjax.filters.learning import Stepper
 from plantjax.filters.ledger import Ledger
@@ -26,6 +26,7 @@ from plantjax.filters.sweep import sweep
 
 _MOST_STAGES = 30
 _WEIGHED_IN_TURN = 2_048
+_ON_BOUND = 30  # a point this far out, which the kernel leaves there
 _SURPRISING = 4  # a move of a parameter, in the sds that it had
 _SURPRISE = Trouble(
     "weak",
@@ -83,8 +84,10 @@ def assimilate(
             after |= dict(zip(rows, found, strict=True))
         return [after[at] for at in range(len(units))]
 
+    linear = moved_linearly(fresh.index)
+
     def first(places: np.ndarray, unit: int) -> Points:
-        return ledger.first(places, sizes[unit])
+        return ledger.first(places, sizes[unit], linear[unit])
 
     values = np.repeat(ledger.numbers[0, task.space.index[wanted]][:, None], draws, axis=1)
     row_of = dict(zip(wanted.tolist(), range(len(wanted)), strict=True))
@@ -167,12 +170,15 @@ def _tempered(
             break
     count, size = points.shape
     slots = (np.arange(count) + random.random()) / count
-    mean, width = weights @ points[alive], usual_bandwidth(size, count)
+    width, free = usual_bandwidth(size, count), abs(points[alive]) < _ON_BOUND
+    mean = weights @ (points[alive] * free) / (weights @ free).clip(1e-300)
     points = points[alive[np.searchsorted(np.cumsum(weights)[:-1], slots)]]
-    points -= points.mean(0)
-    sizes, axes = np.linalg.eigh(points.T @ points / count)
+    free = abs(points) < _ON_BOUND
+    offsets = (points - (points * free).sum(0) / free.sum(0).clip(1)) * free
+    sizes, axes = np.linalg.eigh(offsets.T @ offsets / count)
     jitter = random.standard_normal(points.shape) @ (axes * np.sqrt(sizes.clip(0))) @ axes.T
-    return mean + np.sqrt(1 - width**2) * points + width * (jitter - jitter.mean(0)), left - power
+    moved = mean + np.sqrt(1 - width**2) * offsets + width * (jitter - jitter.mean(0))
+    return np.where(free, moved, points), left - power
 
 
 def _weigh(trial: Trial, _: None, jobs: Job, turns: Array, count: int) -> Array:

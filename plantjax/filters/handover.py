@@ -41,6 +41,14 @@ def linked(index: np.ndarray) -> np.ndarray:
     return connected_components(graph, directed=False)[1][:units]
 
 
+def moved_linearly(index: np.ndarray) -> np.ndarray:
+    """Which units are in a group whose belief is moved by regression, or pooled."""
+    group = linked(index)
+    first = np.unique(group, return_index=True)[1][group]
+    differing = np.bincount(group, (index != index[first]).any(1))
+    return ((differing > 0) | (np.bincount(group) > UNITS_IN_TURN))[group]
+
+
 @dataclasses.dataclass(frozen=True)
 class Handover:
     index: np.ndarray  # each unit's coordinates, increasing along a row

@@ -17,7 +17,7 @@ from plantjax.core.task import Job, Progress, Task, silent
 from plantjax.core.trial import Trial, check_size
 from plantjax.filters.convolution import Bandwidths, Convolution, Kernel
 from plantjax.filters.ensemble import Ensemble
-from plantjax.filters.handover import Handover, linked
+from plantjax.filters.handover import Handover, linked, moved_linearly
 from plantjax.filters.individuals import describes_population
 from plantjax.filters.joint import Chart
 from plantjax.filters.kalman import Kalman, Transform, linearised, unscented
@@ -179,8 +179,10 @@ class _Plan:
         keys = task.keys(seed, "filter", turn)
         stepper = Stepper(task, names, keys, self.kind, self.static, self.tuning, times)
 
-        def first(places: np.ndarray, _: int) -> Any:
-            points = ledger.first(places, count)
+        linear = moved_linearly(stepper.index) | (self.kind != Convolution.of)
+
+        def first(places: np.ndarray, unit: int) -> Any:
+            points = ledger.first(places, count, linear[unit])
             return points if self.particles else self._moments(points)
 
         def step(units: np.ndarray, beliefs: list[Any]) -> list[Any]:

@@ -31,15 +31,16 @@ class Ledger:
         self._certain = np.full(len(space), np.nan)
         self._covariances: dict[tuple[int, ...], np.ndarray] = {}
 
-    def first(self, places: np.ndarray, count: int) -> Points:
-        """Draws on a bound are moved just inside it, where a kernel can reach them."""
+    def first(self, places: np.ndarray, count: int, linear: bool = True) -> Points:
+        """A draw on a bound is infinitely far off, so for `linear` algebra it is moved inside."""
         check_size("particles × parameters that units share", count, len(places))
         if not len(places):
             return Points(np.zeros((0, count)))
         values = np.asfortranarray(self.known(count, self.seed, places))
         self._certain[places] = np.where(np.ptp(values, axis=0) == 0, values[0], np.nan)
         space = part_of(self.task.space, places)
-        return Points(np.ascontiguousarray(space.unconstrain(space.inside(values)).T))
+        values = space.inside(values) if linear else values
+        return Points(np.ascontiguousarray(space.unconstrain(values).T))
 
     def record(self, places: np.ndarray, belief: Any) -> np.ndarray:
         """Note the estimates of a last belief, and return its equally likely rows of values."""

@@ -210,3 +210,17 @@ def test_units_are_linked_through_any_chain_of_shared_coordinates(rows):
     touching = (index[:, None] == index).any(2)
     group = linked(index)
     np.testing.assert_array_equal(group[:, None] == group, np.linalg.matrix_power(touching, 8))
+
+
+@slow
+def test_draws_on_a_bound_stay_there_while_the_others_learn():
+    row = {"estimate": 2000.0, "lower": 2000.0, "upper": 2000 + 250 * REACH}
+    summary = {"parameters": {"carbon_input": row}, "converged": True}
+    problem = soil(carbon_input={"bounds": [2000, 4000]})
+    run = pj.forecast(problem, until=22, start_from=pj.Result(summary, {}), draws=1000)
+    # Half of the prior is on the bound, and the other half is that of the normal above it.
+    exact = kalman(input_sd=250)
+    law = stats.norm(exact.mean[-1, 1], exact.sd[-1, 1])
+    above, on = np.exp(exact.log_likelihood - kalman().log_likelihood) * law.sf(2000), 0.5
+    mean = np.average([law.expect(lb=2000, ub=4000, conditional=True), 2000], weights=[above, on])
+    assert run.values["carbon_input"] == pytest.approx(mean, abs=0.1 * run.estimates["sd"][0])
