@@ -142,7 +142,7 @@ class Chart:
         is_state = (np.arange(len(values)) < self.states)[:, None]
         masses = is_state & (bounds == 0) & (values.min(1, keepdims=True) >= 0)
         lower = jnp.where(masses, 0, lower)
-        inside = (lower < values) & (values < upper)
+        inside = (lower + 1e-100 < values) & (values < upper)  # `constrained` never gives quite 0
         points = jnp.where(inside, unconstrained(layout, values), 0)
         mean = points.sum(1, keepdims=True) / jnp.maximum(inside.sum(1, keepdims=True), 1)
         moved = constrained(layout, points + shift(jnp.where(inside, points - mean, 0)))[0]
