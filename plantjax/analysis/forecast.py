@@ -103,12 +103,14 @@ def forecast(
     shown = np.unique(task.space.index[used])
     least = effort.draws_with(particles.max())
     paths = least * _paths(trial, effort, least)
+    lost = len(unusable(troubles) & set(units.tolist()))
     outcome = Outcome(
-        converged=len(unusable(troubles) & set(units.tolist())) < len(units) / 2,
+        converged=not lost,
         estimates=ledger.estimates(shown),
         covariance=ledger.covariance(shown),
         findings=[*findings_of(troubles), *_few_weathers(trial, outlooks)],
-        diagnostics={"draws": least, "particles": int(particles.max()), "paths": paths},
+        diagnostics={"usable": len(units) - lost, "unusable": lost}
+        | {"draws": least, "particles": int(particles.max()), "paths": paths},
         predictions=lambda: fan._replace(
             columns={edge: fan.columns[edge] for edge in ("mean", "lower", "upper")}
         ),

@@ -106,14 +106,16 @@ def gathered(
     else:
         bands = partial(_joined_bands, partition, lones)
     scored = np.isfinite(table["log_likelihood"])
+    lost = int(np.isin(table["status"], (FAILED, "not converged")).sum())
     return Outcome(
         log_likelihood=table["log_likelihood"][scored].sum() if scored.any() else -np.inf,
         log_likelihood_se=float(np.linalg.norm(table["log_likelihood_se"][scored])),
-        converged=not np.isin(table["status"], (FAILED, "not converged")).any(),
+        converged=not lost,
         estimates=estimates,
         findings=[*_failures(table), *intervals.findings(estimates)],
         diagnostics={
-            "statuses": dict(zip(*np.unique(table["status"], return_counts=True), strict=True))
+            "usable": int(np.count_nonzero(partition.observations)) - lost,
+            "unusable": lost,
         },
         predictions=bands,
         tables={

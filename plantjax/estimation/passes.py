@@ -96,7 +96,7 @@ def _round(shared: tuple[Trial, Unknowns, Array, Array, Array], job: Any, partic
             )
             rows = cloud.mean[:, None] + factor @ jnp.hstack([half, -half])
             own = {name: column[jnp.minimum(units, last)] for name, column in changes.items()}
-            (rows,), health, _ = relay(trial, unknowns, Job(units, own, keys), Points(rows), make)
+            (rows,), health = relay(trial, unknowns, Job(units, own, keys), Points(rows), make)
             # A covariance from n particles in effect is too small by about 1/n, at each resampling.
             lost = jnp.minimum((health.resampled / (health.ess + 1)).sum(), 0.5)
             precision = jnp.linalg.inv(jnp.atleast_2d(jnp.cov(rows)) * jnp.exp(lost))

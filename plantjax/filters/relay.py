@@ -9,7 +9,6 @@ import numpy as np
 from jax import Array
 from jaxtyping import Float, Int
 
-from plantjax.core.cloud import Band
 from plantjax.core.season import Season
 from plantjax.core.settling import settles_alike
 from plantjax.core.space import Space
@@ -104,33 +103,23 @@ class Moments(NamedTuple):
         )
 
 
-class Relay(NamedTuple):
-    """`health` and `bands` have a leading axis of units."""
-
-    posterior: Any
-    health: Health
-    bands: dict[str, Band]
-
-
 def relay(
     trial: Trial,
     unknowns: Unknowns,
     jobs: Job,
     prior: Any,
     make: Callable[[Chart, Any, Any], Any],
-    with_bands: bool = False,
-) -> Relay:
-    """Sweep each job's unit with `make(chart, key, prior)`, a filter that has a `posterior`."""
+) -> tuple[Any, Health]:
+    """The posterior and each unit's health, from the filter `make(chart, key, prior)`."""
 
     def of_unit(known: Any, job: Job) -> tuple[Any, Any]:
         index = unknowns.index[job.unit]
         season = joint_season(trial, job, unknowns.names)
         filter = make(Chart(season, unknowns.layout[:, index]), job.key, known.part(index))
-        health, bands, belief = sweep(filter, season, with_bands)
-        return known.revised(index, filter.posterior(belief)), (health, bands)
+        health, _, belief = sweep(filter, season, with_bands=False)
+        return known.revised(index, filter.posterior(belief)), health
 
-    posterior, records = jax.lax.scan(of_unit, prior, jobs)
-    return Relay(posterior, *records)
+    return jax.lax.scan(of_unit, prior, jobs)
 
 
 def joint_season(trial: Trial, job: Job, names: tuple[str, ...]) -> Season:

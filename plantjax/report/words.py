@@ -95,6 +95,10 @@ def subtitle(summary: Summary) -> str:
 def verdict(summary: Summary) -> Verdict:
     """Whether the result can be used."""
     command, warnings = summary["command"], summary["warnings"]
+    sound, lost = (summary["diagnostics"].get(key) for key in ("usable", "unusable"))
+    if sound and lost:
+        advice = f"The status table says which. The other {sound:,} are unharmed."
+        return Verdict("failed", f"{lost:,} of {sound + lost:,} {command}s failed.", advice)
     if not summary["converged"]:
         failure = {"fit": "The fit did not converge.", "filter": "The filter lost the data."}
         headline = failure.get(command, "The run failed.")

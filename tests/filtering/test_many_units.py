@@ -43,7 +43,8 @@ def test_a_filter_gives_a_unit_the_same_numbers_in_any_company_and_batch(monkeyp
     among = pj.filter(soil(AMONG), particles=1000)
     assert list(among.status["status"]) == ["collapsed", "ok", "ok"]
     assert "at time 12" in among.status["warning"][0]
-    assert among.converged
+    assert not among.converged
+    assert "1 of 3 filters failed" in repr(among)
     assert among.status["log_likelihood"][1] == pytest.approx(kalman().log_likelihood, abs=0.6)
     assert_same_for_m(among, pj.filter(soil(REORDERED), particles=1000), "health", "predictions")
     monkeypatch.setattr(running, "batch_width", lambda *_: 2)
