@@ -61,9 +61,9 @@ class Each:
         if self.takes_stacks:
             pieces = [Piece(*stack) for stack in partition.stacks(stack_size())]
         else:
-            pieces = [Piece(group) for group in np.flatnonzero(partition.observations)[:, None]]
+            pieces = [Piece(group) for group in partition.fullest_first()[:, None]]
 
-        # A lone group goes first, so that a fault of the config is raised once, and at once.
+        # The fullest goes alone, so that a fault of the config is raised once, and at once.
         width, lead = (1, 0) if self.takes_stacks else (company_size(), min(len(pieces), 1))
 
         def run(first: int) -> Arrays:
@@ -116,11 +116,10 @@ class Each:
         return remembered(compute, about, always=True)
 
     def _prior(self, places: np.ndarray) -> dict[str, Carried]:
-        """A group whose saved fit had failed keeps the config's priors."""
         if self.carried is None:
             return {}
         columns = np.flatnonzero(np.isin(self.carried.places, places))
         own = Carried(
             np.searchsorted(places, self.carried.places[columns]), self.carried.values[:, columns]
         )
-        return {"carried": own} if own.values.size and np.isfinite(own.values).all() else {}
+        return {"carried": own} if len(columns) else {}

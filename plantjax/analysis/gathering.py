@@ -22,6 +22,7 @@ from plantjax.filters.ledger import HELD
 NO_DATA = "It has no measurements."
 KEPT_DRAWS = 4, 250  # chains, and draws in each
 
+_TOO_FEW = "The model passes exactly through its few measurements. Fix the error, or add some."
 _FLAGS = (intervals.COLLAPSED, intervals.UNIDENTIFIED, intervals.ON_BOUND)  # the worst first
 _MIXING = ("ess", "ess_tail", "r_hat")
 
@@ -95,7 +96,9 @@ def gathered(
         numbers[:, places], status[places] = fits[:4], fits.status
         covariance[places, : places.shape[1]] = fits.covariance
         table["log_likelihood"][groups] = fits.log_likelihood
-        table["status"][groups], table["warning"][groups] = _status(fits), fits.warning
+        exact = (fits.warning == "") & ~fits.converged
+        table["warning"][groups] = np.where(exact, _TOO_FEW, fits.warning)
+        table["status"][groups] = _status(fits)
         if arrays[cut:]:
             lones[groups[0]] = lone = Lone(*arrays[cut:])
             table["log_likelihood_se"][groups] = lone.log_likelihood_se

@@ -55,6 +55,13 @@ class Partition:
         """The coordinates of groups that have equally many, a row for each."""
         return self.coordinates.of(groups).reshape(len(groups), -1)
 
+    def fullest_first(self) -> np.ndarray:
+        """The groups that have data, by how many outputs they have, and then how many values."""
+        readings, measured = self.task.readings, np.zeros((self.count, len(self.task.trial.errors)))
+        measured[self.of_unit[readings.unit], readings.output] = 1
+        order = np.lexsort((-self.observations, -measured.sum(1)))
+        return order[self.observations[order] > 0]
+
     def stacks(self, room: int) -> Iterator[tuple[np.ndarray, int]]:
         """Groups that have data and can share a stack, and how many units to pad it to.
 

@@ -113,7 +113,7 @@ def _refined(fold: Task, summit: Summits, flat: np.ndarray, frozen: np.ndarray) 
         return summit
     surface = surface_of(fold)
 
-    def ascend(points: np.ndarray) -> Summits:
+    def ascend(points: np.ndarray, fits: np.ndarray) -> Summits:
         points = np.where(frozen, summit.points, points)
         return climb(surface, points, basis=surface.scales, frozen=frozen, tolerance=ROUGH)
 

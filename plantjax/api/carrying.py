@@ -1,6 +1,8 @@
 """A saved posterior as a sampler's prior, with no measurement counted twice."""
 
 import dataclasses
+from collections import Counter
+from collections.abc import Sequence
 from typing import NamedTuple
 
 import numpy as np
@@ -19,6 +21,7 @@ class Update(NamedTuple):
     problem: Problem
     carried: Carried | None
     notes: list[str]
+    restarted: Sequence[str] = ()  # the units of the groups that take nothing from the saved fit
 
 
 def update_of(problem: Problem, saved: Result) -> Update:
@@ -30,27 +33,47 @@ def update_of(problem: Problem, saved: Result) -> Update:
     if saved.samples is None:
         note = "The saved fit has no draws, so it gave starting values only."
         return Update(problem, None, [note])
-    rows = problem.observations
-    seen = Earlier(problem.task.space, saved).informed(rows)
-    if seen.all() or _entangled(problem, seen):
+    whole, problem = problem, Problem._of(freed(problem._study, saved))
+    space, readings, sources = (
+        problem.task.space,
+        problem.task.readings,
+        Earlier(problem.task.space, saved).sources,
+    )
+    if not any(sources):
+        return Update(problem, None, ["The saved posterior has none of these free parameters."])
+
+    # Each group is updated, or starts afresh, whatever becomes of the others.
+    of_unit = problem.groups.of_unit if problem.groups else np.zeros(len(space.index), int)
+    of_coordinate, group = np.zeros(len(space), int), of_unit[readings.unit]
+    of_coordinate[space.index] = of_unit[:, None]
+    seen, known = Earlier(space, saved).informed(problem.observations), np.array(sources, bool)
+    updated = np.setdiff1d(
+        np.intersect1d(group[~seen], of_coordinate[known]), group[_entangled(problem, seen)]
+    )
+    if not len(updated):
         note = "The saved fit had used measurements that are here, so the config's priors served."
-        return Update(problem, None, [note])
-    study = freed(problem._study, saved)
-    problem = Problem._of(dataclasses.replace(study, readings=selected(study.readings, ~seen)))
-    sources = Earlier(problem.task.space, saved).sources
-    places, random = np.flatnonzero([bool(name) for name in sources]), np.random.default_rng(0)
-    if not len(places):
-        note = "The saved posterior has none of these free parameters."
-        return Update(Problem._of(study), None, [note])
+        return Update(whole, None, [note])
+    seen = seen & np.isin(group, updated)
+    places = np.flatnonzero(known & np.isin(of_coordinate, updated))
+
+    uses, random = (
+        Counter((of_coordinate[at], sources[at]) for at in places),
+        np.random.default_rng(0),
+    )
     columns = []
-    for name in filter(None, sources):
-        column = saved.samples[name].to_numpy()
+    for place in places:
+        column = saved.samples[sources[place]].to_numpy()
         # Levels that one saved value serves must stay free to differ.
-        columns.append(random.permutation(column) if sources.count(name) > 1 else column)
+        shared = uses[of_coordinate[place], sources[place]] > 1
+        columns.append(random.permutation(column) if shared else column)
     notes = ["The saved posterior served as the prior of what it had estimated."]
+    if others := len(np.setdiff1d(group, updated)):
+        notes.append(f"{others:,} of the fits had nothing to update, and used the config's priors.")
     if seen.any():
         notes.append(f"Left out, because it already rests on them: {seen.sum():,} measurements.")
-    return Update(problem, Carried(places, np.column_stack(columns)), notes)
+    problem = Problem._of(dataclasses.replace(problem._study, readings=selected(readings, ~seen)))
+    restarted = np.array(problem.unit_names)[~np.isin(of_unit, updated)]
+    return Update(problem, Carried(places, np.column_stack(columns)), notes, restarted.tolist())
 
 
 def acknowledge(later: Result, saved: Result, whole: Problem, update: Update) -> None:
@@ -60,17 +83,26 @@ def acknowledge(later: Result, saved: Result, whole: Problem, update: Update) ->
         return
     if not saved.converged:
         later.summary["warnings"].append("The saved posterior had failed its diagnostics.")
-    earlier = Earlier(update.problem.task.space, saved)
-    later.tables.makers["informed"] = lambda: earlier.including(whole.observations)
+
+    def informed() -> pd.DataFrame:
+        rows = whole.observations
+        every = Earlier(update.problem.task.space, saved).including(rows)
+        own = (
+            every[~every["unit"].isin(update.restarted)],
+            rows[rows["unit"].isin(update.restarted)],
+        )
+        return pd.concat(own, ignore_index=True)
+
+    later.tables.makers["informed"] = informed
 
 
-def _entangled(problem: Problem, seen: np.ndarray) -> bool:
-    """Whether seen and unseen measurements share a hidden path, or correlated errors."""
+def _entangled(problem: Problem, seen: np.ndarray) -> np.ndarray:
+    """The measurements whose hidden path, or correlated errors, seen and unseen ones share."""
     trial, readings = problem.task.trial, problem.task.readings
     if trial.structure.is_stochastic:
         groups = [readings.unit]
     elif any(error.group for error in trial.errors):
         groups = [readings.unit, readings.time, readings.rank]
     else:
-        return False
-    return bool(pd.Series(seen).groupby(groups).nunique().max() > 1)
+        return np.zeros(len(seen), bool)
+    return pd.Series(seen).groupby(groups).transform("nunique").to_numpy() > 1

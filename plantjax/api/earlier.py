@@ -21,6 +21,7 @@ from plantjax.filters.priors import Sampler, from_prior, generator, has_prior, p
 from plantjax.filters.status import Trouble, Troubles
 from plantjax.io.config import Varying
 from plantjax.io.parameters import choose_shared
+from plantjax.io.separation import copied
 from plantjax.io.study import Study
 from plantjax.report import words
 
@@ -208,6 +209,8 @@ def freed(study: Study, saved: Result | None) -> Study:
         if choice.request.entry is None and choice.request.name in values:
             entry = Varying(start=values[choice.request.name])
             choice = choose_shared(choice.request._replace(entry=entry))
+            if study.groups:
+                choice = copied(choice, study.groups).starting_from(estimated(saved))
         choices.append(choice)
     return dataclasses.replace(study, choices=choices)
 

@@ -45,7 +45,13 @@ def settle(problem: Problem, command: str, seed: int | None, start: Start, **giv
     if isinstance(start, Result) and "each" in start.summary:
         if "each" not in options and command != "simulate":
             refuse_separate_fits(start, command)
-        options["each"] = options.get("each") or start.summary["each"]
+        column = start.summary["each"]
+        options["each"] = options.get("each") or column
+        if options["each"].casefold() != column.casefold():
+            raise InputError(
+                f"the saved result has a fit for each {column}, which cannot start one for each "
+                f"{options['each']}; leave out `each` or --from"
+            )
     if population := problem.task.population:
         if command == "fit" and "method" not in {*config.fit.model_fields_set, *overrides}:
             options["method"] = "saem"

@@ -15,6 +15,7 @@ from plantjax.core.caching import cached_property
 from plantjax.core.cloud import Band, band
 from plantjax.core.compiling import batch_width, batched
 from plantjax.core.outcome import Columns, Courses, Draws, Replicates
+from plantjax.core.spreading import across_cores
 from plantjax.core.task import Task
 from plantjax.core.trial import Readings
 from plantjax.estimation.likelihoods import Exact
@@ -41,7 +42,7 @@ class Predictive:
         shape = len(self.draws.values), len(self._kept), -1
         prior = self.draws.prior()[: len(self._values)]
         simulated = self._measured(self._values, self._posterior[1], 0)
-        before = self._measured(prior, self._run(prior, smoothed=False)[1], 1)
+        before = self._measured(prior, self._run(prior, posterior=False)[1], 1)
         pointwise = self._log_likelihood.reshape(shape)
         return Replicates(self._kept, pointwise, simulated.reshape(shape), before)
 
@@ -77,7 +78,7 @@ class Predictive:
 
     @cached_property
     def _posterior(self) -> tuple[Courses, np.ndarray]:
-        return self._run(self._values, smoothed=True)
+        return self._run(self._values, posterior=True)
 
     @cached_property
     def _log_likelihood(self) -> np.ndarray:
@@ -91,35 +92,38 @@ class Predictive:
         found = courses.measure(copies, values.ravel(), copies.readings, true.ravel(), seed)
         return found.reshape(true.shape)
 
-    def _run(self, values: np.ndarray, smoothed: bool) -> tuple[Courses, np.ndarray]:
-        """The bands, and each draw's true output at each reading."""
+    def _run(self, values: np.ndarray, posterior: bool) -> tuple[Courses, np.ndarray]:
+        """The bands, for a `posterior`, and each draw's true output at each reading."""
         trial, readings = self.task.trial, self.task.readings
         courses.check_course_size(trial)
         likelihood = self.likelihood
         if trial.structure.is_stochastic:
             likelihood = dataclasses.replace(likelihood, lanes=max(likelihood.lanes, _LEAST_LANES))
-        keys = noise.unit_keys(self.seed, trial.units * len(values), "predict", smoothed)
+        keys = noise.unit_keys(self.seed, trial.units * len(values), "predict", posterior)
         keys = keys.reshape(trial.units, -1, 2)
         # Without noise, one program serves the prior and the posterior.
-        smoothed &= trial.structure.is_stochastic
-        true, parts = np.empty((len(values), len(readings.value))), []
-        for unit, own in enumerate(self.task.space.index):
-            job = np.array([unit]), values[None, :, own], keys[unit, None]
-            *part, runs = batched(_courses, likelihood, job, 1, smoothed=smoothed)
-            parts.append(part)
+        smoothed = posterior and trial.structure.is_stochastic
+        true = np.empty((len(values), len(readings.value)))
+
+        def of_unit(unit: int) -> list[Any]:
+            job = np.array([unit]), values[None, :, self.task.space.index[unit]], keys[unit, None]
+            *part, runs = batched(_courses, (likelihood, posterior), job, 1, smoothed=smoothed)
             rows = np.flatnonzero(readings.unit == unit)
             places = np.searchsorted(part[0][0], readings.time[rows].astype(part[0].dtype))
             for position, error in enumerate(trial.errors):
                 its = readings.output[rows] == position
                 table = runs[error.output].reshape(len(values), part[0].size, -1)
                 true[:, rows[its]] = table[:, places[its], readings.rank[rows[its]]]
+            return part
+
+        parts = across_cores(of_unit, range(trial.units))
         return courses.from_bands(*jax.tree.map(lambda *p: np.concatenate(p), *parts)), true
 
 
 def _courses(
-    likelihood: Any, job: tuple[Array, Array, Array], smoothed: bool
+    shared: tuple[Any, Array], job: tuple[Array, Array, Array], smoothed: bool
 ) -> tuple[Array, dict[str, Band], dict[str, Array]]:
-    unit, values, keys = job
+    (likelihood, with_bands), (unit, values, keys) = shared, job
     exact: Exact = likelihood.exact if isinstance(likelihood, Noisy) else likelihood
 
     def course(own: tuple[Array, Array]) -> dict[str, Array]:
@@ -136,7 +140,12 @@ def _courses(
     padded = jax.lax.map(course, (values[rows], keys[rows]), batch_size=width)
     runs = {name: table[: len(values)] for name, table in padded.items()}
     measured = {error.output: runs[error.output] for error in exact.trial.errors}
-    return exact.season(unit, values[0]).timeline, {n: band(runs[n]) for n in runs}, measured
+    bands = jax.lax.cond(
+        with_bands,
+        lambda: {name: band(table) for name, table in runs.items()},
+        lambda: {name: Band(*[table[0]] * 3) for name, table in runs.items()},
+    )
+    return exact.season(unit, values[0]).timeline, bands, measured
 
 
 def _copies(task: Task, count: int) -> Task:

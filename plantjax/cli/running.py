@@ -17,8 +17,9 @@ from plantjax.cli.jobs import Job
 from plantjax.cli.outputs import WRITTEN
 from plantjax.cli.terminal import progress_bars, show_result
 from plantjax.io import checkpoints
+from plantjax.io.edition import edition
 from plantjax.io.folders import finish, locate
-from plantjax.io.record import encode, provenance, read_record
+from plantjax.io.record import encode, read_record
 from plantjax.io.results import RECORD, REPORT, check_destination, refusing_os_errors
 
 NOT_CONVERGED, INTERRUPTED = 3, 130
@@ -31,7 +32,9 @@ def run(command: str, job: Job, out: Path | None, force: bool, resume: bool) -> 
     given = {key: value for key, value in job.options.items() if value is not None}
     options, first = json.loads(encode(given)), jax.process_index() == 0
     kept = out / CHECKPOINT if out else _default_checkpoint(command, job, options)
-    if resume and out and not force and (summary := _finished(out, command, job, options)):
+    with refusing_os_errors("read", job.config):
+        request = _request(command, job, options)
+    if resume and out and not force and (summary := _finished(out, job, request)):
         if first:
             typer.echo(f"This run had finished; --force would replace {out}.", err=True)
             with refusing_os_errors("write to", out):
@@ -50,7 +53,7 @@ def run(command: str, job: Job, out: Path | None, force: bool, resume: bool) -> 
         if not first:
             return
         progress("writing the report", 0, None)
-        result.summary["options"] = options
+        result.summary |= {"options": options, "request": request}
         report = result.save(out or _claim_folder(job.config, command), force)
     _conclude(result.summary, report)
     if job.farewell:
@@ -76,16 +79,24 @@ def _stopping() -> Iterator[None]:
         signal.signal(signal.SIGTERM, earlier or signal.SIG_DFL)
 
 
-def _finished(out: Path, command: str, job: Job, options: dict[str, Any]) -> dict[str, Any] | None:
+def _request(command: str, job: Job, options: dict[str, Any]) -> str:
+    """A digest of all that a result depends on, but for the data, whose checksums it lists."""
+    starts = job.options.get("start_from") or []
+    records = (locate(at, RECORD) for at in (starts if isinstance(starts, list) else [starts]))
+    files = [job.config, *job.configs, *records]
+    contents = [path.read_bytes() for path in files if path.is_file()]
+    return hashlib.sha256(repr((command, options, edition(), contents)).encode()).hexdigest()
+
+
+def _finished(out: Path, job: Job, request: str) -> dict[str, Any] | None:
     """The summary of the folder's result, if this very job gave it."""
     if not locate(out, RECORD).is_file():
         return None
-    saved, study = read_record(locate(out, RECORD)), pj.load(job.config)._study
-    about = provenance(study.config, study.checksums)
-    same_inputs = about["checksums"].items() <= saved.get("checksums", {}).items()
-    same = saved.get("options") == options and saved.get("config") == about["config"]
-    same &= saved.get("command") == command.replace("demo", "fit")
-    return saved if same and same_inputs else None
+    saved = read_record(locate(out, RECORD))
+    if saved.get("request") != request:
+        return None
+    inputs = pj.load(job.config)._study.checksums
+    return saved if inputs.items() <= saved["checksums"].items() else None
 
 
 def _default_checkpoint(command: str, job: Job, options: dict[str, Any]) -> Path:

@@ -10,6 +10,7 @@ from plantjax.core.caching import cached_property
 from plantjax.core.priors import Prior
 
 _NUDGE = 0.05
+_FURTHEST = 300  # beyond which a log or a logit has no effect, and so no slope
 _MARGIN = 1e-4  # of the distance from the start to the nearer bound
 
 
@@ -131,10 +132,11 @@ def constrained(layout: Any, point: Any) -> tuple[Any, Any]:
     """`Space.constrain_with_slope`, for a program that takes the `layout` as an argument."""
     xp = point.__array_namespace__()
     bounds, origin, stretch, lower, upper = layout
-    growth = xp.exp(xp.minimum(xp.maximum(point, -300), 300))
+    growth = xp.exp(xp.minimum(xp.maximum(point, -_FURTHEST), _FURTHEST))
     share = growth / (1 + growth)
     shape = xp.where(bounds == 2, share, xp.where(bounds == 1, growth, point))
     slope = xp.where(bounds == 2, share / (1 + growth), xp.where(bounds == 1, growth, 1))
+    slope = xp.where((bounds > 0) & (abs(point) > _FURTHEST), 0, slope)
     return xp.minimum(xp.maximum(origin + stretch * shape, lower), upper), stretch * slope
 
 

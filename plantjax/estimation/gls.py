@@ -120,6 +120,7 @@ def _two_stages(
     assessed = intervals.assess(space, ascend, top, bend, allowance, thresholds, False, progress)
 
     gone = peaks.collapsed(space, space.unconstrain(assessed.estimates.value), scales, _COLLAPSE)
+    gone &= peaks.sparse(space, scales)
     marked, unbounded = peaks.with_collapses(space, assessed.estimates, gone, scales)
     assessed = assessed._replace(estimates=marked)
     fits = Fits.of(assessed, likelihood(point)[0], peak.status == UNFINISHED, unbounded)

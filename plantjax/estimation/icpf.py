@@ -90,7 +90,7 @@ class _Iteration:
         if turn == 0 and self.process.any():
             # An sd has no gradient at 0, and its size may be far from its start.
             grid = self.task.space.origin + np.arange(0.0, 12, 2)[:, None]
-            point = probe(self.surface(every), point, self.process, grid)
+            point = probe(self.surface(every[:1]), point, self.process, grid)
         sizes = self._fit_noise(point[None], every[:1], 2.0)
         return lanes._replace(points=np.where(self.sizes, sizes, lanes.points))
 

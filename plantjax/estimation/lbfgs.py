@@ -156,6 +156,7 @@ class _Lanes:
         points, count = start.points.T.copy(), len(fits)
         mask = 1.0 - np.broadcast_to(False if frozen is None else frozen, start.points.shape).T
         tolerance, slack = (x[fits] if np.ndim(x) else np.full(count, x) for x in limits)
+        basis = basis[0] if basis.ndim == 3 and len(basis) == 1 else basis
         lanes = cls(
             np.moveaxis(basis[fits], 0, -1).copy() if basis.ndim == 3 else basis,
             *(np.arange(count), np.ascontiguousarray(mask), tolerance, slack, points, points),

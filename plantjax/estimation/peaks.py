@@ -57,7 +57,8 @@ def highest_peak(
     for scale in scales:
         idle = idle | scale.coordinates & (np.expand_dims(scale.readings, -1) == 0)
     ascend = partial(climb, surface, basis=surface.scales, tolerance=ROUGH)
-    return survey, improve(surface, best, survey.flat & ~np.asarray(idle), ascend)
+    searched = survey.flat & ~np.asarray(idle) & np.isfinite(best.values)[:, None]
+    return survey, improve(surface, best, searched, ascend)
 
 
 def check_count(space: Space, profile: bool) -> None:
@@ -72,10 +73,8 @@ def check_count(space: Space, profile: bool) -> None:
 def _best(space: Space, summits: Summits, scales: Sequence[Scale]) -> Summits:
     """Each fit's best start. One that passes exactly through a few values does not count."""
     summits = summits.take(None) if summits.values.ndim == 1 else summits
-    sparse = np.zeros((space.fits, len(space)), bool)
-    for scale in scales:
-        sparse |= scale.coordinates & (np.expand_dims(scale.readings, -1) <= len(space))
-    spurious = (collapsed(space, summits.points.swapaxes(0, 1), scales) & sparse).any(-1).T
+    gone = collapsed(space, summits.points.swapaxes(0, 1), scales)
+    spurious = (gone & sparse(space, scales)).any(-1).T
     order = np.lexsort((-summits.values, spurious | ~np.isfinite(summits.values)))
     return summits.take((np.arange(space.fits), order[:, 0]))
 
@@ -141,7 +140,13 @@ def with_collapses(
     space: Space, estimates: Estimates, gone: np.ndarray, scales: Sequence[Scale]
 ) -> tuple[Estimates, np.ndarray]:
     """The estimates with these coordinates marked, and whether too few values were the cause."""
-    sparse = np.zeros(gone.shape[:-1], bool)
+    status = np.where(gone, intervals.COLLAPSED, estimates.status)
+    return estimates._replace(status=status), (gone & sparse(space, scales)).any(-1)
+
+
+def sparse(space: Space, scales: Sequence[Scale]) -> np.ndarray:
+    """Which coordinates size an error whose values the model could pass through exactly."""
+    found = np.zeros((space.fits, len(space)), bool)
     for scale in scales:
-        sparse |= (gone & scale.coordinates).any(-1) & (scale.readings <= len(space))
-    return estimates._replace(status=np.where(gone, intervals.COLLAPSED, estimates.status)), sparse
+        found |= scale.coordinates & (np.expand_dims(scale.readings, -1) <= len(space))
+    return found

@@ -14,6 +14,7 @@ WEAK = 0.5  # the sd of a log beyond which its likelihood is far from a parabola
 _STATIONS = np.array([0.35, 0.7])  # shares of the way to the end of an interval
 _POINTS = 4  # on each side, in each round
 _ROUNDS = 14
+_GRID = 700  # the most points tried alone, which reach from the end of a log to its start
 _FARTHEST = 30.0  # from the starting value, which puts any coordinate on its bound
 _CELLS = 2_000_000  # in the curvatures that are measured at once
 
@@ -90,9 +91,11 @@ def profile(
     base = np.zeros(len(fit))  # a distance known to be inside the interval
     if (vague := spread > 1).any():
         # With no scale to go by, first see how far it can move alone, which costs no climbing.
-        plain, edge = np.arange(0.5, reach[vague].max() + 8.5, 0.5), reach[:, None] + 8
+        edge = reach[:, None] + 8
+        stride = np.maximum(0.5, edge / _GRID)
+        plain = stride * np.arange(1, (edge / stride)[vague].max() + 2)
         grid = np.where(plain < edge, plain, _FARTHEST + reach[:, None])
-        rows, columns = cells = np.nonzero(vague[:, None] & (plain < edge + 0.5))
+        rows, columns = cells = np.nonzero(vague[:, None] & (plain < edge + stride))
         points = peak.points[fit[rows]] + (step[rows] * grid[cells])[:, None] * alone[rows]
         inside = np.zeros(grid.shape, bool)
         inside[rows, columns] = fall(rows, points, rounds=0)[1] < sides.target[rows]

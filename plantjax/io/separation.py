@@ -31,7 +31,7 @@ def separated(study: Study, column: str) -> Study:
         study,
         groups=groups,
         readings=readings,
-        choices=[_copied(c, groups, defaults.get(c.request.name)) for c in study.choices],
+        choices=[copied(c, groups, defaults.get(c.request.name)) for c in study.choices],
         notes=list(_notes(study, groups)),
     )
 
@@ -52,7 +52,7 @@ def _groups(study: Study, column: str) -> Groups:
     return Groups(found, names.tolist(), of_unit)
 
 
-def _copied(choice: Choice, groups: Groups, defaults: np.ndarray | None) -> Choice:
+def copied(choice: Choice, groups: Groups, defaults: np.ndarray | None = None) -> Choice:
     """A coordinate for each group, or for each level that a group has of a parameter with `per`."""
     if not (common := choice.coordinates):
         return choice
@@ -61,11 +61,13 @@ def _copied(choice: Choice, groups: Groups, defaults: np.ndarray | None) -> Choi
     starts = np.array([coordinate.start for coordinate in common])[originals]
     if defaults is not None:
         starts = start_near(choice.request.entry, common[0], defaults[owners], starts)
+    same_column = (
+        getattr(choice.request.entry, "per", "") or ""
+    ).casefold() == groups.column.casefold()
     coordinates = []
     for owner, original, start in zip(*map(np.ndarray.tolist, (owners, originals, starts))):  # noqa: B905
         name, parameter, _, *rest = one = common[original]
-        tag = f"[{groups.names[owner]}]"
-        name = name if name == parameter + tag else name + tag
+        name = f"{parameter if same_column else name}[{groups.names[owner]}]"
         coordinates.append(type(one)(name, parameter, start, *rest))
     return dataclasses.replace(choice, coordinates=tuple(coordinates), level=level)
 

@@ -152,7 +152,8 @@ class Study:
         if not tables and np.isnan(ends).all() and structure.is_curve:
             raise ConfigError("data.end", "with no observations, say at what time the curve ends")
         notes += observations.unused_columns(units, outputs)
-        notes += _twins([*units.names, *(c.name for choice in choices for c in choice.coordinates)])
+        notes += _twins(units.names)
+        notes += _twins([c.name for choice in choices for c in choice.coordinates])
         return cls(
             config,
             model,

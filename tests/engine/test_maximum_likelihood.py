@@ -310,3 +310,32 @@ def test_an_error_sd_near_its_upper_bound_keeps_its_interval():
     found = table(pj.fit(pj.Problem(Bend(), data, parameters=free, errors=errors))).iloc[-1]
     assert found["lower"] == pytest.approx(plain["lower"], rel=0.1)
     assert found["upper"] == pytest.approx(1.2 * plain["estimate"])
+
+
+class Jump(pj.Curve):
+    level: float = pj.parameter(1.0)
+    when: float = pj.parameter(2.0, bounds=(0, 20))
+
+    def outputs(self, time):
+        return {"y": self.level * jnp.where(time > self.when, 2.0, 1.0)}
+
+
+def test_the_protocol_and_each_find_a_threshold():
+    time, random = np.arange(1.0, 21), np.random.default_rng(0)
+    rows = pd.concat(
+        pd.DataFrame(
+            {"unit": str(when), "time": time, "y": random.normal(3 + 3 * (time > when), 0.1)}
+        )
+        for when in (12.5, 6.5)
+    )
+    options = {"parameters": {"level": {}, "when": {}}, "errors": {"y": "normal"}}
+    apart = pj.fit(pj.Problem(Jump(), rows, **options), each="unit").values
+    assert (12 <= apart["when[12.5]"] < 13, 6 <= apart["when[6.5]"] < 7) == (True, True)
+    groups = [{"outputs": ["y"], "parameters": ["level", "when"]}]
+    assert (
+        12
+        <= pj.fit(
+            pj.Problem(Jump(), rows[:20], **options), groups=groups, method="protocol"
+        ).values["when"]
+        < 13
+    )

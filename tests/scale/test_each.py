@@ -138,7 +138,10 @@ def test_groups_in_lockstep_share_their_calls_and_keep_their_results(monkeypatch
     abreast = pj.fit(problem, "posterior", each="unit")
     # The first group goes alone and four go together, so at best a batch holds 2.5 calls.
     assert np.mean(batches) > 2
-    assert_same(abreast.estimates, one_by_one.estimates, 1e-6)
+    # A batched program rounds differently, which can lead a sampler to other, equally good draws.
+    assert_same(abreast.estimates, one_by_one.estimates, 0.03)
+    fewer = lines.problem(lines.table(5)[16:], {"law": "normal", "sd": 0.3}, **PRIORS)
+    assert_same(pj.fit(fewer, "posterior", each="unit").estimates, abreast.estimates[4:], 0)
 
 
 def test_groups_of_any_size_keep_the_levels_that_they_have():
@@ -167,6 +170,55 @@ def test_a_saved_fit_gives_each_unit_its_own_values(tmp_path):
     )
     wide = fit.estimates.pivot(index="unit", columns="parameter", values="estimate")
     np.testing.assert_allclose(last, wide["level"] + 8 * wide["slope"])
+
+
+def test_each_plot_updates_its_own_posterior_or_starts_afresh():
+    def posterior(rows, start=None, **given):
+        problem = lines.problem(rows, {"law": "normal", "sd": 0.3}, **PRIORS)
+        return pj.fit(problem, "posterior", start_from=start, **given)
+
+    rows = lines.table(3)
+    first = posterior(rows[rows["time"] <= 5], each="unit")
+    second = posterior(rows[(rows["time"] <= 5) | (rows["unit"] == "p0001")], first)
+    assert (second.status["status"] == "ok").all()
+    assert_same(posterior(rows, second).estimates, posterior(rows, each="unit").estimates, 0.04)
+
+    pooled, new = posterior(lines.table(1, seed=5).assign(unit="old")), rows[rows["time"] == 1]
+    alone = posterior(new[new["unit"] == "p0002"], pooled)
+    assert_same(of(posterior(new, pooled, each="unit"), "p0002"), alone.estimates, 1e-6)
+
+    unlisted = pj.Problem(
+        lines.Line(),
+        rows,
+        parameters={"slope": PRIORS["slope"]},
+        errors={"y": {"law": "normal", "sd": 0.3}},
+    )
+    assert_same(
+        pj.fit(unlisted, "posterior", start_from=first).estimates,
+        posterior(rows, first).estimates,
+        0.04,
+    )
+
+
+def test_levels_of_other_columns_are_not_confused():
+    rows = lines.table(4)
+    units = pd.DataFrame(
+        {"unit": rows["unit"].unique(), "site": [1, 1, 2, 2], "block": [1, 2, 1, 2]}
+    )
+    problem = lines.problem(rows, units=units, level={"per": "block"})
+    fit = pj.fit(problem, each="site")
+    assert list(of(fit, "1").index[:2]) == list(of(fit, "2").index[:2]) == ["level[1]", "level[2]"]
+    with pytest.raises(pj.InputError, match="for each site, which cannot start one for each block"):
+        pj.fit(problem, each="block", start_from=fit)
+
+
+def test_plots_that_a_line_passes_through_exactly_are_named_and_cost_little():
+    rows = lines.table(40)
+    rows.loc[rows["unit"] == "p0001", "y"] = 0
+    rows = rows[(rows["unit"] != "p0002") | (rows["time"] == 3)]
+    status = pj.fit(lines.problem(rows), each="unit", profile=True).status
+    assert status["status"][:4].tolist() == ["ok", "collapsed", "not converged", "ok"]
+    assert "passes exactly" in status["warning"][2]
 
 
 def test_other_plots_of_the_same_number_compile_nothing(compilations):
@@ -221,7 +273,8 @@ def test_stochastic_methods_give_each_plot_what_it_gets_alone(options, monkeypat
             f"{folder}/grass.py:Grass",
             *(folder / name for name in ("observations.csv", "weather.csv")),
             start="2021-04-01",
-            parameters={"rate": {"bounds": [0.02, 0.3]}, "ceiling": {"bounds": [200, 1500]}},
+            parameters={"rate": {"bounds": [0.02, 0.3]}, "ceiling": {"bounds": [200, 1500]}}
+            | {"growth_sd": {"start": 0.1}},
             errors={"biomass": {"law": "lognormal", "sd": 0.08}},
             **data,
         )

@@ -116,6 +116,11 @@ def test_resuming_a_finished_run_changes_nothing_and_another_run_is_refused(tmp_
     assert CliRunner().invoke(app, line).exit_code == 2
     assert (out / results.RECORD).read_bytes() == record
 
+    later = ["simulate", line[1], "--from", str(out), "--out", str(tmp_path / "later"), "--resume"]
+    assert [CliRunner().invoke(app, later).exit_code for _ in range(2)] == [0, 0]
+    assert CliRunner().invoke(app, [*line, "--force"]).exit_code == 0
+    assert CliRunner().invoke(app, later).exit_code == 2
+
 
 @pytest.mark.slow
 def test_a_run_that_is_killed_again_and_again_ends_as_if_it_never_was(tmp_path):
