@@ -125,7 +125,11 @@ def test_resuming_a_finished_run_changes_nothing_and_another_run_is_refused(tmp_
 @pytest.mark.slow
 def test_a_run_that_is_killed_again_and_again_ends_as_if_it_never_was(tmp_path):
     config, out = lines.write(tmp_path, 60), tmp_path / "out"
-    eager = "import plantjax.cli, plantjax.io.checkpoints as c; c.EVERY = 0.1; plantjax.cli.main()"
+    eager = (
+        "import signal, plantjax.cli, plantjax.io.checkpoints as kept; kept.EVERY = 0.1\n"
+        "signal.signal(signal.SIGINT, signal.default_int_handler)  # a background job ignores it\n"
+        "plantjax.cli.main()"
+    )
     line = [sys.executable, "-c", eager, "fit", config, "--method", "posterior"]
     line += ["--each", "unit", "--out", str(out), "--resume"]
     environment = os.environ | {"JAX_COMPILATION_CACHE_DIR": str(tmp_path / "cache")}
