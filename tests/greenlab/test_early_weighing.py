@@ -50,10 +50,13 @@ def problem(rows, model=Stem):
 @pytest.mark.parametrize("times", [(30,), (12, 20, 30)])
 def test_the_filter_survives_and_finds_the_exact_likelihood(times):
     rows, exact = harvests(*times)
-    run = pj.filter(problem(rows), particles=50_000, seed=1)
-    assert run.converged
-    assert run.log_likelihood_se < 0.5
-    assert run.log_likelihood == pytest.approx(exact, abs=4 * run.log_likelihood_se)
+    runs = [pj.filter(problem(rows), particles=50_000, seed=seed) for seed in range(16)]
+    assert all(run.converged for run in runs)
+    # The likelihood is unbiased. Its log is skewed, and a low one also understates its own error.
+    gaps, errors = np.array([(run.log_likelihood - exact, run.log_likelihood_se) for run in runs]).T
+    assert np.exp(gaps).mean() == pytest.approx(1, abs=3 * stats.sem(np.exp(gaps)))
+    assert errors.mean() < 0.5
+    assert 0.5 < gaps.std() / errors.mean() < 2
 
 
 def test_an_organ_is_weighed_when_it_settles_or_else_on_its_date():
