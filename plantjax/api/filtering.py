@@ -75,9 +75,9 @@ def _by_unit(result: Result, problem: Problem, saved: Result | None) -> Result:
     tables["status"] = status.copy
     if "informed" in tables:
         tables["informed"] = lambda: usable(result.informed, status).reset_index(drop=True)
-    sound = len(usable(status, status))
-    summary["converged"] = sound == len(status)
-    summary["diagnostics"] |= {"usable": sound, "unusable": len(status) - sound}
+    kept = len(usable(status, status))
+    summary["converged"] = kept == len(status)
+    summary["diagnostics"] |= {"usable": kept, "unusable": len(status) - kept}
     if (status["status"] != "ok").any():
         summary["highlights"] = [*words.highlights(summary), status_sentence(status)]
     return Result(summary, tables)
