@@ -136,8 +136,9 @@ def test_groups_in_lockstep_share_their_calls_and_keep_their_results(monkeypatch
     monkeypatch.setattr(Form, "_together", counted)
     monkeypatch.setattr(each, "company_size", lambda: 4)
     abreast = pj.fit(problem, "posterior", each="unit")
-    # The first group goes alone and four go together, so at best a batch holds 2.5 calls.
-    assert np.mean(batches) > 2
+    # The first group goes alone, and the other four drift apart as their searches differ.
+    assert max(batches) == 4
+    assert batches.count(1) < sum(batches) / 2
     # A batched program rounds differently, which can lead a sampler to other, equally good draws.
     assert_same(abreast.estimates, one_by_one.estimates, 0.03)
     fewer = lines.problem(lines.table(5)[16:], {"law": "normal", "sd": 0.3}, **PRIORS)
