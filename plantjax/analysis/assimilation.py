@@ -16,11 +16,12 @@ from plantjax.filters.bootstrap import Bootstrap
 from plantjax.filters.convolution import Bandwidths, Convolution, Kernel, usual_bandwidth
 from plantjax.filters.handover import Handover, linked, moved_linearly
 from plantjax.filters.individuals import describes_population
+from plantjax.filters.innovations import by_visit
 from plantjax.filters.learning import Stepper
 from plantjax.filters.ledger import Ledger
 from plantjax.filters.priors import generator
 from plantjax.filters.relay import Points
-from plantjax.filters.running import PARTICLES, classes
+from plantjax.filters.running import PARTICLES, classes, rows_of
 from plantjax.filters.status import Trouble, Troubles, worst_of
 from plantjax.filters.sweep import sweep
 
@@ -43,6 +44,7 @@ class Assimilated(NamedTuple):
     values: np.ndarray  # [units to forecast, draws, free parameters], equally likely
     used: np.ndarray  # the units that bear on those
     troubles: Troubles
+    innovations: dict[int, np.ndarray]  # of the units that went through the convolution filter
 
 
 def assimilate(
@@ -102,7 +104,13 @@ def assimilate(
                 own = ledger.known(draws, seed, fresh.index[unit])
             values[row_of[unit]][:, columns] = own
     ledger.record_population()
-    return Assimilated(values, used, worst_of(fresh.troubles, weigher.troubles))
+    filtered, innovations = used[(learners & ~mixed)[used]], {}
+    if len(filtered):
+        health = rows_of(fresh.records.arrays[0], filtered)
+        innovations = dict(
+            zip(filtered.tolist(), by_visit(task.trial, filtered, health), strict=True)
+        )
+    return Assimilated(values, used, worst_of(fresh.troubles, weigher.troubles), innovations)
 
 
 @dataclasses.dataclass

@@ -16,6 +16,7 @@ from plantjax.analysis.subtasks import narrowed
 from plantjax.core import courses
 from plantjax.core.cloud import TAIL, Band
 from plantjax.core.compiling import stopwatch
+from plantjax.core.discrepancy import is_error
 from plantjax.core.outcome import Finding, Outcome
 from plantjax.core.refusal import InputError, unknown
 from plantjax.core.spreading import Arrays, across_machines, devices, on_device
@@ -207,7 +208,7 @@ def _total(entry: Entry, rows: list[dict[str, Any]]) -> dict[str, Any]:
 
     The errors' own parameters are left out, since some methods hold them.
     """
-    own = [row for row in rows if row["size"] > 0 and not row["quantity"].startswith("error.")]
+    own = [row for row in rows if row["size"] > 0 and not is_error(row["quantity"])]
     total = entry.label
     for score in SCORES:
         shares = [row[score] / (1 if score == "coverage" else row["size"]) for row in own]

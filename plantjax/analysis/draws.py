@@ -8,6 +8,7 @@ import numpy as np
 
 from plantjax.core.compiling import batch_width, batched
 from plantjax.core.task import Job, Task
+from plantjax.filters.innovations import by_visit
 from plantjax.filters.joint import subkey
 from plantjax.filters.running import PARTICLES, followed
 from plantjax.filters.status import Troubles, diagnosed
@@ -52,8 +53,11 @@ class Effort(NamedTuple):
 
 def pilot(
     task: Task, units: np.ndarray, values: np.ndarray, keys: np.ndarray, effort: Effort
-) -> tuple[np.ndarray, Troubles]:
-    """How many particles each unit needs at a draw, from a filter at its typical `values`."""
+) -> tuple[np.ndarray, Troubles, np.ndarray]:
+    """How many particles each unit needs at a draw, from a filter at its typical `values`.
+
+    Also that filter's troubles, and its innovations.
+    """
     trial = task.trial
     count = _PILOT_PARTICLES if trial.structure.is_stochastic else 1
     jobs = Job(units, dict(zip(task.free, values.T, strict=True)), keys[units])
@@ -65,7 +69,7 @@ def pilot(
     particles = np.clip(particles, 128 if effort.effective > 16 else 32, None)
     # No number of particles would help a filter that has none left.
     particles = np.minimum(np.where(least > 0, particles, 128), count)
-    return particles, diagnosed(trial, units, health, count)
+    return particles, diagnosed(trial, units, health, count), by_visit(trial, units, health)
 
 
 def over_draws(

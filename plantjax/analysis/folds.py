@@ -5,7 +5,7 @@ from collections.abc import Callable
 
 import numpy as np
 
-from plantjax.analysis.subtasks import is_error
+from plantjax.core.discrepancy import is_error
 from plantjax.core.task import Task
 from plantjax.estimation.curvature import curvature
 from plantjax.estimation.lbfgs import CONVERGED, Summits, climb
@@ -51,6 +51,7 @@ def follow_peaks(
     task: Task,
     training: np.ndarray,
     frozen: np.ndarray,
+    starts: int | None,
     seed: int,
     report: Callable[[int, int], None] | None = None,
 ) -> Summits:
@@ -61,7 +62,7 @@ def follow_peaks(
     """
     whole = surface_of(task)
     held = np.array([is_error(name) for name in task.space.names])
-    summits = explore(whole, None, seed, held, report).summits
+    summits = explore(whole, starts, seed, held, report).summits
     order = np.argsort(-summits.values, kind="stable")
     with np.errstate(invalid="ignore"):
         distinct = np.append(True, -np.diff(summits.values[order]) > _SAME_PEAK)

@@ -16,6 +16,7 @@ from plantjax.core.spreading import across_cores
 from plantjax.core.task import Job, Progress, Task
 from plantjax.core.thinning import report_interval, reported_times
 from plantjax.core.trial import Trial, check_size
+from plantjax.filters.innovations import dispersion
 from plantjax.filters.ledger import Ledger
 from plantjax.filters.priors import Sampler
 from plantjax.filters.running import classes, rows_of
@@ -65,16 +66,20 @@ def forecast(
     forks[units] = as_of
     interval = report_interval(trial, units)
     times = reported_times(trial, interval, forks).astype(np.int32)
-    names = _elements(trial)[0]
+    names = elements(trial)[0]
     check_size("units × times × outputs × quantiles", *times.shape, len(names), len(COLUMNS))
     check_size("draws × times × outputs", effort.draws, times.shape[1], len(names))
     weathers = max(len(outlook.labels) for outlook in outlooks)
     check_size("units × weathers × outputs", len(units), weathers, len(names), len(COLUMNS))
     limits = np.array([thresholds.get(name, np.nan) for name in names])
 
-    values, used, learning = assimilate(ledger, informed, units, effort, progress)
+    values, used, learning, innovations = assimilate(ledger, informed, units, effort, progress)
     keys = task.keys(seed, "pilot")
-    particles, checks = pilot(ledger.task, units, np.median(values, axis=1), keys, effort)
+    particles, checks, at_medians = pilot(
+        ledger.task, units, np.median(values, axis=1), keys, effort
+    )
+    # Values that were learnt from a unit's measurements would flatter its innovations.
+    innovations = dict(zip(units.tolist(), at_medians, strict=True)) | innovations
     summaries: list[Any] = [None] * len(units)
     inputs = outlooks, values, particles, times, effort, seed
 
@@ -83,15 +88,18 @@ def forecast(
         last = times[units[row]] == times[units[row], -1]
         summaries[row] = summarised(runs, limits, np.ptp(values[row], axis=0).any(), last)
 
-    for some in _runs(ledger.task, *inputs, partial(progress, "forecasting")):
+    for some in runs_of(ledger.task, *inputs, partial(progress, "forecasting")):
         across_cores(summarise, some)
 
     losses = {int(u): _loss(s.lost) for u, s in zip(units, summaries, strict=True) if s.lost > 0.01}
     listed = np.union1d(units, list(learning)).astype(int)
+    tested = dispersion(trial, units, np.array([innovations[unit] for unit in units.tolist()]))
+    scatter = np.full(trial.units, np.nan)
+    scatter[units] = tested.scatter
     own = {unit: troubles[unit] for unit in listed.tolist() if unit in troubles}
     troubles = worst_of({u: t for u, t in own.items() if t.status == "failed"}, learning, checks)
     # What a filter could not explain says more than that the draws were lost.
-    troubles = worst_of(troubles, _explained(losses, troubles), own)
+    troubles = worst_of(troubles, _explained(losses, troubles), own, tested.troubles)
     fan = _fan(trial, units, times, summaries)
     tables: dict[str, Callable[[], Columns]] = {
         "forecast": partial(_final_table, trial, outlooks, summaries, limits),
@@ -99,7 +107,7 @@ def forecast(
         "fan": partial(courses.rows, trial, fan),
     }
     if trial.units > 1:
-        tables["status"] = partial(status_table, listed, troubles)
+        tables["status"] = partial(status_table, listed, troubles, innovation_rms=scatter[listed])
     shown = np.unique(task.space.index[used])
     least = effort.draws_with(particles.max())
     paths = least * _paths(trial, effort, least)
@@ -108,9 +116,10 @@ def forecast(
         converged=not lost,
         estimates=ledger.estimates(shown),
         covariance=ledger.covariance(shown),
-        findings=[*findings_of(troubles), *_few_weathers(trial, outlooks)],
+        findings=[*tested.findings, *findings_of(troubles), *_few_weathers(trial, outlooks)],
         diagnostics={"usable": len(units) - lost, "unusable": lost}
-        | {"draws": least, "particles": int(particles.max()), "paths": paths},
+        | {"draws": least, "particles": int(particles.max()), "paths": paths}
+        | {"innovation_rms": tested.overall},
         predictions=lambda: fan._replace(
             columns={edge: fan.columns[edge] for edge in ("mean", "lower", "upper")}
         ),
@@ -124,7 +133,7 @@ def columns_of(rows: Sequence[Mapping[str, Any]]) -> Columns:
     return {key: np.array([row[key] for row in rows]) for key in rows[0]}
 
 
-def _runs(
+def runs_of(
     task: Task,
     outlooks: Sequence[Outlook],
     values: np.ndarray,
@@ -137,14 +146,14 @@ def _runs(
     """Each outlook's position and runs, for a few units at a time."""
     trial, keys, done = task.trial, task.keys(seed, "forecast"), 0
     units, as_of = np.array([outlook[:2] for outlook in outlooks]).T
-    elements, kinds = len(_elements(trial)[0]), []
+    outputs, kinds = len(elements(trial)[0]), []
     for outlook, count, end in zip(outlooks, particles.tolist(), times[units, -1], strict=True):
         draws = effort.draws_with(count)
         paths = _paths(trial, effort, draws)
-        shown = int(np.clip(_FAN_NUMBERS // (draws * elements * (int(end) + 1)), 1, paths))
+        shown = int(np.clip(_FAN_NUMBERS // (draws * outputs * (int(end) + 1)), 1, paths))
         kinds.append((count, draws, paths, shown, len(outlook.labels)))
     for (count, draws, paths, shown, weathers), rows in classes(kinds):
-        numbers = draws * elements * (paths * weathers + shown * times.shape[1])
+        numbers = draws * outputs * (paths * weathers + shown * times.shape[1])
         sizes = {"particles": count, "paths": paths, "shown": shown}
         tables, scenarios = _stacked([outlooks[row] for row in rows], trial)
         plans = Plan(scenarios, as_of[rows].astype(np.int32), times[units[rows]])
@@ -193,7 +202,7 @@ def _explained(losses: Troubles, troubles: Troubles) -> Troubles:
     return {unit: losses[unit] for unit in sorted(losses.keys() - unusable(troubles))}
 
 
-def _elements(trial: Trial) -> tuple[np.ndarray, np.ndarray]:
+def elements(trial: Trial) -> tuple[np.ndarray, np.ndarray]:
     """The name and the rank of every number among the outputs. A scalar's rank is 0."""
     fields = trial.structure.outputs
     names = np.repeat([field.name for field in fields], [field.size for field in fields])
@@ -201,7 +210,7 @@ def _elements(trial: Trial) -> tuple[np.ndarray, np.ndarray]:
 
 
 def _fan(trial: Trial, units: np.ndarray, times: np.ndarray, found: Sequence[Summary]) -> Courses:
-    names = _elements(trial)[0]
+    names = elements(trial)[0]
     table = np.zeros((len(COLUMNS), *times.shape, len(names)))
     for unit, summary in zip(units, found, strict=True):
         table[:, unit] = summary.fan
@@ -219,7 +228,7 @@ def _fan(trial: Trial, units: np.ndarray, times: np.ndarray, found: Sequence[Sum
 def _final_table(
     trial: Trial, outlooks: Sequence[Outlook], found: Sequence[Summary], limits: np.ndarray
 ) -> Columns:
-    (names, ranks), count = _elements(trial), len(outlooks)
+    (names, ranks), count = elements(trial), len(outlooks)
     units, as_of = np.repeat([outlook[:2] for outlook in outlooks], len(names), axis=0).T
     final, sd, chance, shares = (np.hstack([own[part] for own in found]) for part in range(4))
     return (
@@ -233,7 +242,7 @@ def _final_table(
 
 
 def _weather_table(trial: Trial, outlooks: Sequence[Outlook], found: Sequence[Summary]) -> Columns:
-    names, ranks = _elements(trial)
+    names, ranks = elements(trial)
     counts = np.array([len(outlook.labels) for outlook in outlooks])
     element = np.repeat(np.tile(np.arange(len(names)), len(counts)), np.repeat(counts, len(names)))
     labels = [label for outlook in outlooks for label in list(outlook.labels) * len(names)]

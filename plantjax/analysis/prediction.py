@@ -16,12 +16,13 @@ import numpy as np
 from jax import Array
 from scipy.special import chdtri, ndtri
 
-from plantjax.analysis.subtasks import is_error
 from plantjax.core import noise
 from plantjax.core.cloud import TAIL, Band, band
 from plantjax.core.compiling import batch_width, batched
 from plantjax.core.courses import check_course_size, from_bands
+from plantjax.core.discrepancy import PREFIX, is_error, normal_scores
 from plantjax.core.laws import ErrorModel
+from plantjax.core.model import Outputs
 from plantjax.core.outcome import Courses, Estimates
 from plantjax.core.population import Population
 from plantjax.core.space import Coordinate
@@ -63,6 +64,11 @@ class Draws(NamedTuple):
         values = np.tile(value, (runs, 1))
         skew = np.sqrt(chdtri(degrees, TAIL) * chdtri(degrees, 1 - TAIL)) / degrees
         values[:, sized] = np.sqrt(lower[sized] * upper[sized] * skew) * np.exp(growth)
+        # Model error that was estimated at 0 may still be as large as its interval allows.
+        absent = scales & (lower == 0) & np.isfinite(upper)
+        absent &= [name.startswith(PREFIX) for name in estimates.names]
+        reach = np.where(normals > 0, upper - value, value)[:, absent] / -ndtri(TAIL)
+        values[:, absent] = np.maximum(value[absent] + normals[:, absent] * reach, 0)
         if sized.any():  # larger errors mean less sure estimates: the tails of Student's t
             doubt *= np.exp(np.average(growth, axis=1, weights=degrees))[:, None]
         room = np.where(doubt > 0, upper - value, value - lower)
@@ -81,7 +87,7 @@ class Source(NamedTuple):
     units: np.ndarray
     estimates: Estimates
     covariance: np.ndarray
-    fixed: frozenset[str]  # the coordinates that it left at their starting values
+    fixed: Mapping[str, float]  # the coordinates that it did not estimate, but has a value for
 
 
 class Prediction(NamedTuple):
@@ -95,14 +101,8 @@ def unknowns(task: Task, units: np.ndarray, known: set[str]) -> list[Coordinate]
     return [c for c in used if not ({c.name, c.parameter} & known or c.prior)]
 
 
-def predict(
-    task: Task, sources: Sequence[Source], others: Sequence[str], seed: int, progress: Progress
-) -> Prediction:
-    """Predict the measured outputs.
-
-    `others` are parameters that the task fixes and the sources estimate. A unit that no source
-    names is left as NaN.
-    """
+def predict(task: Task, sources: Sequence[Source], seed: int, progress: Progress) -> Prediction:
+    """Predict the measured outputs. A unit that no source names is left as NaN."""
     trial = task.trial
     check_course_size(trial)
     runs = _RUNS if trial.units <= _MANY_UNITS else _FEWER_RUNS
@@ -112,7 +112,7 @@ def predict(
         progress("predicting", done, len(sources))
         draws = Draws.of(source.estimates, source.covariance, runs, random)
         for units in np.split(source.units, range(_CHUNK, len(source.units), _CHUNK)):
-            values, moved = _by_unit(task, units, draws, source.fixed, others, random)
+            values, moved = _by_unit(task, units, draws, source.fixed, random)
             shares = np.broadcast_to(draws.share, (len(units), runs))
             inputs = (Job(units, values, keys[units]), moved, shares)
             parts.append(batched(_bands, trial, inputs, width, population=task.population))
@@ -136,8 +136,7 @@ def _by_unit(
     task: Task,
     units: np.ndarray,
     draws: Draws,
-    fixed: frozenset[str],
-    others: Sequence[str],
+    fixed: Mapping[str, float],
     random: np.random.Generator,
 ) -> tuple[dict[str, np.ndarray], dict[str, np.ndarray]]:
     """Each parameter as [units, runs], in place and moved."""
@@ -147,8 +146,8 @@ def _by_unit(
         names = (coordinate.name, coordinate.parameter)
         if name := next((name for name in names if name in draws.values), None):
             return np.array([draws.values[name], draws.moved[name]])
-        if fixed & {*names}:
-            return np.full((2, runs), coordinate.start)
+        if name := next((name for name in names if name in fixed), None):
+            return np.full((2, runs), fixed[name])
         if coordinate.prior:
             shares = (random.permutation(runs) + 0.5) / runs
             return np.tile(coordinate.prior.quantile(shares), (2, 1))
@@ -157,8 +156,6 @@ def _by_unit(
     index = task.space.index[units]
     pairs = {place: pair(task.space.coordinates[place]) for place in np.unique(index)}
     both = {name: np.array([pairs[p] for p in index[:, i]]) for i, name in enumerate(task.free)}
-    for name in others:
-        both[name] = np.tile([draws.values[name], draws.moved[name]], (len(units), 1, 1))
     return {n: v[:, 0] for n, v in both.items()}, {n: v[:, 1] for n, v in both.items()}
 
 
@@ -176,6 +173,9 @@ def _bands(
             changes = changes | population.draw(trial.season(job.unit, changes).values, effects)
         return trial.season(job.unit, changes).course(*normals)
 
+    def with_model_error(changes: dict[str, Array], course: Outputs, score: Array) -> Outputs:
+        return trial.season(job.unit, changes).corrected(course, score, given_data=False)
+
     def measure(error: ErrorModel, changes: dict[str, Array], key: Array, true: Array) -> Array:
         return error.build(trial.season(job.unit, changes).values).sample(key, true)
 
@@ -185,11 +185,15 @@ def _bands(
     keys = jax.random.split(jax.random.wrap_key_data(job.key), (len(trial.errors), runs))
     dates = trial.times[job.unit]  # a season may weigh settled organs sooner
     visits = jnp.searchsorted(season.timeline, dates, method="compare_all")
-    truths, measurements = {}, {}
+    models, truths, measurements = {}, {}, {}
+    for name, both_runs in runs_of.items():
+        plain, nearby = both_runs
+        model = plain + ((nearby - plain).T / share.astype(season.dtype)).T
+        models[name] = jnp.where((both_runs >= 0).all(), jnp.maximum(model, 0), model)
+    scores = normal_scores(jnp.arange(runs), season.dtype)
+    corrected = jax.vmap(with_model_error)(job.changes, models, scores)
     for error, own_keys in zip(trial.errors, keys, strict=True):
-        plain, nearby = both_runs = runs_of[error.output]
-        true = plain + ((nearby - plain).T / share.astype(season.dtype)).T
-        true = jnp.where((both_runs >= 0).all(), jnp.maximum(true, 0), true)
+        plain, true = runs_of[error.output][0], corrected[error.output]
         measured = jax.vmap(partial(measure, error))(job.changes, own_keys, true[:, visits])
         truths[error.output] = band(true)._replace(mean=band(plain).mean)
         measurements[error.output] = band(measured)

@@ -13,7 +13,8 @@ from typing import Any, NamedTuple, Protocol
 import numpy as np
 
 from plantjax.analysis.folds import search_folds, surface_of
-from plantjax.analysis.subtasks import informed, is_error, narrowed, restricted
+from plantjax.analysis.subtasks import informed, narrowed, restricted
+from plantjax.core.discrepancy import is_error
 from plantjax.core.outcome import Columns, Finding, Outcome
 from plantjax.core.refusal import InputError, unknown
 from plantjax.core.structure import noise_parameters

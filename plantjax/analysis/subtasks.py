@@ -6,6 +6,7 @@ import itertools
 import jax
 import numpy as np
 
+from plantjax.core.discrepancy import SHAPE, is_error, sd_name
 from plantjax.core.space import Space
 from plantjax.core.task import Task
 from plantjax.core.trial import Readings
@@ -36,15 +37,13 @@ def informed(task: Task) -> np.ndarray:
     readings, found = task.readings, np.zeros(len(task.space), bool)
     for column, name in enumerate(task.free):
         outputs = [
-            not is_error(name) or name.startswith(error.parameter_name(""))
+            not is_error(name)
+            or name.startswith(error.parameter_name(""))
+            or name in (sd_name(error.output), *SHAPE)
             for error in task.trial.errors
         ]
         found[task.space.index[readings.unit[np.array(outputs)[readings.output]], column]] = True
     return found
-
-
-def is_error(name: str) -> bool:
-    return name.startswith("error.")
 
 
 def narrowed(task: Task, kept: np.ndarray, points: np.ndarray) -> Task:

@@ -1,18 +1,21 @@
 """Cross-validation: a fit for each fold of the units, made without that fold."""
 
 from collections.abc import Callable, Sequence
-from functools import partial
+from functools import cache, partial
 from typing import NamedTuple
 
 import numpy as np
 
+from plantjax.analysis import model_choice
 from plantjax.analysis.folds import follow_peaks, search_folds
 from plantjax.analysis.prediction import Source, unknowns
 from plantjax.analysis.protocol import Group, select
-from plantjax.analysis.subtasks import informed, is_error, narrowed, restricted
+from plantjax.analysis.subtasks import informed, narrowed, restricted
+from plantjax.core.discrepancy import is_error
 from plantjax.core.outcome import Outcome
 from plantjax.core.refusal import InputError
 from plantjax.core.task import Progress, Task
+from plantjax.estimation.mle import Instead
 from plantjax.estimation.search import default_starts
 
 _MOST_SEARCHED = 6
@@ -23,23 +26,72 @@ _CROWDED, _FEW_STARTS = 400, 4  # beyond so many folds × units, a fold has so f
 class Fold(NamedTuple):
     source: Source
     outcome: Outcome
+    model_error: str | None  # what the fold decided, if that was left to it
+
+
+class _Start(NamedTuple):
+    """A fold's task, which begins at its peak, and the coordinates that the protocol left out."""
+
+    task: Task
+    rejected: frozenset[str]
 
 
 def cross_validate(
     task: Task,
     held_out: np.ndarray,
-    finish: Callable[[Task], Outcome],
+    finish: Callable[[Task, Instead | None], Outcome],
     groups: Sequence[Group] | None,
     starts: int | None,
     seed: int,
     progress: Progress,
+    larger: Callable[[], Task] | None = None,
 ) -> list[Fold]:
     """Fit without each row of `held_out`, a mask of [folds, units].
 
     The search for all the peaks is one batch. `finish` then takes each fold from its peak to
     estimates and intervals. With `groups`, each fold makes the protocol's choices afresh, so that
-    they too are blind to the units that are scored.
+    they too are blind to the units that are scored. With a `larger` task, which has model error,
+    it makes that choice afresh as well.
     """
+    search = partial(
+        _search, held_out=held_out, groups=groups, starts=starts, seed=seed, progress=progress
+    )
+    plain = search(task)
+
+    @cache
+    def with_model_error() -> list[_Start]:
+        assert larger
+        return search(larger())
+
+    def fitted(place: int) -> Fold:
+        progress("finishing the folds", place, len(plain))
+        (own, rejected), status = plain[place], None
+
+        def both(peak: Outcome) -> tuple[Outcome, Outcome]:
+            return peak, finish(with_model_error()[place].task, None)
+
+        if larger:
+            status, outcome, _ = model_choice.decide(own, partial(finish, own), both, seed)
+        else:
+            outcome = finish(own, None)
+        if status == model_choice.INCLUDED:
+            own, rejected = with_model_error()[place]
+        assert outcome.estimates is not None
+        covariance, units = outcome.value_covariance(own.space), np.flatnonzero(held_out[place])
+        starts = {c.name: c.start for c in task.space.coordinates if c.name in rejected}
+        return Fold(Source(units, outcome.estimates, covariance, starts), outcome, status)
+
+    return [fitted(place) for place in range(len(plain))]
+
+
+def _search(
+    task: Task,
+    held_out: np.ndarray,
+    groups: Sequence[Group] | None,
+    starts: int | None,
+    seed: int,
+    progress: Progress,
+) -> list[_Start]:
     space, training = task.space, ~held_out
     folds = [restricted(task, units) for units in training]
     usable = np.array([informed(fold) for fold in folds]).reshape(len(folds), len(space))
@@ -49,28 +101,29 @@ def cross_validate(
 
     points, rejected = np.tile(space.origin, (len(folds), 1)), np.zeros_like(usable)
     follow = len(folds) > _MOST_SEARCHED and groups is None and not starts
-    starts = starts or (_FEW_STARTS if held_out.size > _CROWDED else default_starts(space))
+    few = held_out.size > _CROWDED or task.trial.structure.discrepancy
+    starts = starts or (_FEW_STARTS if few else default_starts(space))
     if groups is not None:
         points, rejected, _ = select(task, groups, training, starts, seed, progress)
     kept, report = usable & ~rejected, partial(progress, "searching every fold")
     # With random effects, the likelihood of the median plant is no guide.
     if len(space) and not task.population:
         points = (
-            follow_peaks(task, training, ~kept, seed, report)
+            follow_peaks(
+                task,
+                training,
+                ~kept,
+                starts if task.trial.structure.discrepancy else None,
+                seed,
+                report,
+            )
             if follow
             else search_folds(task, training, points, ~kept, starts, seed, report)[0]
         ).points
-
-    finished = []
-    for place, fold in enumerate(folds):
-        progress("finishing the folds", place, len(folds))
-        own = narrowed(fold, kept[place], points[place])
-        outcome = finish(own)
-        assert outcome.estimates is not None
-        covariance = outcome.value_covariance(own.space)
-        units, fixed = np.flatnonzero(held_out[place]), frozenset(names[rejected[place]])
-        finished.append(Fold(Source(units, outcome.estimates, covariance, fixed), outcome))
-    return finished
+    return [
+        _Start(narrowed(fold, own, point), frozenset(names[left]))
+        for fold, own, point, left in zip(folds, kept, points, rejected, strict=True)
+    ]
 
 
 def check_known(task: Task, units: np.ndarray, known: set[str]) -> None:

@@ -97,9 +97,9 @@ def acknowledge(later: Result, saved: Result, whole: Problem, update: Update) ->
 
 
 def _entangled(problem: Problem, seen: np.ndarray) -> np.ndarray:
-    """The measurements whose hidden path, or correlated errors, seen and unseen ones share."""
+    """The measurements whose hidden path or dependent errors seen and unseen ones share."""
     trial, readings = problem.task.trial, problem.task.readings
-    if trial.structure.is_stochastic:
+    if trial.structure.is_stochastic or trial.structure.discrepancy:
         groups = [readings.unit]
     elif any(error.group for error in trial.errors):
         groups = [readings.unit, readings.time, readings.rank]

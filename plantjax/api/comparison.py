@@ -1,13 +1,15 @@
 """`plantjax.compare`."""
 
+import os
 from collections.abc import Mapping, Sequence
 
 import numpy as np
 
 from plantjax.analysis import comparison
+from plantjax.api.model_error import inherited
 from plantjax.api.problem import Problem
 from plantjax.api.publishing import publish
-from plantjax.api.result import Result
+from plantjax.api.result import Result, load_result
 from plantjax.api.running import Start, settle
 from plantjax.core.compiling import stopwatch
 from plantjax.core.refusal import InputError, unknown
@@ -36,6 +38,11 @@ def compare(
     starts. The arguments are the keys of the config's [compare].
     """
     given = {"datasets": datasets, "filters": filters, "estimators": estimators, "truth": truth}
+    start_from = (
+        load_result(start_from) if isinstance(start_from, str | os.PathLike) else start_from
+    )
+    if isinstance(start_from, Result):
+        problem = inherited(problem, start_from, new_units=False)
     started, seed, options = settle(
         problem, "compare", seed, start_from, particles=particles, **given
     )
@@ -54,7 +61,8 @@ def compare(
             cause = "there is nothing to compare: give the model noise, or free a parameter"
             raise ConfigError("compare", cause)
     if start_from is not None:  # an estimator that started at the truth would be flattered
-        task = starting_at(task, problem.task.space.start)
+        starts = dict(zip(problem.task.space.names, problem.task.space.start, strict=True))
+        task = starting_at(task, [starts.get(c.name, c.start) for c in task.space.coordinates])
     with stopwatch() as timing:
         outcome = comparison.compare(task, values, seed=seed, progress=progress, **options)
     result = publish(started, outcome, command="compare", method="", seed=seed, timing=timing)

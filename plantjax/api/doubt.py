@@ -6,6 +6,7 @@ import numpy as np
 
 from plantjax.api.earlier import Earlier
 from plantjax.api.result import Result
+from plantjax.core.discrepancy import PREFIX
 from plantjax.core.space import Space
 from plantjax.core.task import Task
 
@@ -20,10 +21,13 @@ class Doubt(NamedTuple):
 
     @classmethod
     def of(cls, task: Task, saved: Result | None) -> Self:
-        """Errors move no plant. Correlations are held, since drawn ones may fit no population."""
+        """Errors of measurement move no plant. A population's correlations are held, since drawn
+        ones may not be possible together.
+        """
         space, names = task.space, saved.values if saved else {}
         moving = {*task.trial.structure.blueprint.parameters}
         moving.update(task.population.sd_names if task.population else ())
+        moving.update(name for name in task.free if name.startswith(PREFIX))
         levelled = {name.partition("[")[0] for name in names if "[" in name}
         known = np.array([bool(name) for name in Earlier(space, saved).sources], bool)
         parameters = [coordinate.parameter for coordinate in space.coordinates]
@@ -31,10 +35,10 @@ class Doubt(NamedTuple):
         has_levels = np.array([name in levelled for name in parameters], bool)
         return cls(space, saved, moves & known, moves & has_levels & ~known)
 
-    def draw(self, count: int, seed: int, estimates: bool = True) -> np.ndarray:
-        """Equally likely rows of values. Without `estimates`, only the unseen levels vary."""
+    def draw(self, count: int, seed: int) -> np.ndarray:
+        """Equally likely rows of values."""
         values = np.tile([coordinate.start for coordinate in self.space.coordinates], (count, 1))
-        varied = self.unseen | (self.estimated & estimates)
+        varied = self.unseen | self.estimated
         values[:, varied] = self._earlier(varied).draw(count, seed)
         return values
 

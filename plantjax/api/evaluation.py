@@ -10,6 +10,8 @@ import pandas as pd
 from scipy.special import bdtr
 
 from plantjax.api import scoring
+from plantjax.api.harvests import harvested_output, last_measurements
+from plantjax.api.hindcasts import harvest_scores, hindcast_scores, hindcasts, with_baseline
 from plantjax.api.holdouts import Holdout, by_folds, by_saved_fit, unseen
 from plantjax.api.problem import Problem, load
 from plantjax.api.publishing import publish
@@ -22,6 +24,8 @@ from plantjax.core.task import Progress, silent
 from plantjax.io.config import blaming, read_config
 from plantjax.io.sources import Sources
 from plantjax.io.study import Study
+from plantjax.report import words
+from plantjax.report.sentences import harvest_sentence, shortfalls
 
 _POOR_COVERAGE = 0.8
 
@@ -34,6 +38,7 @@ def evaluate(
     *,
     by: str | None = None,
     folds: int | None = None,
+    seen: Sequence[float] | float | str | None = None,
     seed: int | None = None,
     start_from: Saved | Sequence[Saved] | None = None,
     progress: Progress = silent,
@@ -44,6 +49,9 @@ def evaluate(
     `folds`. With `start_from`, that saved fit is scored instead, on whatever it has not seen.
     Several problems or configs, in a list or by name, are compared in one table; they share one
     saved fit, or have one each.
+
+    `seen` has shares of the season. After each, every left-out unit's last measurements are
+    forecast from its earlier ones.
     """
     subjects = _named(problems)
     fits = _fits(start_from, len(subjects))
@@ -53,11 +61,11 @@ def evaluate(
     for subject, fit in zip(subjects.values(), fits, strict=True):
         problem = _problem(subject, fit)
         # One seed for all, so that random folds are the same ones.
-        calls.append(settle(problem, "evaluate", seed, None, by=by, folds=folds))
+        calls.append(settle(problem, "evaluate", seed, None, by=by, folds=folds, seen=seen))
         seed = calls[0].seed
         if not len(problem.task.readings.value):
             raise InputError("there is nothing to score: give `observations` under [data]")
-    holdouts = {}
+    holdouts, forecasts = {}, {}
     with stopwatch() as timing:
         for name, (problem, seed, options), fit in zip(subjects, calls, fits, strict=True):
             try:
@@ -66,12 +74,15 @@ def evaluate(
                     if fit
                     else by_folds(problem, options["by"], options["folds"], seed, progress)
                 )
+                if options["seen"]:
+                    forecasts[name] = hindcasts(holdouts[name], options["seen"], seed, progress)
             except InputError as error:
                 subject = subjects[name]
                 raise InputError(
                     f"{name if isinstance(subject, Problem) else subject}: {error}"
                 ) from None
-    return _publish(holdouts, calls[0].seed, timing)
+    harvest = harvested_output(calls[0].problem, fits[0])
+    return _publish(holdouts, forecasts, harvest, calls[0].seed, timing)
 
 
 def _named(problems: Any) -> dict[str, Subject]:
@@ -120,7 +131,13 @@ def _problem(subject: Any, fit: Result | None) -> Problem:
         return Problem._of(Study.read(config, Sources(config.data, path.parent, {})))
 
 
-def _publish(holdouts: Mapping[str, Holdout], seed: int, timing: dict[str, float]) -> Result:
+def _publish(
+    holdouts: Mapping[str, Holdout],
+    forecasts: Mapping[str, pd.DataFrame],
+    harvest: str | None,
+    seed: int,
+    timing: dict[str, float],
+) -> Result:
     def stacked(tables: Mapping[str, pd.DataFrame]) -> pd.DataFrame:
         return pd.concat(tables, names=["config"]).reset_index(level=0).reset_index(drop=True)
 
@@ -130,11 +147,23 @@ def _publish(holdouts: Mapping[str, Holdout], seed: int, timing: dict[str, float
         named = (s if s in common else f"{name}: {s}" for name in of for s in of[name])
         return list(dict.fromkeys(named))
 
-    pairs = {n: scoring.pairs(h.problem, h.prediction)[h.scored] for n, h in holdouts.items()}
+    def harvest_first(table: pd.DataFrame) -> pd.DataFrame:
+        order = np.where(table["output"] == harvest, -1, pd.factorize(table["output"])[0])
+        return table.iloc[np.argsort(order, kind="stable")].reset_index(drop=True)
+
+    pairs = {n: scoring.pairs(h.problem, h.prediction, h.scored) for n, h in holdouts.items()}
     held_out, first = stacked(pairs), next(iter(holdouts.values()))
-    scores = scoring.scores(held_out, ["output", "config"])
-    scores = scores.iloc[np.argsort(pd.factorize(scores["output"])[0], kind="stable")]
-    scores = scores.reset_index(drop=True)
+    scores = harvest_first(scoring.scores(held_out, ["output", "config"]))
+    last = {
+        name: with_baseline(
+            holdouts[name], last_measurements(own, ["observed", "predicted", "covered"])
+        )
+        for name, own in pairs.items()
+    }
+    at_harvest = harvest_first(harvest_scores(stacked(last), ["output", "config"]))
+    by_lead = harvest_first(hindcast_scores(stacked(forecasts))) if forecasts else None
+    leading = at_harvest if by_lead is None else by_lead
+    leading = leading[leading["output"] == harvest]
     warnings = {
         name: [*holdouts[name].warnings, *_gaps(pairs[name]), *_overconfidence(pairs[name])]
         for name in holdouts
@@ -144,11 +173,21 @@ def _publish(holdouts: Mapping[str, Holdout], seed: int, timing: dict[str, float
     plain = publish(
         first.problem, Outcome(), command="evaluate", method=method, seed=seed, timing=timing
     )
+    poor = shortfalls(scores, leading, len(holdouts) > 1)
+    overconfident = [] if by_lead is None else _overconfident_hindcasts(by_lead, len(holdouts) > 1)
+    lost = any(table["predicted"].isna().any() for table in forecasts.values())
     summary = plain.summary | {
+        "harvest": harvest,
+        "highlights": [
+            harvest_sentence(plain.summary, row, len(holdouts) > 1) for row in leading.itertuples()
+        ],
+        "no_better_than_mean": list(poor),
         "title": f"Evaluation of {', '.join(holdouts)}",
         "converged": all(holdout.converged for holdout in holdouts.values())
-        and bool(np.isfinite(held_out["predicted"]).all()),
-        "warnings": sentences(warnings) + _mismatches(held_out),
+        and bool(np.isfinite(held_out["predicted"]).all())
+        and not lost,
+        "warnings": [*poor.values(), *sentences(warnings), *overconfident, *_mismatches(held_out)]
+        + ["Some hindcasts failed: the model could not explain what was seen of the unit."] * lost,
         "notes": sentences({n: [*h.problem.notes, *h.notes] for n, h in holdouts.items()}),
         "observations": int(first.scored.sum()),
         "units": held_out["unit"].nunique(),
@@ -159,6 +198,7 @@ def _publish(holdouts: Mapping[str, Holdout], seed: int, timing: dict[str, float
     tables = {
         "scores": scores.copy,
         "unit_scores": lambda: scoring.scores(held_out, ["output", "config", "unit"]),
+        "harvest_scores": at_harvest.copy,
         "held_out": held_out.copy,
         "predictions": lambda: stacked(
             {name: scoring.bands(h.problem, h.prediction.true) for name, h in holdouts.items()}
@@ -166,6 +206,8 @@ def _publish(holdouts: Mapping[str, Holdout], seed: int, timing: dict[str, float
     }
     if folds := {name: h.folds for name, h in holdouts.items() if h.folds is not None}:
         tables["folds"] = lambda: stacked(folds)
+    if by_lead is not None:
+        tables |= {"hindcasts": lambda: stacked(forecasts), "hindcast_scores": by_lead.copy}
     return Result(summary, tables)
 
 
@@ -189,11 +231,26 @@ def _overconfidence(pairs: pd.DataFrame) -> list[str]:
     counts = pairs.groupby("output", sort=False)["covered"].agg(["sum", "count"]).astype(int)
     return [
         f"Only {inside} of {total} measurements of {output} lie in their 95% interval, so do not "
-        "trust its intervals on new units. The units differ in a way that the model lacks: try "
-        "process noise, or a parameter that varies between them."
+        "trust its intervals on new units. The units differ in a way that the model lacks: allow "
+        "model error, process noise, or a parameter that varies between them."
         for output, inside, total in counts.itertuples()
-        if inside < _POOR_COVERAGE * total and bdtr(inside, total, 0.95) < 0.001
+        if _is_poor(inside, total)
     ]
+
+
+def _overconfident_hindcasts(by_lead: pd.DataFrame, named: bool) -> list[str]:
+    worst = by_lead.sort_values("measured_coverage").drop_duplicates(["output", "config"])
+    return [
+        f"{row['config']}: " * named + f"After {row['seen']:.0%} of the season, only {inside} of "
+        f"{words.count(row['count'], 'hindcast')} of {row['output']} held the last "
+        "measurement, even allowing for its error. Do not trust the intervals of such forecasts."
+        for row in worst.to_dict("records")
+        if _is_poor(inside := round(row["measured_coverage"] * row["count"]), row["count"])
+    ]
+
+
+def _is_poor(inside: int, total: int) -> bool:
+    return inside < _POOR_COVERAGE * total and bdtr(inside, total, 0.95) < 0.001
 
 
 def _mismatches(held_out: pd.DataFrame) -> list[str]:

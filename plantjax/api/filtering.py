@@ -7,6 +7,7 @@ import numpy as np
 import pandas as pd
 
 from plantjax.api.earlier import Earlier
+from plantjax.api.model_error import inherited
 from plantjax.api.problem import Problem
 from plantjax.api.result import Result, load_result
 from plantjax.api.running import Start, run_method
@@ -14,7 +15,7 @@ from plantjax.api.variability import inheriting
 from plantjax.core.outcome import Finding
 from plantjax.core.refusal import InputError
 from plantjax.core.task import Progress, silent
-from plantjax.filters.status import status_table
+from plantjax.filters.status import OVERDISPERSED, status_table
 from plantjax.report import words
 from plantjax.report.sentences import status_sentence, usable
 
@@ -37,6 +38,8 @@ def filter(
         return run_method(problem, "filter", seed, start_from, progress, method=method, **options)
     start = load_result(start_from) if isinstance(start_from, str | os.PathLike) else start_from
     problem, guesses = in_population(problem, start)
+    saved = start if isinstance(start, Result) else None
+    problem = inherited(problem, saved, new_units=False)
     if population := problem.task.population:
         named = "method" in problem.config.filter.model_fields_set
         method = method or (problem.config.filter.method if named else "convolution")
@@ -47,15 +50,14 @@ def filter(
             )
     result = run_method(problem, "filter", seed, start, progress, method=method, **options)
     result.summary["warnings"] += [finding.text for finding in guesses]
-    saved = start if isinstance(start, Result) else None
     return _by_unit(result, problem, saved) if "status" in result.tables else result
 
 
 def in_population(problem: Problem, start: Start) -> tuple[Problem, list[Finding]]:
     """The problem with any random parameters of the fit, and a warning if a spread is a guess."""
-    inherited, values, _, guesses = inheriting(problem, start)
-    if isinstance(values, dict) and values and inherited.task.population:
-        return inherited.starting_from(values), guesses
+    varying, values, _, guesses = inheriting(problem, start)
+    if isinstance(values, dict) and values and varying.task.population:
+        return varying.starting_from(values), guesses
     return problem, guesses
 
 
@@ -66,7 +68,7 @@ def _by_unit(result: Result, problem: Problem, saved: Result | None) -> Result:
         apart = problem.separated(each)
         troubles = Earlier(apart.task.space, saved).troubles(apart)
         told = pd.DataFrame(status_table(np.arange(len(status)), troubles))
-        sound = status["status"].isin(["ok", "weak"])
+        sound = status["status"].isin(["ok", "weak", OVERDISPERSED])
         worse = (told["status"] == "failed") | (sound & (told["status"] != "ok"))
         status.loc[worse, ["status", "warning"]] = told.loc[worse, ["status", "warning"]]
         if worse.any():

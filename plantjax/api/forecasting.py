@@ -13,6 +13,8 @@ import pandas as pd
 from plantjax.analysis.forecast import forecast as run_forecast
 from plantjax.api.earlier import Earlier, freed
 from plantjax.api.filtering import in_population
+from plantjax.api.harvests import harvested_output
+from plantjax.api.model_error import inherited
 from plantjax.api.problem import Problem, TableLike
 from plantjax.api.publishing import publish
 from plantjax.api.result import Result, load_result
@@ -41,6 +43,7 @@ def forecast(
     as_of: Moment = None,
     until: Moment = None,
     weathers: TableLike | Sequence[TableLike] | None = None,
+    replace: Sequence[str] | None = None,
     thresholds: Mapping[str, float] | None = None,
     units: Sequence[str] | None = None,
     draws: int | None = None,
@@ -63,8 +66,17 @@ def forecast(
     given = {"as_of": as_of, "until": until, "weathers": names, "thresholds": thresholds}
     if isinstance(problem, Problem) and isinstance(saved, Result):
         problem = Problem._of(freed(in_population(problem, saved)[0]._study, saved))
+        problem = inherited(problem, saved)
     problem, seed, options = settle(
-        problem, "forecast", seed, saved, units=units, draws=draws, each=each, **given
+        problem,
+        "forecast",
+        seed,
+        saved,
+        units=units,
+        replace=replace,
+        draws=draws,
+        each=each,
+        **given,
     )
     saved = saved if isinstance(saved, Result) else None
     structure = problem.task.trial.structure
@@ -74,7 +86,7 @@ def forecast(
     with blaming(None):
         for name in options["thresholds"].keys() - outputs:
             raise ConfigError("forecast.thresholds", unknown("output", name, outputs))
-        window = (options[key] for key in ("as_of", "until", "units", "weathers"))
+        window = (options[key] for key in ("as_of", "until", "units", "weathers", "replace"))
         study, outlooks = cut(problem._study, *window, frames)  # type: ignore[call-arg]
     whole = Problem._of(study)
     earlier = Earlier(whole.task.space, saved)
@@ -107,6 +119,7 @@ def forecast(
             f"{len(informed):,}."
         )
     summary = result.summary | {"observations": len(informed)}
+    summary["harvest"] = harvested_output(problem, saved)
     summary["highlights"] = _highlights(result, shown.task, options["thresholds"])
     tables = dict(result.tables.makers)
     if "informed" in tables:
@@ -137,8 +150,11 @@ def _highlights(result: Result, task: Task, thresholds: Mapping[str, float]) -> 
     """A sentence for each output that has a threshold or measurements, or else for any."""
     table = result.forecast[result.forecast["rank"].isna()]
     measured = {task.trial.errors[output].output for output in np.unique(task.readings.output)}
-    if (wanted := table["output"].isin({*thresholds, *measured})).any():
+    if (wanted := table["output"].isin({*thresholds, *measured, result.summary["harvest"]})).any():
         table = table[wanted]
+    table = table.sort_values(
+        "output", kind="stable", key=lambda own: own != result.summary["harvest"]
+    )
     table = table.sort_values("chance", kind="stable", key=pd.isna)
     if table["unit"].nunique() <= _HIGHLIGHTS:
         rows = table.dropna(subset="median").head(_HIGHLIGHTS).itertuples()

@@ -1,5 +1,7 @@
 """A model, its data and what to estimate, from a config or from Python."""
 
+import copy
+import dataclasses
 import datetime
 import os
 from collections.abc import Mapping, Sequence
@@ -7,12 +9,15 @@ from functools import cached_property, partial
 from pathlib import Path
 from typing import Any, Self
 
+import jax
 import pandas as pd
 from jax import Array
 from jax.typing import ArrayLike
 
+from plantjax.core.discrepancy import PREFIX
 from plantjax.core.model import Curve, Model
 from plantjax.core.refusal import InputError
+from plantjax.core.task import Task
 from plantjax.io.config import blaming, describes_trees, parse_config
 from plantjax.io.models import name_of
 from plantjax.io.record import provenance
@@ -60,6 +65,7 @@ class Problem:
         fill_weather: bool | None = None,
         date_order: str | None = None,
         decimal: str | None = None,
+        harvest: str | None = None,
         settings: Mapping[str, Any] | None = None,
         fit: Mapping[str, Any] | None = None,
         precision: str = "float64",
@@ -84,6 +90,7 @@ class Problem:
             fill_weather=fill_weather,
             date_order=date_order,
             decimal=decimal,
+            harvest=harvest,
         )
         name, instance = (model, None) if isinstance(model, str) else (name_of(model), model)
         sections = _given(settings=settings, data=data, parameters=parameters, errors=errors)
@@ -110,6 +117,19 @@ class Problem:
         self.covariates = study.covariates
         self.groups = study.groups
 
+    def _with_notes(self, notes: list[str], model_error: dict[str, Any]) -> Self:
+        """With more to say in a result, and nothing else changed."""
+        problem, record = copy.copy(self), self._study.model_error_record | model_error
+        problem.notes = self.notes + notes
+        problem._study = dataclasses.replace(
+            self._study, notes=problem.notes, model_error_record=record
+        )
+        return problem
+
+    @cached_property
+    def _task_with_model_error(self) -> Task:
+        return self._study.with_model_error().task()
+
     @cached_property
     def description(self) -> dict[str, Any]:
         """The config and the SHA-256 of each input, ready for JSON."""
@@ -133,14 +153,19 @@ class Problem:
     def log_likelihood(self, values: Mapping[str, ArrayLike] | None = None) -> Array:
         """The log density of the data, with these parameters changed. It works under jit, vmap
         and grad. For a stochastic model it is a smooth estimate, whose noise the seed fixes.
-        Random parameters are integrated out.
+        Random parameters are integrated out. So is model error, which under "auto" is there
+        only if the values name it, as those of a fit that chose it do.
         """
         from plantjax.estimation.likelihoods import log_likelihood
         from plantjax.estimation.populations.total import marginal_total
 
         population, seed = self.task.population, self.config.seed
         total = partial(marginal_total, population, seed) if population else None
-        return log_likelihood(self.task, values or {}, seed, total)
+        task, named = self.task, any(name.startswith(PREFIX) for name in values or ())
+        if named and self.config.model_error == "auto" and not self._study.discrepancy:
+            with jax.ensure_compile_time_eval():  # the task is kept, so it must hold no tracer
+                task = self._task_with_model_error
+        return log_likelihood(task, values or {}, seed, total)
 
     def starting_from(self, values: Mapping[str, float]) -> Self:
         """The same problem, with values matched by name, such as the estimates of an earlier fit.

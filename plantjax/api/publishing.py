@@ -9,6 +9,7 @@ import jax
 import numpy as np
 import pandas as pd
 
+from plantjax.api.harvests import harvested_output
 from plantjax.api.problem import Problem
 from plantjax.api.result import Result
 from plantjax.core import courses
@@ -59,6 +60,8 @@ def publish(
             for name, row in declared.items()
             if name not in parameters
         },
+        "model_error": _model_error(problem),
+        "harvest": harvested_output(problem),
         "output_units": dict(problem.model.output_units),
         "diagnostics": outcome.diagnostics,
         "timing": timing,
@@ -84,6 +87,15 @@ def publish(
     for name, make in outcome.tables.items():
         tables[name] = partial(lambda make: frame(problem, make()), make)
     return Result(summary, tables, draws=partial(_tree, problem, outcome) if draws else None)
+
+
+def _model_error(problem: Problem) -> dict[str, Any]:
+    record = {"status": "off" if problem.config.model_error is False else "not tested"}
+    record |= problem._study.model_error_record
+    if not (own := problem.task.trial.structure.discrepancy):
+        return record
+    supports = dict(zip(own.outputs, own.supports, strict=True))
+    return record | {"outputs": supports, "unmeasured": list(own.unmeasured)}
 
 
 def _tree(problem: Problem, outcome: Outcome, predictive: bool) -> Any:
@@ -134,7 +146,9 @@ def _estimates_table(parameters: dict[str, dict[str, Any]]) -> pd.DataFrame:
 def _residuals_table(problem: Problem, outcome: Outcome, bands: Courses) -> pd.DataFrame:
     task = problem.task
     values = outcome.values(task.space)
-    predicted = courses.at_readings(task.trial, bands, "mean", task.readings)
+    # A unit's own model error follows its measurements closely, and would hide every miss.
+    column = "model" if "model" in bands.columns else "mean"
+    predicted = courses.at_readings(task.trial, bands, column, task.readings)
     return problem.observations.rename(columns={"value": "observed"}).assign(
         predicted=predicted, residual=courses.residuals(task, values, predicted)
     )

@@ -7,14 +7,19 @@ from functools import partial
 from typing import Any, NamedTuple
 
 from plantjax import methods
+from plantjax.analysis import model_choice
+from plantjax.api import model_error
 from plantjax.api.carrying import acknowledge, update_of
 from plantjax.api.earlier import Earlier
 from plantjax.api.problem import Problem
 from plantjax.api.publishing import publish
 from plantjax.api.result import Result, load_result
 from plantjax.core.compiling import stopwatch
+from plantjax.core.discrepancy import PREFIX
+from plantjax.core.outcome import Outcome
 from plantjax.core.refusal import InputError
 from plantjax.core.task import Progress
+from plantjax.estimation.mle import Instead, mle
 from plantjax.io.config import blaming, parse_config
 from plantjax.report.words import known
 
@@ -61,6 +66,8 @@ def settle(problem: Problem, command: str, seed: int | None, start: Start, **giv
     if isinstance(start, Result):  # a fit that failed for some groups still serves the others
         usable = {name: value for name, value in start.values.items() if known(value)}
         start = usable if "each" in start.summary else start.values
+    if start is not None and command == "fit" and model_error.is_undecided(problem):
+        start = {name: value for name, value in start.items() if not name.startswith(PREFIX)}
     if start is not None:
         problem = problem.starting_from(start)
     return Call(problem, asked.seed, options)
@@ -111,7 +118,8 @@ def run_method(
     start = load_result(start) if isinstance(start, str | os.PathLike) else start
     problem, seed, options = settle(problem, command, seed, start, **given)
     name, _ = options.pop("method"), options.pop("each")
-    method = methods.find(command, name, random=command == "fit" and bool(problem.task.population))
+    find = partial(methods.find, command, random=command == "fit" and bool(problem.task.population))
+    method = find(name)
     taken = taken_options(method, options)
     replicates = None if "bootstrap" in taken else options.pop("bootstrap", None)
     if replicates:
@@ -123,17 +131,36 @@ def run_method(
             raise InputError(f"the method {name!r} has no option `{key}`")
     whole, update = problem, None
     if isinstance(start, Result) and "carried" in inspect.signature(method).parameters:
+        if start.samples is not None:
+            whole = problem = model_error.inherited(problem, start, new_units=False)
         update = update_of(problem, start)
         problem, taken["carried"] = update.problem, update.carried
     # A method with the keyword `known` takes an earlier result as its prior.
     learns = isinstance(start, Result) and "known" in inspect.signature(method).parameters
     earlier = Earlier(problem.task.space, start if learns else None)  # type: ignore[arg-type]
     taken |= earlier.as_prior(problem)
-    if problem.groups and command == "fit":  # a filter runs its groups abreast by itself
-        label = repr((name, replicates, options))
-        method, taken = _apart(problem, method, None if replicates else name, taken, label), {}
+
+    def run(problem: Problem, by: str, after: Outcome | None, instead: Instead | None) -> Outcome:
+        function, own, task = (
+            (method, dict(taken), problem.task) if by == name else (find(by), {}, problem.task)
+        )
+        if problem.groups and command == "fit":  # a filter runs its groups abreast by itself
+            label = repr((by, replicates, options))
+            function, own = _apart(problem, function, None if replicates else by, own, label), {}
+        elif after and by == "mle":
+            task, own = (
+                model_choice.warm_started(task, after),
+                {"starts": model_choice.STARTS} | own,
+            )
+        elif function is mle:
+            own["instead"] = instead
+        return function(task, seed=seed, progress=progress, **own)
+
     with stopwatch() as timing:
-        outcome = method(problem.task, seed=seed, progress=progress, **taken)
+        if command == "fit":
+            problem, outcome = model_error.decided(problem, name, run, seed)
+        else:
+            outcome = run(problem, name, None, None)
     result = publish(problem, outcome, command=command, method=name, seed=seed, timing=timing)
     if update and isinstance(start, Result):
         acknowledge(result, start, whole, update)

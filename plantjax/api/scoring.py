@@ -8,21 +8,26 @@ from plantjax.api.problem import Problem
 from plantjax.api.publishing import frame
 from plantjax.core import courses
 from plantjax.core.outcome import Courses
+from plantjax.estimation.replicates import selected
 
 
-def pairs(problem: Problem, predicted: Prediction) -> pd.DataFrame:
-    """Each measurement beside its prediction and the interval that should hold it."""
-    trial, readings = problem.task.trial, problem.task.readings
+def pairs(problem: Problem, predicted: Prediction, scored: np.ndarray) -> pd.DataFrame:
+    """Each `scored` measurement beside its prediction and the interval that should hold it."""
+    trial, readings = problem.task.trial, selected(problem.task.readings, scored)
     mean = courses.at_readings(trial, predicted.true, "mean", readings)
     lower = courses.at_readings(trial, predicted.measured, "lower", readings)
     upper = courses.at_readings(trial, predicted.measured, "upper", readings)
     # A censored reading holds its detection limit, and says only that the value was below it.
     inside = (lower <= readings.value) & (readings.censored | (readings.value <= upper))
-    return problem.observations.rename(columns={"value": "observed"}).assign(
-        predicted=mean,
-        lower=lower,
-        upper=upper,
-        covered=pd.arrays.BooleanArray(inside, np.isnan(lower + upper)),
+    return (
+        problem.observations[scored]
+        .rename(columns={"value": "observed"})
+        .assign(
+            predicted=mean,
+            lower=lower,
+            upper=upper,
+            covered=pd.arrays.BooleanArray(inside, np.isnan(lower + upper)),
+        )
     )
 
 

@@ -38,6 +38,8 @@ def sensitivity(
         problem, start_from, _, guesses = inheriting(problem, start_from)
     call = settle(problem, "sensitivity", seed, start_from, method=method, **options)
     problem, seed, options = call
+    if problem._study.discrepancy:  # the indices are those of the model itself
+        problem = Problem._of(problem._study.without_model_error())
     with stopwatch() as timing:
         outcome = analysis.sensitivity(problem.task, seed=seed, progress=progress, **options)
     outcome = dataclasses.replace(outcome, findings=[*guesses, *outcome.findings])

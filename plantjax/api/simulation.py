@@ -3,11 +3,12 @@
 import dataclasses
 from collections.abc import Sequence
 
-import jax
 import numpy as np
 
 from plantjax.api.crops import grow_crop
 from plantjax.api.doubt import Doubt
+from plantjax.api.earlier import freed
+from plantjax.api.model_error import inherited
 from plantjax.api.observing import observe
 from plantjax.api.problem import Problem
 from plantjax.api.publishing import publish
@@ -51,7 +52,10 @@ def simulate(
 
         return run_trees(problem, "simulate", seed, start_from, progress, **given)
     problem, values, saved, guesses = inheriting(problem, start_from, predicting=True)
-    problem, seed, options = settle(problem, "simulate", seed, values, **given)
+    saved = saved or (values if isinstance(values, Result) else None)
+    if saved and (each := saved.summary.get("each")):
+        problem = Problem._of(freed(problem.separated(each)._study, saved))
+    problem, seed, options = settle(inherited(problem, saved), "simulate", seed, values, **given)
     task, doubt = problem.task, Doubt.of(problem.task, saved)
     if not task.population and (options["density"] or options["harvest"]):
         raise InputError(
@@ -70,6 +74,10 @@ def simulate(
     if crop:
         findings, tables = [*guesses, *crop.findings], crop.tables | outcome.tables
         outcome = dataclasses.replace(crop, findings=findings, tables=tables)
+    elif doubt.estimated.any() and runs > 1:
+        notes = ["The runs include the uncertainty of the estimates. Run 1 is at the estimates."]
+        findings = [*outcome.findings, *map(Finding, doubt.warnings)]
+        outcome = dataclasses.replace(outcome, findings=findings)
     result = publish(problem, outcome, command="simulate", method="", seed=seed, timing=timing)
     result.summary["notes"] += doubt.notes + notes
     if task.trial.errors:
@@ -85,7 +93,7 @@ def _run_count(task: Task, asked: int | None, doubt: Doubt) -> int:
     rows = trial.units * times * sum(field.size for field in trial.structure.outputs)
     if task.population:
         return int(np.clip(_DEFAULT_ROWS // 10 // rows, 1, min(asked or FEWEST_RUNS, FEWEST_RUNS)))
-    if trial.structure.is_stochastic or doubt.unseen.any():
+    if trial.structure.is_stochastic or trial.structure.discrepancy or doubt.exists:
         return asked or int(np.clip(_DEFAULT_ROWS // rows, FEWEST_RUNS, RUNS))
     return asked or 1
 
@@ -93,14 +101,13 @@ def _run_count(task: Task, asked: int | None, doubt: Doubt) -> int:
 def _run(
     task: Task, doubt: Doubt, runs: int, seed: int
 ) -> tuple[np.ndarray, dict[str, np.ndarray]]:
-    """At the estimates. Each run has its own value of a level that the fit never saw."""
-    if not doubt.unseen.any():
+    """Each run has its own draw of the parameters, but the first is at the estimates."""
+    if not doubt.exists:
         return simulation.simulate(task, None, runs, seed)
     courses.check_course_size(task.trial, runs)
-    seeds = np.random.default_rng(seed).integers(2**32, size=runs).tolist()
-    draws = zip(doubt.draw(runs, seed, estimates=False), seeds, strict=True)
-    times, outputs = zip(*(simulation.simulate(task, v, 1, own) for v, own in draws), strict=True)
-    return times[0], jax.tree.map(lambda *parts: np.concatenate(parts, axis=1), *outputs)
+    values, starts = doubt.draw(runs, seed), [c.start for c in task.space.coordinates]
+    values[0] = np.where(doubt.estimated, starts, values[0])
+    return simulation.simulate(task, values, runs, seed)
 
 
 def _one_run(times: np.ndarray, outputs: dict[str, np.ndarray], run: int) -> Courses:

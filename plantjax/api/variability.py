@@ -23,8 +23,8 @@ class Inherited(NamedTuple):
 
 
 def inheriting(problem: Problem, start: Start, predicting: bool = False) -> Inherited:
-    """For `predicting`, every level needs an estimate or a prior, and a population keeps free all
-    that the fit estimated, so that the doubt on it can be drawn.
+    """For `predicting`, every level needs an estimate or a prior, and all that the fit estimated
+    stays free, so that its uncertainty can be drawn.
     """
     start = load_result(start) if isinstance(start, str | os.PathLike) else start
     if not isinstance(start, Result):
@@ -40,7 +40,7 @@ def inheriting(problem: Problem, start: Start, predicting: bool = False) -> Inhe
             study = with_new_levels(study, fitted, values)
         if random:
             study, values = _with_population(study, fitted, start)
-    if predicting and any(choice.random for choice in study.choices):
+    if predicting:
         study = freed(study, start)
     return Inherited(Problem._of(study), values, start, _guesses(study, values))
 

@@ -14,6 +14,7 @@ from plantjax.core import courses, noise
 from plantjax.core.caching import cached_property
 from plantjax.core.cloud import Band, band
 from plantjax.core.compiling import batch_width, batched
+from plantjax.core.discrepancy import normal_scores
 from plantjax.core.outcome import Columns, Courses, Draws, Replicates
 from plantjax.core.spreading import across_cores
 from plantjax.core.task import Task
@@ -101,8 +102,8 @@ class Predictive:
             likelihood = dataclasses.replace(likelihood, lanes=max(likelihood.lanes, _LEAST_LANES))
         keys = noise.unit_keys(self.seed, trial.units * len(values), "predict", posterior)
         keys = keys.reshape(trial.units, -1, 2)
-        # Without noise, one program serves the prior and the posterior.
-        smoothed = posterior and trial.structure.is_stochastic
+        # Without noise or model error, one program serves the prior and the posterior.
+        smoothed = posterior and bool(trial.structure.is_stochastic or trial.structure.discrepancy)
         true = np.empty((len(values), len(readings.value)))
 
         def of_unit(unit: int) -> list[Any]:
@@ -122,22 +123,29 @@ class Predictive:
 
 def _courses(
     shared: tuple[Any, Array], job: tuple[Array, Array, Array], smoothed: bool
-) -> tuple[Array, dict[str, Band], dict[str, Array]]:
+) -> tuple[Array, dict[str, Band], dict[str, Array], dict[str, Array]]:
     (likelihood, with_bands), (unit, values, keys) = shared, job
     exact: Exact = likelihood.exact if isinstance(likelihood, Noisy) else likelihood
 
-    def course(own: tuple[Array, Array]) -> dict[str, Array]:
-        season = exact.season(unit, own[0])
-        if smoothed:
-            return season.course(*likelihood.smoothed(season, own[1]))
-        sizes, steps = season.structure.noise_sizes, len(season.clock)
-        normals = noise.season_normals(own[1], sizes, steps, 1, season.dtype)
-        return season.course(*(part[..., 0] for part in normals))
+    filtered = smoothed and isinstance(likelihood, Noisy)
 
-    width = batch_width(_AT_ONCE, likelihood.lanes // 8 if smoothed else 1)
+    def course(own: tuple[Array, Array, Array]) -> tuple[dict[str, Array], dict[str, Array]]:
+        """The true outputs and, if they differ, the model's."""
+        season = exact.season(unit, own[0])
+        if filtered:
+            plain = season.course(*likelihood.smoothed(season, own[1]))
+        else:
+            sizes, steps = season.structure.noise_sizes, len(season.clock)
+            normals = noise.season_normals(own[1], sizes, steps, 1, season.dtype)
+            plain = season.course(*(part[..., 0] for part in normals))
+        true = season.corrected(plain, normal_scores(own[2], season.dtype), given_data=smoothed)
+        return true, plain if season.structure.discrepancy else {}
+
+    width = batch_width(_AT_ONCE, likelihood.lanes // 8 if filtered else 1)
     # Padded to whole batches, since a remainder would be compiled a second time.
     rows = np.arange(len(values) + -len(values) % width) % len(values)
-    padded = jax.lax.map(course, (values[rows], keys[rows]), batch_size=width)
+    padded, plain = jax.lax.map(course, (values[rows], keys[rows], rows), batch_size=width)
+    model = {name: table[: len(values)].mean(0) for name, table in plain.items()}
     runs = {name: table[: len(values)] for name, table in padded.items()}
     measured = {error.output: runs[error.output] for error in exact.trial.errors}
     bands = jax.lax.cond(
@@ -145,7 +153,7 @@ def _courses(
         lambda: {name: band(table) for name, table in runs.items()},
         lambda: {name: Band(*[table[0]] * 3) for name, table in runs.items()},
     )
-    return exact.season(unit, values[0]).timeline, bands, measured
+    return exact.season(unit, values[0]).timeline, bands, model, measured
 
 
 def _copies(task: Task, count: int) -> Task:

@@ -191,13 +191,20 @@ def evaluate(
         str | None, Option(metavar="COLUMN", help="Leave out each level of this covariate.")
     ] = None,
     folds: Annotated[int | None, Option(metavar="N", help="Use so many random folds.")] = None,
+    seen: Annotated[
+        str | None,
+        Option(
+            metavar="SHARES",
+            help="Forecast each harvest after these shares of its season, as in 0,0.5,0.75.",
+        ),
+    ] = None,
     start_from: Annotated[
         list[Path] | None,
         Option("--from", metavar="DIR", help="Score this saved fit, or one for each config."),
     ] = None,
 ) -> Job:
     """Score predictions on units left out of the fit."""
-    options = {"by": by, "folds": folds, "start_from": start_from or None}
+    options = {"by": by, "folds": folds, "seen": seen, "start_from": start_from or None}
     return Job(pj.evaluate, configs[0], options, configs)
 
 

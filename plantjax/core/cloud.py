@@ -2,6 +2,7 @@
 
 import dataclasses
 import math
+from collections.abc import Callable
 from functools import lru_cache
 from typing import Any, NamedTuple
 
@@ -66,21 +67,10 @@ class Cloud:
 def varying_fields(structure: Structure) -> tuple[str, ...]:
     """The state fields that noise reaches, found by watching which of them `vmap` batches."""
     found: set[str] = set()
-
-    @jax.custom_batching.custom_vmap
-    def watch(state: State) -> State:
-        return state
-
-    @watch.def_vmap
-    def _(axis_size: int, batched: list[dict[str, bool]], state: State) -> tuple[State, Any]:
-        found.update(name for name in state if batched[0][name])
-        return state, batched[0]
+    watch = _watcher(found)
 
     def probe(state: State, varying: frozenset[str]) -> None:
-        values = dict.fromkeys(structure.blueprint.parameters, jnp.ones(()))
-        weather = dict.fromkeys(structure.weather, jnp.ones(1)) | {"time": jnp.arange(1)}
-        unused: Any = None
-        season = Season(structure, (), values, weather, unused, unused, unused, {}, float)
+        season = _blank_season(structure, {})
 
         def one_particle(noise: Array) -> None:
             marked = {name: state[name] + noise[0].astype(state[name].dtype) for name in varying}
@@ -94,6 +84,44 @@ def varying_fields(structure: Structure) -> tuple[str, ...]:
         known = frozenset(found)
         jax.eval_shape(lambda state, k=known: probe(state, k), placeholders(structure.state))
     return tuple(sorted(found))
+
+
+@lru_cache(maxsize=64)
+def outputs_moved(structure: Structure, parameters: tuple[str, ...]) -> frozenset[str]:
+    """The outputs that depend on these parameters, or on noise."""
+    found: set[str] = set()
+    first, each = structure.noise_sizes
+
+    def run(number: Array) -> None:
+        season = _blank_season(structure, dict.fromkeys(parameters, number))
+        _watcher(found)(season.course(jnp.full(first, number), jnp.full((1, each), number)))
+
+    jax.eval_shape(jax.vmap(run), jnp.zeros(2))
+    return frozenset(found)
+
+
+def _watcher(found: set[str]) -> Callable[[State], State]:
+    """A function that notes which of its named arrays `vmap` has batched."""
+
+    @jax.custom_batching.custom_vmap
+    def watch(state: State) -> State:
+        return state
+
+    @watch.def_vmap
+    def _(axis_size: int, batched: list[dict[str, bool]], state: State) -> tuple[State, Any]:
+        found.update(name for name in state if batched[0][name])
+        return state, batched[0]
+
+    return watch
+
+
+def _blank_season(structure: Structure, changes: dict[str, Array]) -> Season:
+    """A season of one step, to trace."""
+    values = dict.fromkeys(structure.blueprint.parameters, jnp.ones(())) | changes
+    weather = dict.fromkeys(structure.weather, jnp.ones(1)) | {"time": jnp.arange(1)}
+    return Season(
+        structure, (), values, weather, jnp.ones((), int), jnp.ones(1), jnp.ones(()), {}, float
+    )
 
 
 class Band(NamedTuple):

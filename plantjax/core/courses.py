@@ -11,6 +11,7 @@ from jax import Array
 from plantjax.core.cloud import Band
 from plantjax.core.compiling import program
 from plantjax.core.correlation import correlated_normals, groups, row_gains
+from plantjax.core.discrepancy import Discrepancy, is_error
 from plantjax.core.laws import ErrorModel
 from plantjax.core.outcome import Columns, Courses
 from plantjax.core.task import Task
@@ -23,10 +24,12 @@ def check_course_size(trial: Trial, runs: int = 1) -> None:
     check_size("runs × units × steps × outputs", runs, trial.units, len(trial.clock), outputs)
 
 
-def from_bands(times: np.ndarray, bands: Mapping[str, Band]) -> Courses:
-    """The courses of `mean`, `lower` and `upper`."""
+def from_bands(
+    times: np.ndarray, bands: Mapping[str, Band], model: dict[str, np.ndarray] | None = None
+) -> Courses:
+    """The courses of `mean`, `lower` and `upper`, and of the `model` without its model error."""
     edges = {edge: {name: getattr(bands[name], edge) for name in bands} for edge in Band._fields}
-    return Courses(times, edges)
+    return Courses(times, edges | ({"model": model} if model else {}))
 
 
 def rows(trial: Trial, courses: Courses) -> Columns:
@@ -64,9 +67,10 @@ def at_readings(trial: Trial, courses: Courses, column: str, readings: Readings)
 
 
 def residuals(task: Task, values: np.ndarray | None, predicted: np.ndarray) -> np.ndarray:
-    """Each reading's standardised error, which a censored one does not have."""
+    """Each reading's error, in units of its spread with any model error; NaN if censored."""
     readings = task.readings
-    found = _by_law(task, values, readings, "residual", readings.value, predicted)
+    action = "total_residual" if task.trial.structure.discrepancy else "residual"
+    found = _by_law(task, values, readings, action, readings.value, predicted)
     return np.where(readings.censored, np.nan, found)
 
 
@@ -102,12 +106,14 @@ def _by_law(
     task: Task, values: np.ndarray | None, readings: Readings, action: str, *inputs: Any
 ) -> np.ndarray:
     trial, known = task.trial, _known(task, values)
-    used = {name: known[name][readings.unit] for name in known if name.startswith("error.")}
-    return np.asarray(_apply(trial.errors, action, used, readings.output, *inputs))
+    used = {name: known[name][readings.unit] for name in known if is_error(name)}
+    static = trial.errors, trial.structure.discrepancy, action
+    return np.asarray(_apply(*static, used, readings.output, *inputs))
 
 
 def _apply_laws(
     errors: tuple[ErrorModel, ...],
+    discrepancy: Discrepancy | None,
     action: str,
     values: dict[str, Array],
     output: Array,
@@ -117,9 +123,14 @@ def _apply_laws(
     found = predicted
     first = jax.random.key(given) if action == "sample" else given
     for position, error in enumerate(errors):
-        applied = getattr(error.build(values), action)(first, predicted)
+        law = error.build(values)
+        if discrepancy and action == "total_residual":
+            spread = discrepancy.scale(values, error.output, predicted)
+            applied = law.distance(given, predicted) / jnp.sqrt(law.variance(predicted) + spread**2)
+        else:
+            applied = getattr(law, action)(first, predicted)
         found = jnp.where(output == position, applied, found)
     return found
 
 
-_apply = program(_apply_laws, static=2)
+_apply = program(_apply_laws, static=3)

@@ -8,7 +8,7 @@ import dataclasses
 import math
 from abc import ABC, abstractmethod
 from collections.abc import Mapping
-from typing import Any, ClassVar
+from typing import Any, ClassVar, NamedTuple
 
 import jax
 import jax.numpy as jnp
@@ -19,6 +19,16 @@ from jax.scipy import special, stats
 from plantjax.core.model import Parameter
 
 _LOG_ROOT_TWO_PI = math.log(2 * math.pi) / 2
+_MIXING_NODES = np.arange(-20, 5.1, 0.625)  # of a log precision, in its sds
+_MOST_SHAPE = 1e7  # beyond which a negative binomial is a Poisson law, but loses its digits
+
+
+class Innovation(NamedTuple):
+    """A measurement's log density, with its slope and minus its curvature in the true mean."""
+
+    log_density: Any
+    slope: Any
+    precision: Any
 
 
 @dataclasses.dataclass(frozen=True)
@@ -32,6 +42,8 @@ class Law(ABC):
     domain: ClassVar[str] = "a finite number"
     gaussian: ClassVar[bool] = False
     """Whether the `residual` is a standard normal, which can be correlated with another."""
+    logged: ClassVar[bool] = False
+    """Whether the error is added to the log of the prediction."""
 
     @classmethod
     def parameters(cls, observed: np.ndarray) -> dict[str, Parameter]:
@@ -63,6 +75,34 @@ class Law(ABC):
     @abstractmethod
     def shifted(self, residual: Array, predicted: Array) -> Array:
         """The measurement that has this `residual`."""
+
+    @abstractmethod
+    def variance(self, predicted: Array) -> Array:
+        """The square of the spread, which is the unit of the `residual`."""
+
+    def distance(self, observed: Array, predicted: Array) -> Array:
+        """The error, on the scale to which it is added."""
+        return jnp.log(observed / predicted) if self.logged else observed - predicted
+
+    def convolved(self, observed: Array, distance: Array, noise: Array, extra: Array) -> Innovation:
+        """For a true value that is uncertain: at this `distance`, with the variance `extra`.
+
+        `noise` is the law's own `variance`.
+        """
+        precision = 1 / (noise + extra)
+        density = (jnp.log(precision) - precision * distance**2) / 2 - _LOG_ROOT_TWO_PI
+        jacobian = jnp.log(observed) if self.logged else 0
+        return Innovation(density - jacobian, precision * distance, precision)
+
+    def convolved_below(
+        self, limit: Array, distance: Array, noise: Array, extra: Array
+    ) -> Innovation:
+        """`convolved`, for a censored value."""
+        spread = jnp.sqrt(jnp.maximum(noise + extra, 1e-24 * (1 if self.logged else limit**2)))
+        score = distance / spread
+        chance = log_ndtr(score)
+        ratio = jnp.exp(-(score**2) / 2 - _LOG_ROOT_TWO_PI - chance)  # the inverse of Mills'
+        return Innovation(chance, -ratio / spread, (ratio * (ratio + score)).clip(0, 1) / spread**2)
 
     def frozen(self, predicted: Array) -> "Law":
         """A law whose one `sd` is held at what the spread is for these predictions."""
@@ -97,6 +137,9 @@ class Normal(Law):
 
     def spread(self, predicted: Array) -> Array:
         return self.sd
+
+    def variance(self, predicted: Array) -> Array:
+        return self.sd**2
 
     def log_density(self, observed: Array, predicted: Array) -> Array:
         squared = self.residual(observed, predicted) ** 2
@@ -134,7 +177,10 @@ class Combined(Normal):
         }
 
     def spread(self, predicted: Array) -> Array:
-        return jnp.sqrt(self.sd**2 + (self.cv * predicted) ** 2)
+        return jnp.sqrt(self.variance(predicted))
+
+    def variance(self, predicted: Array) -> Array:
+        return self.sd**2 + (self.cv * predicted) ** 2
 
     def log_below(self, limit: Array, predicted: Array) -> Array:
         certain = (self.sd == 0) & (predicted == 0)
@@ -151,6 +197,7 @@ class Lognormal(Law):
     scales = ("sd",)
     domain = "zero or positive"
     gaussian = True
+    logged = True
 
     @classmethod
     def sized(cls, size: Any) -> dict[str, Parameter]:
@@ -182,6 +229,9 @@ class Lognormal(Law):
     def shifted(self, residual: Array, predicted: Array) -> Array:
         return predicted * jnp.exp(self.sd * residual)
 
+    def variance(self, predicted: Array) -> Array:
+        return self.sd**2
+
 
 @jax.tree_util.register_dataclass
 @dataclasses.dataclass(frozen=True)
@@ -207,6 +257,20 @@ class Student(Law):
 
     def shifted(self, residual: Array, predicted: Array) -> Array:
         return predicted + self.sd * residual
+
+    def variance(self, predicted: Array) -> Array:
+        return self.sd**2
+
+    def convolved(self, observed: Array, distance: Array, noise: Array, extra: Array) -> Innovation:
+        """Student's law is a gamma mixture of normals, which is summed by the trapezoid rule."""
+        logs = _MIXING_NODES.astype(distance.dtype) * jnp.sqrt(2 / (self.df + 2))
+        prior = jax.nn.log_softmax(self.df / 2 * (logs - jnp.exp(logs)))
+        each = super().convolved(observed, distance, noise * jnp.exp(-logs), extra)
+        density = jax.nn.logsumexp(prior + each.log_density)
+        weights = jnp.exp(prior + each.log_density - density)
+        slope = (weights * each.slope).sum()
+        precision = (weights * (each.precision - (each.slope - slope) ** 2)).sum()
+        return Innovation(density, slope, precision)
 
     def sample(self, key: Array, predicted: Array) -> Array:
         return self.shifted(jax.random.t(key, self.df, predicted.shape, predicted.dtype), predicted)
@@ -236,6 +300,21 @@ class Poisson(Law):
 
     def shifted(self, residual: Array, predicted: Array) -> Array:
         return predicted + jnp.sqrt(_positive(predicted)) * residual
+
+    def variance(self, predicted: Array) -> Array:
+        return _positive(predicted)
+
+    def convolved(self, observed: Array, distance: Array, noise: Array, extra: Array) -> Innovation:
+        """A mean with a gamma law makes the count negative binomial (West et al. 1985)."""
+        mean = jnp.maximum(observed - distance, jnp.maximum(0.1 * jnp.sqrt(extra + 1e-30), 1e-9))
+        mean = mean.astype(float)
+        shape = mean**2 / jnp.maximum(extra, mean**2 / _MOST_SHAPE)
+        ways = special.gammaln(observed + shape) - special.gammaln(shape)
+        density = ways - special.gammaln(observed + 1) - shape * jnp.log1p(mean / shape)
+        density -= observed * jnp.log1p(shape / mean)
+        total = mean + extra
+        precision = (mean**2 + extra * (2 * mean - observed)) / (mean * total**2)
+        return Innovation(density, (observed - mean) / total, precision.clip(-1 / total, 1 / total))
 
     def frozen(self, predicted: Array) -> Law:
         return Normal(jnp.sqrt(_positive(predicted)))

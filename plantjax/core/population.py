@@ -11,7 +11,7 @@ from jaxtyping import Float
 
 
 class Effect(NamedTuple):
-    """A random parameter. An individual's value is held within the model's own bounds."""
+    """A random parameter. An individual's value is held within the config's bounds."""
 
     name: str
     lognormal: bool

@@ -10,6 +10,7 @@ import jax.numpy as jnp
 from jax import Array
 from jaxtyping import Bool, Float, Int
 
+from plantjax.core import discrepancy_filter
 from plantjax.core.correlation import Conditional, condition, correlation_matrix, groups
 from plantjax.core.draw import Draw, Site
 from plantjax.core.laws import ErrorModel, Law
@@ -102,14 +103,33 @@ class Season:
         return jnp.sort(jnp.concatenate([self.times, grid]))
 
     def course(self, initial_noise: Array | None = None, noise: Array | None = None) -> Outputs:
-        """The outputs along the `timeline`, given the noise."""
+        """The model's outputs along the `timeline`, given the noise."""
         along = self.timeline if self.structure.is_curve else self.path(initial_noise, noise)
         return jax.vmap(self.outputs)(along)
+
+    def corrected(
+        self, course: Outputs, score: Any, given_data: bool = True, times: Array | None = None
+    ) -> Outputs:
+        """A `course` with its model error, if any, at so many sds from its mean at every time.
+
+        Scores that are standard normals give the right law to each output at each time. A course
+        may be at other `times` than the timeline's, if the visits are among them.
+        """
+        if not (discrepancy := self.structure.discrepancy):
+            return course
+        times = self.timeline if times is None else times
+        u = jnp.full((len(times), len(discrepancy.outputs) + 1), score, self.dtype)
+        if given_data:
+            places = jnp.searchsorted(times, self.times, method="compare_all")
+            visited = jax.tree.map(lambda table: table[places], course)
+            mean, sd = discrepancy_filter.smoothed(self, visited, times)
+            u = mean + sd * u
+        return jax.vmap(discrepancy.true, (None, 0, 0))(self.values, course, u)
 
     def log_likelihood(
         self, initial_noise: Array | None = None, noise: Array | None = None
     ) -> Array:
-        """The log density of the data, given the noise."""
+        """The log density of the data, given the noise. Any model error is integrated out."""
         if self.structure.is_curve:
             return self.log_density_of(self.times)
         return self.log_density_of(self.at_visits(self.path(initial_noise, noise)))
@@ -117,6 +137,8 @@ class Season:
     def log_density_of(self, visited: Any) -> Array:
         """The same, given the state at each visit, or for a curve the time."""
         outputs = jax.vmap(self.outputs)(visited)
+        if self.structure.discrepancy:
+            return discrepancy_filter.log_likelihood(self, outputs)
         return jax.vmap(self.log_density)(outputs, self.measurements).sum()
 
     def at_visits(self, path: Any) -> Any:
@@ -138,10 +160,11 @@ class Season:
         return sum(self._densities(predicted, visit, laws).values(), jnp.zeros((), self.dtype))
 
     def _densities(self, predicted: dict[Key, Array], visit: Visit, laws: Laws) -> dict[str, Array]:
+        assert not self.structure.discrepancy, "with model error, visits are not independent"
         terms = _terms(predicted, visit, laws, lambda law: (law.log_density, law.log_below))
-        paired = {key: predicted[key] for key in visit if self._error(key).group}
+        paired = {key: predicted[key] for key in visit if self.error(key).group}
         residuals, usable = _finite_residuals(paired, visit, laws)
-        for key, given in self._conditionals(residuals, usable).items():
+        for key, given in self.conditionals(residuals, usable).items():
             gain = (given.log_below_gain if key[1] else given.log_density_gain)(residuals[key])
             terms[key] += jnp.where(usable[key], gain, 0)
         totals: dict[str, Any] = {}
@@ -176,7 +199,7 @@ class Season:
 
     def decorrelated(self, standardised: dict[Key, Array], visit: Visit) -> dict[Key, Array]:
         """The linear map that makes standardised errors independent, for them or their slopes."""
-        given = self._conditionals(standardised, {key: visit[key].present for key in visit})
+        given = self.conditionals(standardised, {key: visit[key].present for key in visit})
         return {
             key: jnp.where(visit[key].present, given[key].score(own), 0)
             if key in given and not key[1]
@@ -195,7 +218,7 @@ class Season:
 
     @property
     def laws(self) -> Laws:
-        return {key: self._error(key).build(self.values) for key in self.measurements}
+        return {key: self.error(key).build(self.values) for key in self.measurements}
 
     def _merged(
         self, predicted: dict[Key, Array], visit: Visit, laws: Laws | None = None
@@ -207,7 +230,7 @@ class Season:
         laws = laws or self.laws
         kinds: dict[object, list[Key]] = {}
         for key in visit:
-            kind = key if self._error(key).group else (type(laws[key]), key[1])
+            kind = key if self.error(key).group else (type(laws[key]), key[1])
             kinds.setdefault(kind, []).append(key)
         merged: Any = {}, {}, {}
         for keys in kinds.values():
@@ -222,10 +245,10 @@ class Season:
                 table[keys[0]] = whole
         return merged
 
-    def _error(self, key: Key) -> ErrorModel:
+    def error(self, key: Key) -> ErrorModel:
         return next(error for error in self.errors if error.output == key[0])
 
-    def _conditionals(
+    def conditionals(
         self, residuals: dict[Key, Array], usable: dict[Key, Array]
     ) -> dict[Key, Conditional]:
         """The law of each correlated measurement, given the measured values on its row."""

@@ -15,6 +15,7 @@ from plantjax.core.task import Job, Task
 from plantjax.core.trial import Trial
 
 _EFFECTS_STREAM = 2**31 - 1  # beyond any step's
+_MODEL_ERROR_STREAM = 2**31 - 2
 _PLANTS_AT_ONCE = 4096  # a crop comes in blocks of no more, so a wider batch would be padding
 _STATES_A_LANE = 20_000  # a plant whose path holds more numbers runs in a narrower batch
 
@@ -22,13 +23,22 @@ _STATES_A_LANE = 20_000  # a plant whose path holds more numbers runs in a narro
 def simulate(
     task: Task, values: np.ndarray | None, runs: int, seed: int
 ) -> tuple[np.ndarray, dict[str, np.ndarray]]:
-    """Each unit's times, and each output as [units, runs, times, *ranks].
+    """Each unit's times, and each true output as [units, runs, times, *ranks].
 
-    In a population, each run of each unit is another plant.
+    `values` may have a row for each run. Every run has its own model error and, in a population,
+    is another plant.
     """
     trial = task.trial
     check_course_size(trial, runs)
-    jobs = task.jobs(values, task.keys(seed, "simulate"))
+    keys = task.keys(seed, "simulate")
+    if values is not None and values.ndim == 2:
+        jobs = Job(
+            np.arange(trial.units),
+            dict(zip(task.free, values[:, task.space.index].T, strict=True)),
+            keys,
+        )
+    else:
+        jobs = task.jobs(values, keys)
     width = batch_width(trial.units, runs)
     return batched(_runs, trial, jobs, width, runs=runs, population=task.population)
 
@@ -36,18 +46,31 @@ def simulate(
 def _runs(
     trial: Trial, job: Job, runs: int, population: Population | None
 ) -> tuple[Array, Outputs]:
-    season = trial.season(job.unit, job.changes)
-    sizes = season.structure.noise_sizes
-    normals = noise.season_normals(job.key, sizes, len(season.clock), runs, season.dtype)
-    if not population:
-        return season.timeline, jax.vmap(season.course, -1)(*normals)
+    times, dtype, discrepancy = (
+        trial.season(job.unit).timeline,
+        trial.dtype,
+        trial.structure.discrepancy,
+    )
+    normals = noise.season_normals(
+        job.key, trial.structure.noise_sizes, len(trial.clock), runs, dtype
+    )
+    effects = noise.normals(job.key, _EFFECTS_STREAM, len(population or ()), runs, dtype)
+    rows = len(times) * discrepancy.normals if discrepancy else 0
+    errors = noise.normals(job.key, _MODEL_ERROR_STREAM, rows, runs, dtype)
 
-    def course(effects: Array, *normals: Array) -> Outputs:
-        own = population.draw(season.values, effects)
-        return trial.season(job.unit, job.changes | own).course(*normals)
+    def course(
+        changes: dict[str, Array], effects: Array, errors: Array, *normals: Array
+    ) -> Outputs:
+        season = trial.season(job.unit, changes)
+        if population:
+            season = trial.season(job.unit, changes | population.draw(season.values, effects))
+        plain = season.course(*normals)
+        if not discrepancy:
+            return plain
+        return discrepancy.simulated(season.values, plain, times, errors.reshape(len(times), -1))
 
-    effects = noise.normals(job.key, _EFFECTS_STREAM, len(population), runs, season.dtype)
-    return season.timeline, jax.vmap(course, -1)(effects, *normals)
+    axes = {name: 0 if value.ndim else None for name, value in job.changes.items()}
+    return times, jax.vmap(course, (axes, -1, -1, -1, -1))(job.changes, effects, errors, *normals)
 
 
 class Plot(NamedTuple):
@@ -60,9 +83,9 @@ class Plot(NamedTuple):
 
     @property
     def normals(self) -> int:
-        """How many standard normals the process noise of a season takes."""
+        """How many standard normals a season takes, for its process noise and its model error."""
         first, each = self.trial.structure.noise_sizes
-        return first + each * len(self.trial.clock)
+        return first + each * len(self.trial.clock) + bool(self.trial.structure.discrepancy)
 
 
 class Plants(NamedTuple):
@@ -103,7 +126,10 @@ def _grow(plot: Plot, plant: Plants, population: Population | None) -> Outputs:
     season = trial.season(plot.unit, changes)
     first, each = trial.structure.noise_sizes
     normals = plant.noise.astype(trial.dtype)
-    course = season.course(normals[:first], normals[first:].reshape(len(trial.clock), each))
+    later = normals[first : first + each * len(trial.clock)].reshape(len(trial.clock), each)
+    course = season.course(normals[:first], later)
+    if trial.structure.discrepancy:
+        course = season.corrected(course, normals[-1], given_data=False)
     return {name: course[name][places] for name, places in plot.places.items()}
 
 

@@ -15,6 +15,7 @@ import jax.numpy as jnp
 import numpy as np
 from jax.extend.core import Jaxpr, Literal
 
+from plantjax.core.discrepancy import Discrepancy
 from plantjax.core.draw import Draw, Shape
 from plantjax.core.model import Blueprint, Curve, Model, State
 from plantjax.core.refusal import InputError
@@ -43,6 +44,12 @@ class Structure:
     initial_draws: tuple[Field, ...] = ()
     step_draws: tuple[Field, ...] = ()
     settling: tuple[str, ...] = ()  # the outputs whose ranks may be weighed before their date
+    discrepancy: Discrepancy | None = None
+
+    def with_discrepancy(self, discrepancy: Discrepancy | None) -> "Structure":
+        """An organ's model error still changes after it has settled, so none is weighed early."""
+        settling = () if discrepancy else self.settling
+        return dataclasses.replace(self, settling=settling, discrepancy=discrepancy)
 
     @property
     def is_curve(self) -> bool:

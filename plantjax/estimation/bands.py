@@ -1,4 +1,4 @@
-"""Bands on the true outputs after a fit: the smoothed spread, and the doubt on the parameters."""
+"""Bands on the true outputs after a fit: the smoothed spread, and the parameters' uncertainty."""
 
 from statistics import NormalDist
 
@@ -11,17 +11,31 @@ from jaxtyping import Float
 from plantjax.core.cloud import TAIL, Band, band
 from plantjax.core.compiling import batch_width, batched
 from plantjax.core.courses import check_course_size, from_bands
+from plantjax.core.discrepancy import normal_scores
 from plantjax.core.model import Outputs
-from plantjax.core.outcome import Courses
+from plantjax.core.outcome import Courses, Estimates
 from plantjax.core.task import Job, Task
 from plantjax.core.trial import Trial
 from plantjax.estimation.curvature import unit_roots
+from plantjax.estimation.freedom import estimated_scales, of_scales
 from plantjax.estimation.guide import likeliest_states
 from plantjax.filters.smoothing import lineages
 
 _PARTICLES, _PATHS = 10_000, 1_000
 _EDGE = NormalDist().inv_cdf(TAIL)
 _MANY_UNITS = 20  # beyond which a fifth as many are used
+
+
+def values_for_bands(task: Task, estimates: Estimates) -> np.ndarray:
+    """The estimates, but beside model error no measurement error is below half its upper limit.
+
+    One estimated at 0 would make the band pass through the measurements with no width.
+    """
+    if not task.trial.structure.discrepancy:
+        return estimates.value
+    scales = [scale for scale in estimated_scales(task) if scale.kind == "measurement"]
+    raised = of_scales(scales, len(task.space)) & np.isfinite(estimates.upper)
+    return np.where(raised, np.fmax(estimates.value, estimates.upper / 2), estimates.value)
 
 
 def fitted_bands(task: Task, values: np.ndarray, covariance: np.ndarray, seed: int) -> Courses:
@@ -43,15 +57,17 @@ def fitted_bands(task: Task, values: np.ndarray, covariance: np.ndarray, seed: i
     sizes = {"particles": _PARTICLES // fewer, "paths": _PATHS // fewer}
     width = batch_width(trial.units, sizes["paths"] if trial.structure.is_stochastic else 1)
     inputs = (jobs, nearby, shares)
-    times, whole, least = batched(_bands, trial, inputs, width, free=task.free, **sizes)
-    bands, first = {}, 0
+    times, whole, least, plain = batched(_bands, trial, inputs, width, free=task.free, **sizes)
+    bands, model, first = {}, {}, 0
     for field in trial.structure.outputs:
         own, first = slice(first, first + field.size), first + field.size
         lower, never_negative = whole.lower[..., own], (least[:, own] >= 0).all(axis=1)
         np.maximum(lower, 0, out=lower, where=never_negative[:, None, None])
         shape = times.shape + field.shape
         bands[field.name] = Band(*(edge[..., own].reshape(shape) for edge in whole))
-    return from_bands(times, bands)
+        if trial.structure.discrepancy:
+            model[field.name] = plain[..., own].reshape(shape)
+    return from_bands(times, bands, model)
 
 
 def _bands(
@@ -60,8 +76,10 @@ def _bands(
     free: tuple[str, ...],
     particles: int,
     paths: int,
-) -> tuple[Array, Band, Array]:
-    """The times, the bands of all outputs side by side, and the least value seen of each."""
+) -> tuple[Array, Band, Array, Array | None]:
+    """The times, the bands of all outputs side by side, and the least value seen of each. With
+    model error, also the model's own mean.
+    """
     job, nearby, shares = inputs
     season = trial.season(job.unit, job.changes)
     fields, stochastic = trial.structure.outputs, trial.structure.is_stochastic
@@ -72,15 +90,20 @@ def _bands(
     def likeliest(values: Array) -> Array:
         """The outputs along the most probable path, at other parameter values."""
         moved = trial.season(job.unit, dict(zip(free, jnp.unstack(values), strict=True)))
-        return side_by_side(
-            jax.vmap(moved.outputs)(likeliest_states(moved)) if stochastic else moved.course()
-        )
+        course = jax.vmap(moved.outputs)(likeliest_states(moved)) if stochastic else moved.course()
+        return side_by_side(moved.corrected(course, 0))
+
+    def both(score: Array, *noises: Array) -> tuple[Array, Array]:
+        course = season.course(*noises)
+        return side_by_side(season.corrected(course, score)), side_by_side(course)
 
     if stochastic:
         noises = lineages(season, job.key, particles, paths)[:2]
-        mean, lower, upper = band(jax.vmap(lambda *z: side_by_side(season.course(*z)), -1)(*noises))
+        true, plain = jax.vmap(both, -1)(normal_scores(jnp.arange(paths), season.dtype), *noises)
+        mean, lower, upper = band(true)
     else:
-        mean = lower = upper = side_by_side(season.course())
+        true, plain = jax.vmap(both)(jnp.array([0, _EDGE, -_EDGE], season.dtype))
+        mean, lower, upper = true[0], true.min(0), true.max(0)
 
     def add(sums: tuple[Array, Array], move: tuple[Array, Array]) -> tuple[tuple, None]:
         (variance, least), (ends, share) = sums, move
@@ -91,4 +114,5 @@ def _bands(
     (variance, least), _ = jax.lax.scan(add, (jnp.zeros_like(mean), lower), (nearby, shares))
     lower = mean - jnp.sqrt((mean - lower) ** 2 + _EDGE**2 * variance)
     upper = mean + jnp.sqrt((upper - mean) ** 2 + _EDGE**2 * variance)
-    return season.timeline, Band(mean, lower, upper), least.min(0)
+    model = plain.mean(0) if trial.structure.discrepancy else None
+    return season.timeline, Band(mean, lower, upper), least.min(0), model

@@ -4,14 +4,19 @@ In a linear regression the maximum likelihood variance is too small by (n − p)
 need Student's t. Here each error has its own n and p, and a parameter's variance draws on several
 errors, in shares that Satterthwaite's (1946) rule combines. The information owed to one error is
 found by enlarging its sd, since it varies as 1 / sd².
+
+Model error is shared by the measurements of a unit, so its n is not their count. It is the number
+of independent values that would determine its sd as well as these data do, and at least that of the
+units.
 """
 
 from collections.abc import Sequence
-from typing import Any, NamedTuple, Self
+from typing import Any, Literal, NamedTuple, Self
 
 import numpy as np
 from scipy.special import chdtri, stdtrit
 
+from plantjax.core import discrepancy
 from plantjax.core.cloud import TAIL
 from plantjax.core.task import Task
 from plantjax.estimation.curvature import Curvature, diagonal, information
@@ -25,8 +30,9 @@ class Scale(NamedTuple):
 
     owner: str
     coordinates: np.ndarray  # a mask
-    readings: Any  # how many values it has; in a stack, for each fit
+    readings: Any  # how many values it has, or for model error units; in a stack, for each fit
     whole: bool  # whether the error vanishes when these coordinates do
+    kind: Literal["measurement", "model error", "shape"] = "measurement"
 
     def take(self, fits: Any) -> "Scale":
         return self._replace(readings=self.readings[fits]) if np.ndim(self.readings) else self
@@ -49,8 +55,18 @@ def estimated_scales(task: Task) -> list[Scale]:
         count = np.bincount(task.space.fit_of_unit[units], minlength=task.space.fits)
         count = count.reshape(task.space.start.shape[:-1])
         if (own := np.isin(parameters, names)).any():
-            scales.append(Scale(owner, own, count, not np.asarray(trial.values)[:, fixed].any()))
-    return scales
+            whole = not (trial.structure.discrepancy or np.asarray(trial.values)[:, fixed].any())
+            scales.append(Scale(owner, own, count, whole))
+    if model_error := trial.structure.discrepancy:
+        count = np.bincount(
+            task.space.fit_of_unit[np.unique(readings.unit)], minlength=task.space.fits
+        )
+        count = count.reshape(task.space.start.shape[:-1])
+        for output in model_error.outputs:
+            own = parameters == discrepancy.sd_name(output)
+            scales.append(Scale(output, own, count, False, "model error"))
+        scales.append(Scale("", np.isin(parameters, discrepancy.SHAPE), count, False, "shape"))
+    return [scale for scale in scales if scale.coordinates.any()]
 
 
 class Freedom(NamedTuple):
@@ -87,9 +103,17 @@ def freedom(
     values, doubt = space.constrain(point), np.zeros(covariance.shape[:-1])
     for scale in scales:
         own, readings = scale.coordinates, np.expand_dims(scale.readings, -1)
+        if scale.kind == "shape":
+            continue
         larger = space.unconstrain(np.where(own, _ENLARGED * values, values))
         lost = bend.information - information(surface, np.where(mean, point, larger), bend.steps)
         hat = covariance @ lost[block] / (1 - _ENLARGED**-2)
+        if scale.kind == "model error":
+            relative = (space.constrain_with_slope(point)[1] / values) ** 2
+            # Of the sd's log: between what it is with all else known, and with all else unknown.
+            ratio = np.maximum(diagonal(bend.information), 0) / diagonal(bend.covariance)
+            independent = (np.sqrt(ratio) / relative)[..., own].sum(-1, keepdims=True) / 2
+            readings = np.maximum(independent, readings)
         spent = diagonal(hat).sum(-1, keepdims=True).clip(0, np.clip(readings - 1, 0, mean.sum()))
         share = np.clip((hat * covariance).sum(-1) / diagonal(covariance), 0, 1)
 

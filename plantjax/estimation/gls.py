@@ -16,6 +16,7 @@ import numpy as np
 from jax import Array
 
 from plantjax.core.compiling import batch_width, batched
+from plantjax.core.discrepancy import NEEDS_INDEPENDENCE
 from plantjax.core.laws import Lognormal
 from plantjax.core.outcome import Outcome
 from plantjax.core.refusal import InputError
@@ -81,6 +82,8 @@ def _two_stages(
     task: Task, seed: int, progress: Progress, starts: int | None
 ) -> tuple[Survey, Fits, np.ndarray]:
     """Also the search of the first stage, and the point at which it ended."""
+    if task.trial.structure.discrepancy:
+        raise InputError(NEEDS_INDEPENDENCE.format("gls"))
     if task.trial.structure.is_stochastic:
         sds = " and ".join(sorted(noise_parameters(task.trial.structure.blueprint)))
         cure = f"fix {sds} at 0 under [parameters], or " if sds else ""

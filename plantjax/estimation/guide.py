@@ -5,6 +5,9 @@ current path and solves the resulting linear-quadratic problem by a Riccati recu
 The solution is a feedback rule: each step's noise is Gaussian given the state reached so far.
 Paths drawn by that rule correct their own drift, which a fixed Gaussian over all the noise cannot.
 
+Model error is integrated out. The mean of its Kalman filter is then all that a visit passes on to
+later ones, so that mean's deviation, which is followed linearly, is a further part of the state.
+
 A quadratic cost of a deviation x is held as the matrix M of [x, 1]ᵀ M [x, 1] / 2.
 """
 
@@ -17,6 +20,7 @@ import jax.numpy as jnp
 from jax import Array
 from jaxtyping import Float
 
+from plantjax.core import discrepancy_filter
 from plantjax.core.cloud import varying_fields
 from plantjax.core.model import State
 from plantjax.core.season import Season, Visit, unpack
@@ -36,6 +40,7 @@ class Rule(NamedTuple):
     anchor: Float[Array, "*steps states"]
     gain: Float[Array, "*steps draws states+1"]
     factor: Float[Array, "*steps draws draws"]
+    learning: Float[Array, "*steps errors states"]  # how a deviation moves the model error's mean
 
 
 class Guide(NamedTuple):
@@ -114,21 +119,25 @@ def _walk(
         ]
 
     # Draws stay apart in the loop, because XLA would join them in a layout that does not vectorise.
-    def advance(carry: tuple[State, Array], row: tuple[Any, ...]) -> tuple[tuple, tuple]:
-        (state, squares), (time, push, anchor, gain) = carry, row
+    def advance(carry: tuple[State, Array, Array], row: tuple[Any, ...]) -> tuple[tuple, tuple]:
+        (state, learnt, squares), (time, push, anchor, gain, learning) = carry, row
         away = [state[name].ravel() - at.ravel() for name, at in unpack(moving, anchor).items()]
+        fields = moving
+        if len(learnt):
+            fields, away = (*moving, Field("model error", learnt.shape)), [*away, learnt]
+            learnt += _times(learning, jnp.concatenate(away))
         noise = {}
         for name, block in unpack(draws, gain[:, :-1]).items():
-            pulls = unpack(moving, block.reshape(push[name].size, -1).T).values()
+            pulls = unpack(fields, block.reshape(push[name].size, -1).T).values()
             turns = (_times(p.reshape(len(x), -1).T, x) for p, x in zip(pulls, away, strict=True))
             noise[name] = push[name] + sum(turn.reshape(push[name].shape) for turn in turns)
             squares += (noise[name] ** 2).sum()
-        return (season.step_or_wait(state, time, noise), squares), (state, noise)
+        return (season.step_or_wait(state, time, noise), learnt, squares), (state, noise)
 
     first, later = pushes[0], jax.vmap(partial(unpack, draws))(pushes[1])
-    rows = season.clock, later, guide.steps.anchor, guide.steps.gain
-    start = season.initial(first), (first**2).sum()
-    (_, squares), (states, noise) = jax.lax.scan(
+    rows = season.clock, later, guide.steps.anchor, guide.steps.gain, guide.steps.learning
+    start = season.initial(first), jnp.zeros(_errors(season), season.dtype), (first**2).sum()
+    (*_, squares), (states, noise) = jax.lax.scan(
         jax.checkpoint(advance, prevent_cse=False), start, rows
     )
     columns = [noise[field.name].reshape(len(season.clock), -1) for field in draws]
@@ -146,13 +155,13 @@ def _blind(season: Season) -> Guide:
     """The guide that ignores the data: the model's own noise."""
 
     def rule(draws: int, states: int, *steps: int) -> Rule:
-        shapes = (draws,), (states,), (draws, states + 1)
-        base, anchor, gain = (jnp.zeros(steps + shape, season.dtype) for shape in shapes)
+        shapes = (draws,), (states,), (draws, states + 1), (_errors(season), states)
+        base, anchor, gain, learning = (jnp.zeros(steps + shape, season.dtype) for shape in shapes)
         identity = jnp.broadcast_to(jnp.eye(draws, dtype=season.dtype), (*steps, draws, draws))
-        return Rule(base, anchor, gain, identity)
+        return Rule(base, anchor, gain, identity, learning)
 
     initial, step = season.structure.noise_sizes
-    states = sum(field.size for field in _moving(season))
+    states = sum(field.size for field in _moving(season)) + _errors(season)
     return Guide(rule(initial, 0), rule(step, states, len(season.clock)))
 
 
@@ -163,33 +172,89 @@ def _solve(season: Season, path: Path) -> tuple[Guide, Array]:
         return state | unpack(_moving(season), vector)
 
     def visit_cost(state: State, visit: Visit) -> Array:
-        slopes, gradient = season.linearised(
-            lambda vector: season.outputs(moved(state, vector)), _flat(season, state), visit
+        return _cost(
+            *season.linearised(
+                lambda vector: season.outputs(moved(state, vector)), _flat(season, state), visit
+            )
         )
-        hessian = _product(slopes.T, slopes)
-        return jnp.block([[hessian, -gradient[:, None]], [-gradient, jnp.zeros(1, season.dtype)]])
 
-    def back(future: Array, inputs: tuple[State, Array, Array, Array]) -> tuple[Array, tuple]:
-        state, time, noise, cost = inputs
+    def back(
+        future: Array, inputs: tuple[State, Array, Array, Array, Array]
+    ) -> tuple[Array, tuple]:
+        state, time, noise, cost, learning = inputs
 
         def step(noise: Array, vector: Array) -> Array:
-            return _flat(season, season.step_or_wait(moved(state, vector), time, noise))
+            stepped = season.step_or_wait(moved(state, vector), time, noise)
+            if not len(learning):
+                return _flat(season, stepped)
+            return _flat(season, stepped, vector[-len(learning) :] + _times(learning, vector))
 
         present, rule = _eliminate(future, step, noise, _flat(season, state))
         return present + cost, rule
 
-    visited = jax.vmap(visit_cost)(season.at_visits(path.states), season.measurements)
-    costs = jax.ops.segment_sum(visited, season.times, len(season.clock), indices_are_sorted=True)
-    inputs = (path.states, season.clock, path.noise, costs)
+    def by_step(by_visit: Array) -> Array:
+        return jax.ops.segment_sum(
+            by_visit, season.times, len(season.clock), indices_are_sorted=True
+        )
+
+    visited = season.at_visits(path.states)
+    anchors = jax.vmap(lambda state: _flat(season, state))(path.states)
+    if season.structure.discrepancy:
+        costs, learning = map(by_step, _with_model_error(season, visited))
+    else:
+        costs = by_step(jax.vmap(visit_cost)(visited, season.measurements))
+        learning = jnp.zeros((len(anchors), 0, anchors.shape[1]), season.dtype)
+    inputs = (path.states, season.clock, path.noise, costs, learning)
     future, rules = jax.lax.scan(back, jnp.zeros_like(costs[0]), inputs, reverse=True)
     left, rule = _eliminate(
         future, lambda noise: _flat(season, season.initial(noise)), path.initial_noise
     )
-    anchors = jax.vmap(lambda state: _flat(season, state))(path.states)
     guide = Guide(
-        Rule(path.initial_noise, anchors[0, :0], *rule), Rule(path.noise, anchors, *rules)
+        Rule(path.initial_noise, anchors[0, :0], *rule, learning[0, :, :0]),
+        Rule(path.noise, anchors, *rules, learning),
     )
     return guide, -left[0, 0] / 2
+
+
+def _cost(slopes: Array, gradient: Array) -> Array:
+    """Of a log density with this gradient, and the Gauss–Newton curvature slopesᵀ slopes."""
+    hessian = _product(slopes.T, slopes)
+    return jnp.block([[hessian, -gradient[:, None]], [-gradient, jnp.zeros(1, gradient.dtype)]])
+
+
+def _with_model_error(season: Season, visited: State) -> tuple[Array, Array]:
+    """Each visit's cost, from its innovations, and its `Rule.learning`."""
+
+    def outputs(state: State, vector: Array) -> Any:
+        return season.outputs(state | unpack(_moving(season), vector))
+
+    def whole(vectors: Array) -> tuple[Array, Any]:
+        estimates, densities, _ = discrepancy_filter.filtered(
+            season, jax.vmap(outputs)(visited, vectors)
+        )
+        return sum((own.sum() for own in densities.values()), 0 * vectors.sum()), estimates
+
+    def of_visit(state: State, vector: Array, before: Any, time: Array, visit: Visit) -> Any:
+        def responses(vector: Array) -> tuple[Array, Array]:
+            given = before._replace(mean=before.mean + vector[-len(before.mean) :])
+            after = discrepancy_filter.assimilated(
+                season, given, time, outputs(state, vector), visit
+            )
+            _, slope, precision = after.steps.innovation
+            usable = precision > 1e-30
+            scores = jnp.where(usable, slope * jax.lax.rsqrt(jnp.where(usable, precision, 1)), 0)
+            return scores, after.estimate.mean - given.mean
+
+        return jax.jacfwd(responses)(vector)
+
+    vectors = jax.vmap(partial(_flat, season))(visited)
+    gradients, after = jax.grad(whole, has_aux=True)(vectors)
+    first = discrepancy_filter.unstarted(season)
+    before = jax.tree.map(lambda one, rest: jnp.concatenate([one[None], rest[:-1]]), first, after)
+    slopes, learning = jax.vmap(of_visit)(
+        visited, vectors, before, season.times, season.measurements
+    )
+    return jax.vmap(_cost)(slopes, gradients), learning
 
 
 def _eliminate(
@@ -257,8 +322,17 @@ def _times(matrix: Array, vector: Array) -> Array:
     return sum(terms, jnp.zeros(matrix.shape[:-1], matrix.dtype))
 
 
-def _flat(season: Season, state: State) -> Array:
+def _errors(season: Season) -> int:
+    """How many outputs have model error."""
+    discrepancy = season.structure.discrepancy
+    return len(discrepancy.outputs) if discrepancy else 0
+
+
+def _flat(season: Season, state: State, learnt: Array | None = None) -> Array:
+    """The moving fields, and then the deviation of the model error's mean."""
     parts = [state[field.name].ravel() for field in _moving(season)]
+    if errors := _errors(season):
+        parts.append(jnp.zeros(errors, season.dtype) if learnt is None else learnt)
     return jnp.concatenate(parts) if parts else jnp.zeros(0, season.dtype)
 
 

@@ -10,6 +10,7 @@ from typing import NamedTuple
 
 import numpy as np
 
+from plantjax.core.discrepancy import SHAPE
 from plantjax.core.outcome import Columns, Estimates, Finding
 from plantjax.core.refusal import listed
 from plantjax.core.space import Space
@@ -73,12 +74,14 @@ def assess(
     unasked: int = UNASKED_PROFILES,
     measure: Callable[..., Curvature] | None = None,
     noises: np.ndarray | bool = False,
+    unprofiled: np.ndarray | bool = False,
 ) -> Assessment:
     """Intervals from the curvature or, if `profiled`, from profiles.
 
     Where the curvature fails, up to `unasked` coordinates are profiled anyway, and the rest get
     their whole range. Given a way to `measure` the curvature elsewhere, weak coordinates and the
-    `noises` are profiled too, and the others' intervals allow for where those may lie.
+    `noises` are profiled too, and the others' intervals allow for where those may lie. Those that
+    are `unprofiled` never are.
     """
     alone, point = bend.sizes.ndim == 1, peak.points
     if alone:
@@ -90,6 +93,7 @@ def assess(
     weak = (logs & (bend.spread > WEAK) | noises) & ~doubtful & (measure is not None)
     turn = np.hstack([doubtful, weak]).cumsum(1).reshape(len(point), 2, len(space))
     vague = doubtful & (turn[:, 0] <= unasked) | weak & (turn[:, 1] <= unasked)
+    vague &= ~np.asarray(unprofiled)
     report = partial(progress, "profiling")
     sides = profile(ascend, peak, bend, vague | profiled, freedom.drop, reach, report)
 
@@ -133,11 +137,16 @@ def assess(
 
 
 def findings(estimates: Estimates) -> list[Finding]:
-    """A warning for each kind of estimate that is not ordinary."""
+    """A warning for each kind of estimate that is not ordinary.
+
+    The shape of the model error is often on a bound, or poorly known, and that does no harm.
+    """
     found = []
     for word, advice in _ADVICE.items():
         pairs = zip(estimates.names, estimates.status, strict=True)
-        if names := [name for name, status in pairs if status == word]:
+        if names := [
+            name for name, status in pairs if status == word and not name.startswith(SHAPE)
+        ]:
             found.append(Finding(advice.format(listed(names))))
     return found
 

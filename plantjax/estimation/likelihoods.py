@@ -157,6 +157,7 @@ def log_likelihood(
     kept = (name for name in trial.parameters if name not in columns and name not in task.free)
     known = dict(zip(trial.parameters, np.asarray(trial.values).T, strict=True))
     structure = trace(trial.structure.blueprint, frozenset(n for n in kept if not known[n].any()))
+    structure = structure.with_discrepancy(trial.structure.discrepancy)
     keys = noise.unit_keys(seed, trial.units, "likelihood")
     return (total or _total)(dataclasses.replace(trial, structure=structure), columns, keys)
 

@@ -1,18 +1,18 @@
 """Maximum likelihood: from many starts to one peak, its intervals and its warnings."""
 
 import dataclasses
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from functools import partial
 
 import numpy as np
 
-from plantjax.core.outcome import Columns, Finding, Outcome
+from plantjax.core.outcome import Columns, Estimates, Finding, Outcome
 from plantjax.core.space import Space
 from plantjax.core.spreading import rehearse
 from plantjax.core.structure import noise_parameters
 from plantjax.core.task import Progress, Task, silent
 from plantjax.estimation import intervals, peaks
-from plantjax.estimation.bands import fitted_bands
+from plantjax.estimation.bands import fitted_bands, values_for_bands
 from plantjax.estimation.curvature import curvature
 from plantjax.estimation.failures import failed_fit
 from plantjax.estimation.freedom import Scale, estimated_scales, freedom, of_scales
@@ -26,6 +26,9 @@ from plantjax.filters.running import bootstrap
 
 _RIVALS = 3  # how many peaks of the model without noise are tried with it
 
+Instead = Callable[[Outcome], Outcome | None]
+"""It sees an exact likelihood's peak before the intervals are found, and may give another fit."""
+
 
 def mle(
     task: Task,
@@ -34,19 +37,34 @@ def mle(
     progress: Progress = silent,
     starts: int | None = None,
     profile: bool = False,
+    instead: Instead | None = None,
+    to_predict: bool = False,
 ) -> Outcome:
-    """Fit a deterministic or stochastic model by L-BFGS from several starts."""
+    """Fit a deterministic or stochastic model by L-BFGS from several starts.
+
+    A fit that serves only `to_predict` has no profiles of its measurement errors, if it has model
+    error, since they then matter little and take most of the time.
+    """
     peaks.check_count(task.space, profile)
     surface, scales = Surface.of(Exact.of(task), task.space), estimated_scales(task)
     if task.trial.structure.is_stochastic:
         outcome = _stochastic(task, surface, scales, seed, progress, starts, profile)
     else:
-        outcome = _exact(surface, scales, seed, progress, starts, profile)
+        survey, peak = peaks.highest_peak(surface, scales, seed, progress, starts)
+        if instead and (other := instead(_rough(task.space, peak))):
+            return other
+        spared = to_predict and task.trial.structure.discrepancy
+        minor = of_scales(
+            [s for s in scales if spared and s.kind != "model error"], len(task.space)
+        )
+        outcome = _exact(surface, scales, survey, peak, progress, profile, minor)
     if outcome.covariance is None or outcome.estimates is None:
         # The filter says which unit, date and output the model cannot explain.
         culprits = [] if task.trial.structure.is_curve else bootstrap(task, seed=seed).findings
         return dataclasses.replace(outcome, findings=[*outcome.findings, *culprits])
-    bands = partial(fitted_bands, task, outcome.estimates.value, outcome.covariance, seed)
+    bands = partial(
+        fitted_bands, task, values_for_bands(task, outcome.estimates), outcome.covariance, seed
+    )
     return dataclasses.replace(outcome, predictions=bands)
 
 
@@ -60,7 +78,9 @@ def maximise(
     profile: bool = False,
 ) -> Outcome:
     """The same for any exact likelihood, whatever its model."""
-    return _exact(Surface.of(likelihood, space), [], seed, progress, starts, profile)
+    surface = Surface.of(likelihood, space)
+    survey, peak = peaks.highest_peak(surface, [], seed, progress, starts)
+    return _exact(surface, [], survey, peak, progress, profile)
 
 
 def mle_stack(task: Task, *, seed: int, starts: int | None = None, profile: bool = False) -> Fits:
@@ -75,18 +95,26 @@ def mle_stack(task: Task, *, seed: int, starts: int | None = None, profile: bool
     return fits.among(alive)
 
 
+def _rough(space: Space, peak: Summits) -> Outcome:
+    values, blank = space.constrain(peak.points[0]), np.full(len(space), np.nan)
+    estimates = Estimates(
+        space.names, values, blank, blank, blank, [intervals.ESTIMATED] * len(space)
+    )
+    return Outcome(float(peak.values[0]), estimates=estimates)
+
+
 def _exact(
     surface: Surface,
     scales: Sequence[Scale],
-    seed: int,
+    survey: Survey,
+    peak: Summits,
     progress: Progress,
-    starts: int | None,
     profile: bool,
+    unprofiled: np.ndarray | bool = False,
 ) -> Outcome:
-    survey, peak = peaks.highest_peak(surface, scales, seed, progress, starts)
     if not np.isfinite(peak.values[0]):
         return failure(surface.space, survey)
-    fits, profiles = _fits(surface, peak, survey.flat, scales, profile, progress)
+    fits, profiles = _fits(surface, peak, survey.flat, scales, profile, progress, unprofiled)
     found = dataclasses.replace(fits.alone(surface.space), diagnostics={"likelihood": "exact"})
     return _with_search(found, surface.space, survey, profiles, profile)
 
@@ -98,8 +126,11 @@ def _fits(
     scales: Sequence[Scale],
     profile: bool,
     progress: Progress = silent,
+    unprofiled: np.ndarray | bool = False,
 ) -> tuple[Fits, Columns]:
-    peak, assessed = peaks.examine(surface, peak, flat, scales, profile, progress)
+    peak, assessed = peaks.examine(
+        surface, peak, flat, scales, profile, progress, unprofiled=unprofiled
+    )
     gone = peaks.collapsed(surface.space, peak.points, scales)
     estimates, unbounded = peaks.with_collapses(surface.space, assessed.estimates, gone, scales)
     unfinished = (peak.status == UNFINISHED) & ~gone.any(1)

@@ -79,7 +79,9 @@ def _best(space: Space, summits: Summits, scales: Sequence[Scale]) -> Summits:
     return summits.take((np.arange(space.fits), order[:, 0]))
 
 
-def settle(surface: Surface, peak: Summits) -> tuple[Summits, Curvature, Callable[..., Summits]]:
+def settle(
+    surface: Surface, peak: Summits, finest: float = 1e-9
+) -> tuple[Summits, Curvature, Callable[..., Summits]]:
     """Finish with the Hessian as a guide, which also shows whether L-BFGS had stalled."""
     types = [leaf.dtype for leaf in jax.tree.leaves(surface.likelihood) if leaf.dtype.kind == "f"]
     rounding = max(np.finfo(kind).eps for kind in types) * (1 + abs(peak.values))
@@ -88,7 +90,7 @@ def settle(surface: Surface, peak: Summits) -> tuple[Summits, Curvature, Callabl
     for turn in range(5):
         if turn:
             bend = replaced(bend, fits, curvature(surface, peak.points[fits], bend, fits))
-        tolerance = np.maximum(1e-9, rounding / 10)
+        tolerance = np.maximum(finest, rounding / 10)
         reached = ascend(peak.points[fits], fits=fits, basis=bend.basis, tolerance=tolerance)
         rose = reached.values >= peak.values[fits] + 0.002
         peak, fits = replaced(peak, fits, reached), fits[rose]
@@ -105,14 +107,26 @@ def examine(
     profile: bool,
     progress: Progress,
     tries: int = 3,
+    unprofiled: np.ndarray | bool = False,
 ) -> tuple[Summits, Assessment]:
     """Settle each peak and find its intervals. If a profile finds higher ground, go there."""
     space, flat = surface.space, np.broadcast_to(flat, peak.points.shape)
-    peak, bend, ascend = settle(surface, peak)
+    # Beside model error some measurement errors are 0, which a log reaches only slowly.
+    slow = any(scale.kind != "measurement" for scale in scales)
+    peak, bend, ascend = settle(surface, peak, ROUGH / 10 if slow else 1e-9)
     allowance = freedom(surface, peak.points, bend, scales)
     measure = partial(curvature, surface, guess=bend)
     assessed = intervals.assess(
-        space, ascend, peak, bend, allowance, flat, profile, progress, measure=measure
+        space,
+        ascend,
+        peak,
+        bend,
+        allowance,
+        flat,
+        profile,
+        progress,
+        measure=measure,
+        unprofiled=unprofiled,
     )
     if (higher := assessed.higher) is None or tries == 1:
         return peak, assessed
@@ -120,7 +134,9 @@ def examine(
     if not len(fits):
         return peak, assessed
     start, own = ascend(higher[fits], fits=fits), [scale.take(fits) for scale in scales]
-    top, again = examine(surface.take(fits), start, flat[fits], own, profile, progress, tries - 1)
+    top, again = examine(
+        surface.take(fits), start, flat[fits], own, profile, progress, tries - 1, unprofiled
+    )
     return replaced(peak, fits, top), assessed.revised(fits, again)
 
 
@@ -148,5 +164,9 @@ def sparse(space: Space, scales: Sequence[Scale]) -> np.ndarray:
     """Which coordinates size an error whose values the model could pass through exactly."""
     found = np.zeros((space.fits, len(space)), bool)
     for scale in scales:
-        found |= scale.coordinates & (np.expand_dims(scale.readings, -1) <= len(space))
+        found |= (
+            scale.coordinates
+            & (np.expand_dims(scale.readings, -1) <= len(space))
+            & (scale.kind == "measurement")
+        )
     return found

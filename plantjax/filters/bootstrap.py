@@ -7,10 +7,12 @@ import jax
 import jax.numpy as jnp
 from jax import Array
 
-from plantjax.core import noise
+from plantjax.core import discrepancy_filter, noise
 from plantjax.core.cloud import Band, Cloud, band
 from plantjax.core.model import State
 from plantjax.core.season import Season
+from plantjax.filters import innovations, model_error
+from plantjax.filters.joint import own_season
 from plantjax.filters.resampling import ESS_TRIGGER, Weights, systematic
 from plantjax.filters.sweep import Health
 
@@ -18,7 +20,7 @@ from plantjax.filters.sweep import Health
 # step. The fewest place an edge to within 1% of the band's width.
 _BAND_SAMPLES = 4_000, 10_000
 _FEW_FOUNDERS = 32
-_MISFIT_SAMPLES = 256
+_CHECKED = 256  # the particles by which a visit's innovations and misfit are judged
 
 
 class Particles(NamedTuple):
@@ -27,6 +29,8 @@ class Particles(NamedTuple):
     founders: Array  # each particle's first ancestor
     # The next step's normals. Carried, because XLA would compute them anew for each state field.
     noise: Array
+    time: Array
+    discrepancy: Any  # each particle's estimate of the model error, or None
 
 
 @dataclasses.dataclass(frozen=True)
@@ -51,6 +55,8 @@ class Bootstrap:
             jnp.zeros(self.particles, self.season.dtype),
             jnp.arange(self.particles, dtype=jnp.int32),
             self._noise(0),
+            jnp.zeros((), jnp.int32),
+            model_error.unstarted(self.season, self.particles),
         )
 
     def advance(self, belief: Particles, time: Array) -> Particles:
@@ -60,11 +66,20 @@ class Bootstrap:
         # `never` is false, but makes XLA finish with the old noise first, and so not copy it.
         some = sum(state[name].ravel()[0] for name in Cloud(self.season).varying)
         never = (some > 1) & (some < 0)
-        return belief._replace(state=state, noise=self._noise(time + 1 + never))
+        later = self._noise(time + 1 + never)
+        return belief._replace(state=state, noise=later, time=(time + 1).astype(jnp.int32))
 
     def assimilate(self, belief: Particles, visit: Array) -> tuple[Particles, Health]:
-        cloud = Cloud(self.season)
-        densities = cloud.log_densities(belief.state, self.season.visit(visit), self.particles)
+        season, surprises = self.season, self._innovations(belief, visit)
+        if belief.discrepancy:
+            after, densities = model_error.assimilated(
+                season, belief.state, belief.discrepancy, visit
+            )
+            belief = belief._replace(discrepancy=after)
+        else:
+            densities = Cloud(season).log_densities(
+                belief.state, season.visit(visit), self.particles
+            )
         log_weights = sum(densities.values(), belief.log_weights)
         weights = Weights.of(log_weights)
         founders, variance = self._close_families(belief.founders, weights, visit)
@@ -76,22 +91,49 @@ class Bootstrap:
         def resample() -> tuple[Particles, Array | None]:
             offset = noise.uniform(self.key, visit)
             ancestors = systematic(weights.relative, offset, self.particles)
-            state, even = cloud.take(belief.state, ancestors), jnp.zeros_like(log_weights)
-            offspring = Particles(state, even, founders[ancestors], belief.noise)
+            offspring = self._take(belief._replace(founders=founders), ancestors)
             return offspring, ancestors if self.genealogy else None
 
         due = weights.ess < ESS_TRIGGER * self.particles
-        after, ancestors = jax.lax.cond(due, resample, keep)
+        kept, ancestors = jax.lax.cond(due, resample, keep)
         misfit = self._misfit(densities)
-        return after, Health(weights.log_mean, variance, weights.ess, due, misfit, ancestors)
+        health = Health(weights.log_mean, variance, weights.ess, due, misfit, ancestors, surprises)
+        return kept, health
 
     def bands(self, belief: Particles) -> dict[str, Band]:
         fewest, most = _BAND_SAMPLES
-        cloud = Cloud(self.season)
-        count = min(self.particles, max(self.particles // 5, fewest), most)
-        chosen = systematic(Weights.of(belief.log_weights).relative, 0.5, count)
-        outputs = cloud.outputs(cloud.take(belief.state, chosen), count)
+        count = min(max(self.particles // 5, fewest), most)
+        count = count if belief.discrepancy else min(count, self.particles)
+        some = self._take(belief, systematic(Weights.of(belief.log_weights).relative, 0.5, count))
+        if belief.discrepancy:
+            outputs = model_error.true_outputs(self.season, some.state, some.discrepancy, some.time)
+        else:
+            outputs = Cloud(self.season).outputs(some.state, count)
         return {name: band(samples) for name, samples in outputs.items()}
+
+    def _take(self, belief: Particles, chosen: Array) -> Particles:
+        """The particles at these positions, with equal weights."""
+        return belief._replace(
+            state=Cloud(self.season).take(belief.state, chosen),
+            log_weights=jnp.zeros(len(chosen), belief.log_weights.dtype),
+            founders=belief.founders[chosen],
+            discrepancy=jax.tree.map(lambda table: table[chosen], belief.discrepancy),
+        )
+
+    def _innovations(self, belief: Particles, visit: Array) -> Array:
+        season, measured = self.season, self.season.visit(visit)
+        chosen = jnp.arange(0, self.particles, -(-self.particles // _CHECKED))
+        some = self._take(belief, chosen)
+
+        def expected(state: State, estimate: Any) -> innovations.Expectation:
+            own = own_season(season, state)
+            now = estimate and discrepancy_filter.advanced(own, estimate, season.times[visit])
+            return innovations.expectation(own, season.outputs(state), measured, now)
+
+        over_particles = jax.vmap(expected, (Cloud(season).axes, 0), axis_size=len(chosen))
+        weights = Weights.of(belief.log_weights[chosen]).relative
+        samples = over_particles(some.state, some.discrepancy)
+        return innovations.standardised(season, measured, samples, weights)
 
     def _noise(self, time: Array | int) -> Array:
         count = self.season.structure.noise_sizes[1] * self.particles
@@ -115,6 +157,6 @@ class Bootstrap:
         """The output that rules out every particle, or else that divides them most."""
         spans = []
         for error in self.season.errors:
-            some = densities.get(error.output, jnp.zeros(1))[:_MISFIT_SAMPLES]
+            some = densities.get(error.output, jnp.zeros(1))[:_CHECKED]
             spans.append(jnp.nan_to_num(some.max() - some.min(), nan=jnp.inf))
         return jnp.argmax(jnp.array(spans or [0]))

@@ -12,9 +12,10 @@ from jax import Array
 from plantjax.core import noise
 from plantjax.core.cloud import Cloud
 from plantjax.core.model import State
-from plantjax.core.season import Season, Visit
+from plantjax.core.season import Visit
+from plantjax.filters import model_error
 from plantjax.filters.bootstrap import Bootstrap, Particles
-from plantjax.filters.joint import Chart, Rows, carried, root, subkey
+from plantjax.filters.joint import Chart, Rows, own_season, root, subkey
 from plantjax.filters.relay import Points
 from plantjax.filters.resampling import ESS_TRIGGER, Weights, systematic
 from plantjax.filters.sweep import Health
@@ -86,7 +87,7 @@ class Convolution(Bootstrap):
         def take_in(stage: _Stage) -> _Stage:
             belief, left, turn, health = stage
             key = subkey(self.key, visit * MOST_STAGES + turn)
-            densities = self._log_densities(belief.state, self.season.visit(visit), key)
+            densities = self._log_densities(belief, visit, key)
             total = sum(densities.values(), jnp.zeros_like(belief.log_weights))
 
             def weigh(power: Array) -> tuple[Array, Weights]:
@@ -122,8 +123,11 @@ class Convolution(Bootstrap):
 
         one, zero = jnp.ones((), self.season.dtype), jnp.zeros((), int)
         first = _Stage(belief, one, zero, Health(0 * one, 0 * one, count * one, False, zero))
-        belief, _, _, health = jax.lax.while_loop(lambda stage: stage.left > 0, take_in, first)
-        return belief, health
+        after, _, _, health = jax.lax.while_loop(lambda stage: stage.left > 0, take_in, first)
+        if after.discrepancy:  # every stage was weighed by the estimates from before the visit
+            estimates = model_error.assimilated(self.season, after.state, after.discrepancy, visit)
+            after = after._replace(discrepancy=estimates[0])
+        return after, health._replace(innovations=self._innovations(belief, visit))
 
     def posterior(self, belief: Particles) -> Points:
         chosen = systematic(Weights.of(belief.log_weights).relative, 0.5, self.particles)
@@ -143,19 +147,24 @@ class Convolution(Bootstrap):
                 deviations.dtype
             )
 
-        state = self.chart.moved(Cloud(self.season).take(belief.state, ancestors), count, shift)
-        even = jnp.zeros_like(belief.log_weights)
-        return belief._replace(state=state, log_weights=even, founders=belief.founders[ancestors])
+        # The estimate of the model error makes up for the state, and so must move with it.
+        belief = self._take(belief, ancestors)
+        estimates = belief.discrepancy
+        state, means = self.chart.moved(belief.state, count, shift, estimates and estimates.mean.T)
+        if means is not None:
+            estimates = estimates._replace(mean=means.T)
+        return belief._replace(state=state, discrepancy=estimates)
 
-    def _log_densities(self, cloud: State, visit: Visit, key: noise.Key) -> dict[str, Array]:
-        def own_season(state: State) -> Season:
-            return dataclasses.replace(self.season, values=self.season.values | carried(state))
+    def _log_densities(self, belief: Particles, index: Array, key: noise.Key) -> dict[str, Array]:
+        cloud, visit = belief.state, self.season.visit(index)
+        if belief.discrepancy:
+            return model_error.assimilated(self.season, cloud, belief.discrepancy, index)[1]
 
         def weigh(state: State) -> dict[str, Array]:
-            return own_season(state).log_densities(self.season.outputs(state), visit)
+            return own_season(self.season, state).log_densities(self.season.outputs(state), visit)
 
         def measure(state: State, key: Array) -> dict[tuple[str, bool], Array]:
-            season = own_season(state)
+            season = own_season(self.season, state)
             laws = {error.output: error.build(season.values) for error in season.errors}
             predicted = season.predictions(season.outputs(state), visit)
             return {

@@ -17,6 +17,7 @@ from jaxtyping import Float
 from plantjax.core.laws import Lognormal
 from plantjax.core.model import Outputs
 from plantjax.core.season import Season, Visit, unpack
+from plantjax.filters import innovations
 from plantjax.filters.relay import Moments
 from plantjax.filters.sweep import Health
 
@@ -89,12 +90,16 @@ def correct(season: Season, visit: Visit, gauge: Gauge, predicted: Moments) -> C
     possible = jnp.isfinite(value)
     densities = season.log_densities(gauge.outputs(mean), visit)
     fits = jnp.array([densities.get(error.output, jnp.inf) for error in season.errors])
+    # Two states, one sd to each side, have the mean and the variance of every output.
+    sides = mean + jnp.outer(jnp.array([-1, 1]), jnp.sqrt(jnp.maximum(jnp.diag(covariance), 0)))
+    expected = jax.vmap(lambda side: innovations.expectation(season, gauge.outputs(side), visit))
     health = Health(
         jnp.where(possible, value, -jnp.inf),
         jnp.zeros_like(value),
         possible.astype(value.dtype),
         jnp.zeros((), bool),
         jnp.nan_to_num(fits, nan=-jnp.inf).argmin(),
+        innovations=innovations.standardised(season, visit, expected(sides), jnp.ones(2)),
     )
     arrays = pull, jnp.linalg.solve(system, sharpness), sharpness
     pull, gain, sharpness = (jnp.where(possible, array, 0) for array in arrays)

@@ -59,7 +59,7 @@ class Ensemble(Bootstrap):
         variance = (distance + jnp.trace(slope @ covariance @ slope @ covariance) / 2) / living
         health = found.health._replace(variance=variance, ess=found.health.ess * living)
         after = belief._replace(
-            state=self.chart.moved(belief.state, count, shift),
+            state=self.chart.moved(belief.state, count, shift)[0],
             log_weights=jnp.where(alive, belief.log_weights, -jnp.inf),
         )
         return after, health

@@ -3,7 +3,6 @@
 import dataclasses
 import math
 from collections.abc import Callable, Mapping
-from functools import partial
 from typing import Any
 
 import jax
@@ -33,7 +32,9 @@ def joined(season: Season, names: tuple[str, ...]) -> Season:
     plain, blueprint = season.structure, season.structure.blueprint
     structure = dataclasses.replace(
         plain,
-        blueprint=_Joined(blueprint.kind, blueprint.settings, blueprint.parameters, names),
+        blueprint=_Joined(
+            blueprint.kind, blueprint.settings, blueprint.parameters, blueprint, names
+        ),
         state=plain.state + tuple(Field(_CARRIED + name, ()) for name in names),
         initial_draws=(*plain.initial_draws, Field(_CARRIED, (len(names),))),
     )
@@ -45,12 +46,18 @@ def carried(state: State) -> dict[str, Array]:
     return {key.removeprefix(_CARRIED): state[key] for key in state if key.startswith(_CARRIED)}
 
 
+def own_season(season: Season, state: State) -> Season:
+    """The season at the parameters in one particle's state."""
+    return dataclasses.replace(season, values=season.values | carried(state))
+
+
 @dataclasses.dataclass(frozen=True)
 class _Joined(Blueprint):
+    inner: Blueprint
     names: tuple[str, ...]
 
     def build(self, values: Mapping[str, Any]) -> Any:
-        return _Carrier(partial(Blueprint.build, self), dict(values), self.names)
+        return _Carrier(self.inner.build, dict(values), self.names)
 
 
 @dataclasses.dataclass(frozen=True)
@@ -128,14 +135,17 @@ class Chart:
         values = self._rows(cloud, particles)[self.states :]
         return unconstrained(self.parameter_layout[..., None], values)
 
-    def moved(self, cloud: State, particles: int, shift: Callable[[Rows], Rows]) -> State:
+    def moved(
+        self, cloud: State, particles: int, shift: Callable[[Rows], Rows], more: Rows | None = None
+    ) -> tuple[State, Rows | None]:
         """Move a cloud in unconstrained space, by the `shift` of its deviations from their mean.
+        Any `more` rows, which have no bounds, move with it.
 
         A value on a bound stays there. A field with no declared bounds that is nowhere negative
         may well be a mass, so a move that would make it negative is not made.
         """
         if not self.fields:
-            return cloud
+            return cloud, more
         values = self._rows(cloud, particles)
         layout = jnp.hstack([self.state_layout, self.parameter_layout]).astype(values.dtype)
         bounds, _, _, lower, upper = layout = layout[..., None]
@@ -145,10 +155,16 @@ class Chart:
         inside = (lower + 1e-100 < values) & (values < upper)  # `constrained` never gives quite 0
         points = jnp.where(inside, unconstrained(layout, values), 0)
         mean = points.sum(1, keepdims=True) / jnp.maximum(inside.sum(1, keepdims=True), 1)
-        moved = constrained(layout, points + shift(jnp.where(inside, points - mean, 0)))[0]
+        deviations = jnp.where(inside, points - mean, 0)
+        if more is None:
+            moves = shift(deviations)
+        else:
+            moves = shift(jnp.vstack([deviations, more - more.mean(1, keepdims=True)]))
+            moves, more = moves[: len(points)], more + moves[len(points) :]
+        moved = constrained(layout, points + moves)[0]
         kept = jnp.where(inside & (lower < moved) & (moved < upper), moved, values)
         axes = Cloud(self.season).axes
-        return jax.vmap(self.filled, (axes, 1), axes)(cloud, kept)
+        return jax.vmap(self.filled, (axes, 1), axes)(cloud, kept), more
 
     def _rows(self, cloud: State, particles: int) -> Rows:
         return jax.vmap(self.flat, (Cloud(self.season).axes,), 1, axis_size=particles)(cloud)

@@ -58,6 +58,11 @@ def convolution(
     bare = {c.parameter for c in task.space.coordinates if not has_prior(c)}
     held = set() if known else bare if task.population else bare & noise_sizes(task)
     kernel = Kernel(shrink, weights == "kernel")
+    if kernel.simulated and task.trial.structure.discrepancy:
+        raise InputError(
+            'weights = "kernel" cannot take model error; use weights = "density", or set '
+            "model_error = false under [errors]"
+        )
     plan = _Plan(task, held, known, Convolution.of, particles, {"kernel": kernel})
     tuning, tables = Bandwidths(bandwidth, observation_bandwidth), {}
     if bandwidth == "search":
@@ -106,7 +111,7 @@ ukf = partial(_gaussian, unscented)
 
 
 def noise_sizes(task: Task) -> set[str]:
-    """The free parameters that size the process noise or belong to an error law."""
+    """The free parameters that size the process noise, or belong to the errors."""
     blueprint = task.trial.structure.blueprint
     growth = set(blueprint.parameters) - noise_parameters(blueprint)
     return set(task.free) - growth
@@ -234,7 +239,7 @@ def _learn(
     **static: Any,
 ) -> Any:
     (trial, tuning), (job, layout, times, prior) = shared, inputs
-    season = joint_season(trial, job, names)
+    season = joint_season(trial, job, names, gaussian=kind != Convolution.of)
     filter = kind(Chart(season, layout), job.key, prior, **tuning, **static)
     health, bands, belief = swept(filter, season, times)
     return filter.posterior(belief), health, bands
@@ -244,7 +249,7 @@ def _kalman(plan: _Plan, seed: int, progress: Progress) -> Outcome:
     task = plan.task
     learns = task.population or len(plan.held) < len(task.free)
     if not (learns or task.trial.structure.is_stochastic or task.trial.structure.is_curve):
-        return bootstrap(task, seed=seed)  # with nothing uncertain, every filter is the one path
+        return bootstrap(task, seed=seed)  # which is exact, since the model has only one path
     if not len(task.readings.value):
         raise InputError("there is nothing to filter: give `observations` under [data]")
     outcome = _outcome(plan, seed, progress)

@@ -15,6 +15,7 @@ from plantjax.core.space import Space
 from plantjax.core.task import Job, Task
 from plantjax.core.trial import Trial
 from plantjax.filters.joint import Chart, joined
+from plantjax.filters.model_error import in_state
 from plantjax.filters.sweep import Health, sweep
 
 _FEWEST_KEPT = 256
@@ -122,12 +123,13 @@ def relay(
     return jax.lax.scan(of_unit, prior, jobs)
 
 
-def joint_season(trial: Trial, job: Job, names: tuple[str, ...]) -> Season:
-    """A job's season, with these parameters in its state.
+def joint_season(trial: Trial, job: Job, names: tuple[str, ...], gaussian: bool = False) -> Season:
+    """A job's season, with these parameters in its state; for a `gaussian` filter, any model error.
 
     If they decide when organs settle, no one time suits all particles, so visits keep their dates.
     """
-    season = joined(trial.season(job.unit, job.changes), names)
+    season = trial.season(job.unit, job.changes)
+    season = joined(in_state(season) if gaussian else season, names)
     if names and trial.structure.settling and not settles_alike(season):
         return dataclasses.replace(season, times=trial.times[job.unit])
     return season

@@ -14,6 +14,7 @@ from plantjax.core.caching import cached_property
 from plantjax.core.cloud import Band, band
 from plantjax.core.compiling import batch_width, batched
 from plantjax.core.courses import from_bands
+from plantjax.core.discrepancy import normal_scores
 from plantjax.core.model import Outputs
 from plantjax.core.outcome import Columns, Courses, Outcome
 from plantjax.core.refusal import InputError
@@ -21,10 +22,11 @@ from plantjax.core.season import Season
 from plantjax.core.task import Job, Progress, Task, silent
 from plantjax.core.thinning import report_interval, reported_times
 from plantjax.core.trial import Trial, check_size
+from plantjax.filters import innovations
 from plantjax.filters.bootstrap import Bootstrap
 from plantjax.filters.joint import subkey
 from plantjax.filters.smoothing import lineages
-from plantjax.filters.status import diagnosed, findings_of, status_table, unusable
+from plantjax.filters.status import diagnosed, findings_of, status_table, unusable, worst_of
 from plantjax.filters.sweep import Filter, Health, Sweep, sweep
 
 PARTICLES = 20_000
@@ -58,8 +60,9 @@ def smoother(
     pooled as it takes to have several hundred.
     """
     trial, count = task.trial, particles or PARTICLES
-    if not trial.structure.is_stochastic:
+    if not (trial.structure.is_stochastic or trial.structure.discrepancy):
         return bootstrap(task, seed=seed, progress=progress)
+    count = count if trial.structure.is_stochastic else 1
     jobs = task.jobs(None, task.keys(seed, "filter"))
     health = followed(trial, jobs, count, report=partial(progress, "filtering"))[0]
     # A filter's variance is about one over the number of founders that still count.
@@ -112,21 +115,24 @@ def check_filterable(trial: Trial, particles: int) -> None:
 def judged(trial: Trial, health: Health, particles: int, bands: Bands) -> Outcome:
     """The outcome of any filter, from its health in each unit."""
     units, table = np.arange(trial.units), _health_table(trial, health)
-    troubles = diagnosed(trial, units, health, particles)
+    tested = innovations.dispersion(trial, units, innovations.by_visit(trial, units, health))
+    troubles = worst_of(diagnosed(trial, units, health, particles), tested.troubles)
     totals = health.log_likelihood.sum(1, dtype=float)
     tables: dict[str, Callable[[], Columns]] = {}
     if particles > 1 and len(table["unit"]):
         tables["health"] = table.copy
     if trial.units > 1:
-        tables["status"] = partial(status_table, units, troubles, log_likelihood=totals)
+        columns = {"log_likelihood": totals, "innovation_rms": tested.scatter}
+        tables["status"] = partial(status_table, units, troubles, **columns)
     return Outcome(
         log_likelihood=float(table["log_likelihood"].sum()),
         log_likelihood_se=float(np.sqrt(health.variance.sum())) if particles > 1 else 0.0,
         converged=not unusable(troubles),
-        findings=findings_of(troubles),
+        findings=[*tested.findings, *findings_of(troubles)],
         diagnostics={
             "particles": particles,
             "least_ess": float(table["ess"].min(initial=particles)),
+            "innovation_rms": tested.overall,
         },
         predictions=partial(_courses, trial, bands),
         tables=tables,
@@ -199,7 +205,11 @@ def _smoothed(
 
     def paths(turn: Array) -> Outputs:
         noises = lineages(season, subkey(job.key, turn), particles, _PATHS // filters)[:2]
-        return jax.vmap(lambda *own: rows_of(season.course(*own), times), -1)(*noises)
+        scores = normal_scores(turn + filters * jnp.arange(_PATHS // filters), season.dtype)
+        return jax.vmap(true, -1)(scores, *noises)
+
+    def true(score: Array, *noises: Array) -> Outputs:
+        return rows_of(season.corrected(season.course(*noises), score), times)
 
     runs = jax.lax.map(paths, np.arange(filters))
     return {name: band(jax.lax.collapse(table, 0, 2)) for name, table in runs.items()}

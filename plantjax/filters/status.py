@@ -12,7 +12,8 @@ from plantjax.filters.sweep import Health
 
 COLLAPSED_ESS = 5
 LOW_ESS = 50
-STATUSES = ("failed", "collapsed", "weak", "from priors")
+OVERDISPERSED = "overdispersed"
+STATUSES = ("failed", "collapsed", "weak", OVERDISPERSED, "from priors")
 """All but `ok`, the worst first."""
 UNUSABLE = STATUSES[:2]
 _LISTED_UNITS = 5

@@ -21,6 +21,7 @@ class Health(NamedTuple):
     resampled: Any
     misfit: Any  # the position in `season.errors` of the output that was hardest to explain
     ancestors: Any = None  # each particle's position before this visit, if the filter keeps them
+    innovations: Any = None  # see `innovations.standardised`
 
 
 class Filter(Protocol[Belief]):

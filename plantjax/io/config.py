@@ -9,6 +9,7 @@ from datetime import date
 from pathlib import Path
 from typing import Annotated, Any, ClassVar, Literal, Self, TypeVar
 
+import numpy as np
 import pydantic
 from pydantic import BeforeValidator, Discriminator, Field, Tag, model_validator
 
@@ -18,6 +19,7 @@ from plantjax.io.files import read_text
 TREE_MODEL = "hidden_markov_tree"
 MAX_STEPS = 1_000_000
 MAX_PARTICLES = 100_000_000
+MOST_SHARES = 50
 
 
 def _number(value: Any) -> Any:
@@ -63,6 +65,21 @@ def _replicates(value: Any) -> Any:
     if not isinstance(_number(value), numbers.Integral) or (value and int(value) < 40):
         raise ValueError(f"expected 40 replicates or more, or 0 for none, not {value!r}")
     return value
+
+
+def _shares(value: Any) -> list[float]:
+    """One share or several, which may be one text with commas."""
+    given = value.split(",") if isinstance(value, str) else np.ravel(value).tolist()
+    try:
+        shares = sorted({float(share) for share in given})
+    except (TypeError, ValueError):
+        shares = [math.nan]
+    if len(shares) > MOST_SHARES or not all(0 <= share < 1 for share in shares):
+        raise ValueError(
+            f"expected up to {MOST_SHARES} shares of the season, from 0 to below 1, "
+            f"as in 0,0.5,0.75, not {value!r}"
+        )
+    return shares
 
 
 def _names(value: Any) -> list[str]:
@@ -128,6 +145,7 @@ class Data(_Section):
     fill_weather: bool = False
     date_order: DateOrder | None = None
     decimal: DecimalMark | None = None
+    harvest: str | None = None
 
 
 class Random(_Section):
@@ -209,6 +227,51 @@ class Error(_Section):
         return {name: entry for name, entry in given.items() if entry is not None}
 
 
+class OutputModelError(_Section):
+    sd: Entry | None = None
+    size: Positive | None = None
+
+
+class ModelError(_Section):
+    """Model error, with some of its parameters set. Any other key names an output."""
+
+    days: Entry | None = None
+    power: Entry | None = None
+    correlation: Entry | None = None
+    outputs: dict[str, OutputModelError] = {}
+
+    @model_validator(mode="wrap")
+    @classmethod
+    def _with_outputs(cls, given: Any, validate: Any) -> Any:
+        if not isinstance(given, Mapping):
+            return validate(given)
+        named = {
+            k: v for k, v in given.items() if k not in cls.model_fields and isinstance(v, Mapping)
+        }
+        rest = {key: value for key, value in given.items() if key not in named}
+        return validate(rest | {"outputs": named} if named else rest)
+
+    @model_validator(mode="after")
+    def _shared_by_all(self) -> Self:
+        for entry in (
+            self.days,
+            self.power,
+            self.correlation,
+            *(o.sd for o in self.outputs.values()),
+        ):
+            if isinstance(entry, Varying) and (entry.per or entry.column or entry.random):
+                raise ValueError("all units share it, so it takes no `per`, `column` or `random`")
+        if self.days == 0:
+            raise ValueError("`days` must be above 0")
+        return self
+
+
+def _switch(value: Any) -> Any:
+    if not (isinstance(value, bool) or value == "auto"):
+        raise ValueError(f'expected "auto", true, false or a table, not {value!r}')
+    return value
+
+
 class Correlations(_Section):
     correlated: list[Annotated[list[str], Field(min_length=2)]] = []
 
@@ -249,6 +312,7 @@ class Forecast(_Section):
     as_of: Annotated[date | int, BeforeValidator(_date_or_steps)] | None = None
     until: Annotated[date | int, BeforeValidator(_date_or_steps)] | None = None
     weathers: Names = []
+    replace: Names = []
     thresholds: dict[str, Number] = {}
     each: str | None = None
     units: Names = []
@@ -280,6 +344,7 @@ class Sensitivity(_Section):
 class Evaluate(_Section):
     by: str | None = None
     folds: Annotated[Count, Field(ge=2, le=1000)] | None = None
+    seen: Annotated[list[float], BeforeValidator(_shares)] = []
 
 
 class Config(_Section):
@@ -290,6 +355,11 @@ class Config(_Section):
     data: Data = Field(default_factory=Data)
     parameters: dict[str, Entry] = {}
     errors: Annotated[dict[str, Error], BeforeValidator(_with_groups)] = {}
+    model_error: Annotated[
+        Annotated[bool | str, BeforeValidator(_switch), Tag(_NUMBER)]
+        | Annotated[ModelError, Tag(_TABLE)],
+        Discriminator(lambda given: _TABLE if isinstance(given, Mapping | ModelError) else _NUMBER),
+    ] = "auto"
     random: Correlations = Field(default_factory=Correlations)
     fit: Fit = Field(default_factory=Fit)
     filter: Filter = Field(default_factory=Filter)
@@ -337,6 +407,10 @@ def read_config(path: Path) -> Config:
 def parse_config(given: Mapping[str, Any]) -> Config:
     if "tree" in given:
         raise ConfigError("model", f'with [tree] it is "{TREE_MODEL}", not {given.get("model")!r}')
+    errors = given.get("errors")
+    if isinstance(errors, Mapping) and "model_error" in errors:  # the other keys there are outputs
+        laws = {key: entry for key, entry in errors.items() if key != "model_error"}
+        given = {**given, "errors": laws, "model_error": errors["model_error"]}
     return parse_as(Config, given)
 
 
@@ -346,6 +420,8 @@ def parse_as(schema: type[Schema], given: Mapping[str, Any]) -> Schema:
     except pydantic.ValidationError as error:
         fault = error.errors()[0]
     key = ".".join(str(part) for part in fault["loc"] if part not in (_NUMBER, _TABLE))
+    if key.startswith("model_error"):
+        key = f"errors.{key.replace('.outputs', '', 1)}"
     if fault["type"] == "value_error":
         raise ConfigError(key, str(fault["ctx"]["error"]))
     if fault["type"] == "missing":

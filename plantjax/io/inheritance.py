@@ -77,7 +77,8 @@ def _inherited(choice: Choice, source: Varying, values: Mapping[str, float]) -> 
             )
         return choice
     if isinstance(entry, Varying):
-        request = choice.request._replace(entry=entry.model_copy(update={"random": source.random}))
+        update = {"random": source.random, "bounds": entry.bounds or source.bounds}
+        request = choice.request._replace(entry=entry.model_copy(update=update))
         return dataclasses.replace(choice, request=request)
-    started = Varying(start=values[name], random=source.random)
+    started = Varying(start=values[name], bounds=source.bounds, random=source.random)
     return choose_shared(choice.request._replace(entry=started))

@@ -18,7 +18,7 @@ from plantjax.core.trial import Readings
 from plantjax.io.config import ConfigError
 from plantjax.io.seasons import Seasons
 from plantjax.io.study import Study
-from plantjax.io.weather import Weather
+from plantjax.io.weather import Weather, is_weather
 
 MOST_WEATHERS = 1_000
 _YEAR = 366
@@ -33,6 +33,7 @@ def cut(
     until: Moment | None,
     units: Sequence[str] | None,
     weathers: Sequence[str],
+    replace: Sequence[str],
     frames: Mapping[str, pd.DataFrame],
 ) -> tuple[Study, list[Outlook]]:
     """The study without what came after `as_of`, in which the units to forecast run to `until`."""
@@ -48,7 +49,7 @@ def cut(
     steps = np.zeros(len(ends), int)
     np.maximum.at(steps, readings.unit[kept], readings.time[kept].astype(int))
 
-    reader, outlooks = _Reader(study, frames, weathers), []
+    reader, outlooks = _Reader(study, frames, weathers, replace), []
     series, rows = list(study.seasons.weathers), study.seasons.weather_row.copy()
     added: dict[int, int] = {}
     for unit in _chosen(study, units, ends, until):
@@ -105,13 +106,26 @@ def _chosen(study: Study, names: Sequence[str] | None, ends: np.ndarray, until: 
 
 
 class _Reader:
-    """Each unit's own weather as far as it is known, continued in every way on offer."""
+    """Each unit's own weather as far as it is known, continued in every way on offer.
+
+    Any other column of its file, such as irrigation, stays its own to the end.
+    """
 
     def __init__(
-        self, study: Study, frames: Mapping[str, pd.DataFrame], files: Sequence[str]
+        self,
+        study: Study,
+        frames: Mapping[str, pd.DataFrame],
+        files: Sequence[str],
+        replace: Sequence[str],
     ) -> None:
         self.study, self.sources, self.files = study, study.sources.reopened(frames), files
-        self.names = trace(Blueprint.of(study.model)).weather
+        read = trace(Blueprint.of(study.model)).weather
+        for name in {*replace} - {*read}:
+            raise ConfigError(
+                "forecast.replace", unknown("column that the model reads", name, read)
+            )
+        self.names = tuple(name for name in read if is_weather(name) or name in replace)
+        self.kept = tuple(name for name in read if name not in self.names)
         self.notes: list[str] = []
         if files and not self.names:
             self.notes.append("The model reads no weather, so `weathers` were not used.")
@@ -121,13 +135,38 @@ class _Reader:
 
     def weathers(self, unit: int, as_of: int, until: int) -> tuple[list[str], Series]:
         """Units with the same weather and calendar get the very same arrays."""
-        if not self.names:
+        if not (self.names or self.kept):
             return ["none"], self._none
-        own = self._read(self.study.weather_files[unit])
-        begin = int(self.study.start_dates[unit].astype(int)) if own.dated else 0
-        return self._continued(own, begin, as_of, until)
+        files = self.study.weather_files[unit]
+        dated = self._read(files, self.names or self.kept).dated
+        begin = int(self.study.start_dates[unit].astype(int)) if dated else 0
+        return self._continued(files, begin, as_of, until)
 
     def _continue(
+        self, files: tuple[str, ...], begin: int, as_of: int, until: int
+    ) -> tuple[list[str], Series]:
+        labels, tables = ["none"], {}
+        if self.names:
+            labels, tables = self._scenarios(self._read(files, self.names), begin, as_of, until)
+        if not self.kept:
+            return labels, tables
+        own, listed = self._read(files, self.kept), ", ".join(self.kept)
+        if own.last_complete + 1 < begin + until:
+            raise InputError(
+                f"{own.source}: {listed} must be given up to {own.label(begin + until - 1)}, since "
+                "the scenarios of a forecast replace only weather. Add rows with the plan, in "
+                "which the weather may be blank; or, for a column that is weather, write "
+                f'replace = ["{self.kept[0]}"] under [forecast]'
+            )
+        if self.names and labels != ["as recorded"]:
+            self.notes.append(
+                f"Every weather scenario keeps the unit's own {listed}. A column that is weather "
+                "must be named in `replace` under [forecast]."
+            )
+        planned = self._season(own, begin + np.arange(until))
+        return labels, tables | {name: np.tile(planned[name], (len(labels), 1)) for name in planned}
+
+    def _scenarios(
         self, own: Weather, begin: int, as_of: int, until: int
     ) -> tuple[list[str], Series]:
         room = own.last_complete + 1 - begin
@@ -148,7 +187,7 @@ class _Reader:
         ahead = np.arange(first, end)
         futures: dict = {}
         for file in dict.fromkeys(self.files):
-            other = self._read((file,))
+            other = self._read((file,), self.names)
             if other.dated != own.dated:
                 raise InputError(f"{other.source} and {own.source} must both have dates, or times")
             found = self._years(other, first, end, False)
@@ -168,9 +207,9 @@ class _Reader:
             raise ConfigError("forecast.weathers", cause)
         return futures
 
-    def _join(self, files: tuple[str, ...]) -> Weather:
+    def _join(self, files: tuple[str, ...], names: tuple[str, ...]) -> Weather:
         tables = [self.sources.weather(file) for file in files]
-        return Weather(tables, self.names, self.study.config.data.weather_columns)
+        return Weather(tables, names, self.study.config.data.weather_columns)
 
     def _find_years(
         self, weather: Weather, begin: int, stop: int, earlier: bool
@@ -198,7 +237,7 @@ class _Reader:
 
     def _season(self, weather: Weather, steps: np.ndarray) -> Series:
         if not len(steps):
-            return dict.fromkeys(self.names, np.zeros(0))
+            return dict.fromkeys(weather.columns, np.zeros(0))
         fill = self.study.config.data.fill_weather
         columns, notes = weather.season(int(steps[0]), int(steps[-1] - steps[0]) + 1, fill)
         self.notes += notes

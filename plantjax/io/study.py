@@ -5,25 +5,35 @@ import math
 from collections import Counter
 from collections.abc import Iterable, Mapping, Sequence
 from pathlib import Path
-from typing import NamedTuple, Self
+from typing import Any, NamedTuple, Self
 
 import jax
 import numpy as np
 import pandas as pd
 
+from plantjax.core.cloud import outputs_moved
+from plantjax.core.discrepancy import PREFIX, Discrepancy
 from plantjax.core.laws import ErrorModel
 from plantjax.core.model import Blueprint, Curve, Model, parameters_of
-from plantjax.core.refusal import InputError, listed
+from plantjax.core.refusal import InputError, listed, unknown
 from plantjax.core.structure import trace
 from plantjax.core.task import Task
 from plantjax.core.trial import Readings, Trial, build_trial
 from plantjax.io import observations
 from plantjax.io.clocks import read_clock
-from plantjax.io.config import Config, ConfigError, blaming, read_config
+from plantjax.io.config import Config, ConfigError, ModelError, blaming, read_config
 from plantjax.io.errors import censor, error_models, error_requests
+from plantjax.io.model_error import Extent, extents, model_error_requests, season_length
 from plantjax.io.models import load_model
 from plantjax.io.organs import without_unborn
-from plantjax.io.parameters import Choice, build_space, choose, model_requests, with_guesses
+from plantjax.io.parameters import (
+    Choice,
+    build_space,
+    choose,
+    choose_shared,
+    model_requests,
+    with_guesses,
+)
 from plantjax.io.seasons import Seasons, read_seasons
 from plantjax.io.sources import Sources
 from plantjax.io.units import read_units
@@ -92,6 +102,8 @@ class Study:
     sources: Sources
     covariates: dict[str, np.ndarray]
     groups: Groups | None = None  # see `separation.separated`
+    discrepancy: Discrepancy | None = None
+    model_error_record: dict[str, Any] = dataclasses.field(default_factory=dict)  # for a summary
 
     @classmethod
     def load(cls, path: Path) -> Self:
@@ -154,7 +166,11 @@ class Study:
         notes += observations.unused_columns(units, outputs)
         notes += _twins(units.names)
         notes += _twins([c.name for choice in choices for c in choice.coordinates])
-        return cls(
+        if data.harvest and data.harvest not in (
+            scalars := [f.name for f in structure.outputs if not f.shape]
+        ):
+            raise ConfigError("data.harvest", unknown("whole-plant output", data.harvest, scalars))
+        study = cls(
             config,
             model,
             units.names,
@@ -170,8 +186,55 @@ class Study:
             sources.reopened({}),
             units.covariates(),
         )
+        return study if config.model_error in ("auto", False) else study.with_model_error()
+
+    @property
+    def season_length(self) -> float:
+        return season_length(self.readings, self.seasons.steps)
+
+    def with_model_error(
+        self,
+        others: Mapping[str, Extent] | None = None,
+        held: Mapping[str, Any] | None = None,
+        length: float | None = None,
+    ) -> Self:
+        """With model error in the outputs that are measured or named, and in `others`.
+
+        `held` has entries for its parameters, and `length` is that of the seasons that gave them.
+        """
+        from plantjax.io.separation import copied
+
+        table = self.config.model_error
+        table = table if isinstance(table, ModelError) else ModelError()
+        known = [field.name for field in trace(Blueprint.of(self.model)).outputs]
+        for name in table.outputs.keys() - known:
+            raise ConfigError("errors.model_error", unknown("output", name, known))
+        outputs = dict.fromkeys(table.outputs, Extent("positive", None)) | dict(others or {})
+        for name, own in extents(self.errors, self.readings).items():
+            if (other := (others or {}).get(name)) and "log" not in (own.support, other.support):
+                own = own._replace(support=max(own.support, other.support))
+            outputs[name] = own._replace(size=other.size) if other else own
+        if not (outputs := {name: outputs[name] for name in known if name in outputs}):
+            return self
+        length = length or self.season_length
+        added = map(choose_shared, model_error_requests(outputs, length, table, held or {}))
+        choices = [copied(choice, self.groups) if self.groups else choice for choice in added]
+        return dataclasses.replace(
+            self.without_model_error(),
+            choices=self.without_model_error().choices + choices,
+            discrepancy=Discrepancy(tuple(outputs), tuple(own.support for own in outputs.values())),
+            model_error_record={"status": "included", "season_length": length},
+        )
+
+    def without_model_error(self) -> Self:
+        choices = [choice for choice in self.choices if not choice.request.name.startswith(PREFIX)]
+        return dataclasses.replace(self, choices=choices, discrepancy=None, model_error_record={})
 
     def starting_from(self, values: Mapping[str, float]) -> Self:
+        """Values of the model error bring it in, unless the config rules it out."""
+        undecided = self.config.model_error == "auto" and not self.discrepancy
+        if undecided and self.errors and any(name.startswith(PREFIX) for name in values):
+            return self.with_model_error().starting_from(values)
         known = set().union(*(choice.names for choice in self.choices))
         choices, notes = self.choices, []
         if self.groups:
@@ -187,7 +250,7 @@ class Study:
                 if not math.isfinite(value):
                     raise ConfigError(name, f"{value} is not a value to start from")
             choices = [choice.starting_from(matched) for choice in choices]
-        if unmatched := listed(sorted(set(values) - known)):
+        if unmatched := listed(sorted(n for n in set(values) - known if not n.startswith(PREFIX))):
             notes.append(f"Starting values that match no parameter here: {unmatched}.")
         if self.groups and (left := listed(self.groups.left_out(matched))):
             notes.append(f"These have no saved estimates, and keep the config's values: {left}.")
@@ -198,6 +261,13 @@ class Study:
         free, space = build_space(self.choices, len(self.unit_names))
         zeros = frozenset(name for name in values if name not in free and not values[name].any())
         structure = trace(Blueprint.of(self.model), zeros)
+        if discrepancy := self.discrepancy:
+            moved = outputs_moved(
+                structure, tuple(n for n in free if n in structure.blueprint.parameters)
+            )
+            unmeasured = tuple(sorted(moved.difference(discrepancy.outputs)))
+            discrepancy = dataclasses.replace(discrepancy, unmeasured=unmeasured)
+        structure = structure.with_discrepancy(discrepancy)
         dtype = np.dtype(self.config.precision)
         trial = build_trial(structure, self.errors, values, self.readings, *self.seasons, dtype)
         if structure.is_curve and not np.asarray(trial.visits).all():

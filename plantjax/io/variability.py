@@ -44,8 +44,10 @@ def build_population(choices: Sequence[Choice]) -> Population | None:
     for name, choice in named.items():
         if choice.random and (named[sd_name(name)].coordinates or named[sd_name(name)].values):
             declared = choice.request.declared
+            lower, upper = getattr(choice.request.entry, "bounds", None) or (-np.inf, np.inf)
+            ends = max(declared.lower, lower), min(declared.upper, upper)
             lognormal = choice.random.law == "lognormal"
-            effects.append(Effect(name, lognormal, declared.lower, declared.upper))
+            effects.append(Effect(name, lognormal, *ends))
     pairs = [
         (i, j)
         for i, j in combinations(range(len(effects)), 2)

@@ -1,5 +1,6 @@
 """Weather tables, joined, converted to the models' units, and checked over a season."""
 
+import re
 from collections.abc import Mapping, Sequence
 from typing import NamedTuple
 
@@ -9,7 +10,7 @@ from plantjax.core.refusal import InputError, unknown
 from plantjax.io import measures
 from plantjax.io.config import MAX_STEPS, ConfigError, WeatherColumn
 from plantjax.io.declarations import applicable, check_unit, measured
-from plantjax.io.tables import Table
+from plantjax.io.tables import Table, folded
 
 LONGEST_FILLED_GAP = 10
 
@@ -30,6 +31,18 @@ QUANTITIES = {
     "radiation": Quantity(0, 50, "MJ/m2"),
     "rain": Quantity(0, np.inf, "mm"),
 }
+
+# Other things that a weather station records, and the calendar, less letter case and spacing.
+_ALSO_WEATHER = re.compile(
+    "temperature|temp|tavg|tav|tday|tnight|tdew|dewpoint|precipitation|precip|prcp|snow|par|ppfd|"
+    "srad|sunshine|wind|windspeed|humidity|rh|vp|vap|vpd|vapou?rpressure|pressure|"
+    "et0|eto|e0|es0|etp|pet|evaporation|daylength|photoperiod|doy|dayofyear"
+)
+
+
+def is_weather(name: str) -> bool:
+    """Whether another year's values may stand in for a column, as they may not for irrigation."""
+    return name in QUANTITIES or bool(_ALSO_WEATHER.fullmatch(folded(name).replace("_", "")))
 
 
 class Weather:

@@ -1,4 +1,4 @@
-"""The headlines of a forecast and of a comparison, which need no plotting library."""
+"""The headlines of a forecast, an evaluation and a comparison, which need no plotting library."""
 
 from typing import Any
 
@@ -45,6 +45,44 @@ def regional_sentence(summary: words.Summary, rows: pd.DataFrame) -> str:
 def status_sentence(status: pd.DataFrame) -> str:
     counts = status["status"].value_counts()
     return f"Units: {', '.join(f'{count:,} {word}' for word, count in counts.items())}."
+
+
+def harvest_sentence(summary: words.Summary, row: Any, named: bool) -> str:
+    """A row of the table `harvest_scores` or `hindcast_scores`."""
+    unit = summary["output_units"].get(row.output, "")
+    seen = getattr(row, "seen", 0)
+    when = f"after {seen:.0%} of the season" if seen else "from the start of the season"
+    rmse = f"{words.digits(row.rmse)} {unit}".rstrip()
+    text = f"{row.config}: " * named + f"Harvest of {row.output}, {when}: RMSE {rmse}"
+    if words.known(row.efficiency):
+        text += f", efficiency {words.number(row.efficiency, 2)}"
+    if words.known(row.baseline_rmse):
+        text += f" (the other units' mean: RMSE {words.digits(row.baseline_rmse)})"
+    if hasattr(row, "seen"):
+        text += f"; the 95% interval held {round(row.coverage * row.count)} of {row.count}"
+    return f"{text}."
+
+
+def shortfalls(scores: pd.DataFrame, harvest: pd.DataFrame, named: bool) -> dict[str, str]:
+    """For each output that a mean predicts as well as the model does, a warning."""
+    found = {}
+    best = harvest.sort_values("skill", ascending=False).drop_duplicates("config")
+    for row in best[best["skill"] <= 0].itertuples():
+        found[f"the harvest of {row.output}" + f" in {row.config}" * named] = (
+            f"{row.config}: "
+            * named
+            + f"The mean of the other units' harvests predicts {row.output} better than the model "
+            f"does: its RMSE is {words.digits(row.baseline_rmse)}, and the model's "
+            f"{'at best ' * hasattr(row, 'seen')}is {words.digits(row.rmse)}."
+        )
+    for row in scores[scores["efficiency"] <= 0].itertuples():
+        found[f"{row.output}" + f" in {row.config}" * named] = (
+            f"{row.config}: "
+            * named
+            + f"The mean of the measurements predicts {row.output} better than the model does: "
+            f"the efficiency is {words.number(row.efficiency, 2)}."
+        )
+    return found
 
 
 def comparison_sentences(table: pd.DataFrame) -> list[str]:

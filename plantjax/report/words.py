@@ -5,6 +5,8 @@ import statistics
 from collections.abc import Mapping
 from typing import Any, Literal, NamedTuple
 
+from plantjax.core.refusal import listed
+
 Summary = Mapping[str, Any]
 
 _COMMANDS = {"fit": "Fit", "filter": "Filter", "simulate": "Simulation"}
@@ -65,6 +67,11 @@ def number(value: Any, decimals: int | None = None) -> str:
     return (f"{value:z,.{decimals}f}" if plain else f"{value:z.4g}").replace("-", "−")
 
 
+def digits(value: Any) -> str:
+    """A score, to three digits."""
+    return number(float(f"{value:.3g}"))
+
+
 def count(size: int, noun: str) -> str:
     return f"{size:,} {noun}{'' if size == 1 else 's'}"
 
@@ -103,6 +110,9 @@ def verdict(summary: Summary) -> Verdict:
         failure = {"fit": "The fit did not converge.", "filter": "The filter lost the data."}
         headline = failure.get(command, "The run failed.")
         return Verdict("failed", headline, "Do not rely on these numbers.")
+    if poor := summary.get("no_better_than_mean"):
+        headline = f"A simple mean does better than the model for {listed(poor)}."
+        return Verdict("caution", headline, "The model adds nothing to those predictions.")
     success = {
         "evaluate": "The predictions were scored",
         "fit": "The fit converged",

@@ -6,6 +6,7 @@ from typing import Any
 
 import numpy as np
 
+from plantjax.core.discrepancy import NEEDS_INDEPENDENCE
 from plantjax.core.outcome import Columns, Finding, Outcome
 from plantjax.core.refusal import InputError
 from plantjax.core.structure import noise_parameters
@@ -59,6 +60,8 @@ def mcmc_em(
 
 
 def _check(task: Task) -> None:
+    if task.trial.structure.discrepancy:
+        raise InputError(NEEDS_INDEPENDENCE.format("EM"))
     if not task.trial.structure.is_stochastic:
         sds = ", ".join(sorted(noise_parameters(task.trial.structure.blueprint)))
         cure = f"free {sds} under [parameters], or " if sds else ""

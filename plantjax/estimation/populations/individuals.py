@@ -131,7 +131,7 @@ def _bands(
     kind: Array,
     key: Array,
     sparse: bool,
-) -> tuple[Array, dict[str, Band]]:
+) -> tuple[Array, dict[str, Band], dict[str, Array]]:
     conditional = marginal.conditional
     plain = conditional.trial.season(unit)
     count = marginal.nodes.log_weights.shape[1]
@@ -144,26 +144,40 @@ def _bands(
             marginal.weigh(unit, values)[0].T,
         )
 
-    def moments(values: Array) -> dict[str, tuple[Array, Array, Array]]:
+    def moments(values: Array) -> dict[str, tuple[Array, ...]]:
         def courses(traits: Array, *noises: Array) -> Any:
             season = conditional.season(unit, values, traits)
             if sparse:
-                return jax.vmap(jax.vmap(season.outputs))(season.times[None])
-            return jax.vmap(season.course, -1)(*noises)
+                paths = jax.vmap(jax.vmap(season.outputs))(season.times[None])
+            else:
+                paths = jax.vmap(season.course, -1)(*noises)
+            if not season.structure.discrepancy:
+                return paths, paths
+            # One sd to each side gives the mean and the variance of the model error.
+            true = partial(season.corrected, times=season.times if sparse else None)
+            sides = jax.vmap(jax.vmap(true, (0, None)), (None, 0))(paths, jnp.array([-1, 1]))
+            return {name: jax.lax.collapse(own, 0, 2) for name, own in sides.items()}, paths
 
         traits, log_weights = marginal.weigh(unit, values)
         weights, found = jax.nn.softmax(log_weights), {}
-        for name, runs in jax.vmap(courses)(traits.T, *noises).items():
-            runs = jnp.where(jnp.isfinite(runs), runs, 0)
+        true, own = jax.vmap(courses)(traits.T, *noises)
+        for name in true:
+            runs, model = (jnp.where(jnp.isfinite(a[name]), a[name], 0) for a in (true, own))
             mean = jnp.tensordot(weights, runs.mean(1), 1)
             variance = jnp.tensordot(weights, ((runs - mean) ** 2).mean(1), 1)
-            found[name] = mean, variance, (runs >= 0).all()
+            found[name] = (
+                mean,
+                variance,
+                (runs >= 0).all(),
+                jnp.tensordot(weights, model.mean(1), 1),
+            )
         return found
 
     found, bounded = jax.lax.map(moments, jnp.vstack([values, nearby[kind]])), {}
-    for name, (means, variances, positive) in found.items():
+    for name, (means, variances, positive, _) in found.items():
         slopes = (means[1:] - means[0]).T / shares[kind]
         margin = _Z * jnp.sqrt(variances[0] + jnp.nansum(slopes**2, axis=-1).T)
         lower = jnp.maximum(means[0] - margin, jnp.where(positive[0], 0, -jnp.inf))
         bounded[name] = Band(means[0], lower, means[0] + margin)
-    return plain.times if sparse else plain.timeline, bounded
+    model = {name: own[3][0] for name, own in found.items() if plain.structure.discrepancy}
+    return plain.times if sparse else plain.timeline, bounded, model

@@ -1,0 +1,90 @@
+"""Forecasts of left-out units' last measurements, scored beside the mean of the other units."""
+
+import numpy as np
+import pandas as pd
+
+from plantjax.analysis.hindcast import crps, cut_times, hindcast
+from plantjax.api.harvests import last_measurements
+from plantjax.api.holdouts import Holdout
+from plantjax.api.publishing import frame
+from plantjax.api.scoring import scores
+from plantjax.core.refusal import InputError
+from plantjax.core.task import Progress
+from plantjax.core.trial import Readings
+
+
+def hindcasts(holdout: Holdout, shares: list[float], seed: int, progress: Progress) -> pd.DataFrame:
+    """A row for each share of the season, unit and scalar output.
+
+    Every share has the same rows, so an output whose last measurement one of them sees is left out.
+    """
+    problem, task = holdout.problem, holdout.problem.task
+    known = {}
+    for basis in holdout.bases:
+        known |= dict.fromkeys(basis.units.tolist(), basis.known())
+    last = last_measurements(problem.observations, ["value"])
+    unit = pd.Index(problem.unit_names).get_indexer(pd.Index(last["unit"]))
+    ends = problem.observations.groupby("unit")["time"].max()[last["unit"]].to_numpy()
+    kept = np.isin(unit, list(known)) & (last["time"].to_numpy() > cut_times(ends, shares)[-1])
+    if not (kept.any() or task.trial.structure.is_curve):
+        raise InputError(
+            "`seen` needs a unit that is wholly new to the fit, with a measurement of an output "
+            "that is not by rank, after its start"
+        )
+    last, outputs = last[kept], pd.Index([error.output for error in task.trial.errors])
+    zeros = np.zeros(len(last), int)
+    columns = last["time"].to_numpy(int), outputs.get_indexer(pd.Index(last["output"])), zeros
+    targets = Readings(unit[kept], *columns, last["value"].to_numpy(), zeros.astype(bool))
+    table = frame(problem, hindcast(task, known, targets, shares, seed, progress))
+    table["covered"] = table["observed"].between(table["lower"], table["upper"])
+    return with_baseline(holdout, table)
+
+
+def with_baseline(holdout: Holdout, table: pd.DataFrame) -> pd.DataFrame:
+    """Rows of last measurements, with the forecast that needs no model: those of the fit's units.
+
+    `baseline` is their mean, and `baseline_crps` scores them as equally likely values.
+    """
+    names, table = (
+        np.array(holdout.problem.unit_names),
+        table.assign(baseline=np.nan, baseline_crps=np.nan),
+    )
+    for basis in holdout.bases:
+        own = table["unit"].isin(names[basis.units])
+        for output, others in last_measurements(basis.training(), ["value"]).groupby("output")[
+            "value"
+        ]:
+            rows = own & (table["output"] == output)
+            observed = table.loc[rows, "observed"].to_numpy()
+            table.loc[rows, "baseline"] = others.mean()
+            table.loc[rows, "baseline_crps"] = crps(others.to_numpy()[:, None], observed)
+    return table
+
+
+def hindcast_scores(table: pd.DataFrame) -> pd.DataFrame:
+    """A row for each output, config and share. A skill of 0 is no better than the baseline."""
+    inside = table["observed"].between(table["measured_lower"], table["measured_upper"])
+    columns = table.assign(width=table["upper"] - table["lower"], inside=inside)
+    keys = ["output", "config", "seen"]
+    means = columns.groupby(keys, sort=False)[
+        ["lead", "inside", "width", "crps", "baseline_crps"]
+    ].mean(skipna=False)
+    found = harvest_scores(table, keys).set_index(keys)
+    found = found.assign(
+        measured_coverage=means["inside"],
+        width=means["width"],
+        crps=means["crps"],
+        baseline_crps=means["baseline_crps"],
+        crps_skill=1 - means["crps"] / means["baseline_crps"].where(means["baseline_crps"] > 0),
+    )
+    found.insert(0, "lead", means["lead"])
+    return found.reset_index()
+
+
+def harvest_scores(table: pd.DataFrame, keys: list[str]) -> pd.DataFrame:
+    """The usual scores of rows that have a baseline, and skill = 1 − rmse / baseline_rmse."""
+    found = scores(table, keys)
+    baseline = scores(table.assign(predicted=table["baseline"]), keys)["rmse"]
+    return found.assign(
+        baseline_rmse=baseline, skill=1 - found["rmse"] / baseline.where(baseline > 0)
+    )

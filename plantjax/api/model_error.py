@@ -1,0 +1,158 @@
+"""Deciding on model error in a fit, and carrying the decision into what starts from that fit.
+
+A result's summary has the decision under "model_error", as one of these statuses.
+"""
+
+import dataclasses
+from collections.abc import Callable
+from functools import cache, partial
+from typing import Any
+
+import numpy as np
+
+from plantjax.analysis import model_choice
+from plantjax.analysis.model_choice import INCLUDED, NOT_MEASURABLE, NOT_NEEDED
+from plantjax.api.earlier import Earlier, estimated
+from plantjax.api.problem import Problem
+from plantjax.api.result import Result
+from plantjax.core.discrepancy import PREFIX, sd_name, size_name
+from plantjax.core.outcome import Finding, Outcome
+from plantjax.estimation.mle import Instead
+from plantjax.io.config import Varying
+from plantjax.io.model_error import USUAL_SD, Extent, usual_values
+from plantjax.io.study import Study
+from plantjax.report import words
+
+LEFT_OUT, DEFAULT = "left out", "default"
+
+CANNOT_TAKE = ("gls", "smc-em", "mcmc-em")
+"""The methods whose steps need independent errors."""
+_MAXIMISERS = ("mle", "protocol", "saem", "icpf")
+
+DEFAULT_NOTE = (
+    "The fit could not measure how far the model misses a new unit, so a default model error of "
+    f"{USUAL_SD:.0%} was added for {{}}. To measure it, fit three or more units, each on several "
+    "dates. To leave it out, set model_error = false under [errors]."
+)
+
+Run = Callable[[Problem, str, Outcome | None, Instead | None], Outcome]
+"""Fit a problem by a method, starting from an earlier outcome if there is one."""
+
+
+def is_undecided(problem: Problem) -> bool:
+    return problem.config.model_error == "auto" and not problem.task.trial.structure.discrepancy
+
+
+def decided(problem: Problem, method: str, run: Run, seed: int) -> tuple[Problem, Outcome]:
+    """Fit without model error and, if the data call for it, with."""
+    if not is_undecided(problem):
+        return problem, run(problem, method, None, None)
+    study, judge, plains = problem._study, method if method in _MAXIMISERS else "mle", []
+    larger = cache(lambda: Problem._of(study.with_model_error()))
+
+    def both(plain: Outcome) -> tuple[Outcome, Outcome]:
+        plains.append(plain)
+        peak = run(problem, judge, plain, None) if plain.draws else plain
+        return peak, run(larger(), judge, peak, None)
+
+    without, groups = partial(run, problem, method, None), study.groups and study.groups.of_unit
+    status, outcome, scores = model_choice.decide(problem.task, without, both, seed, groups)
+    record: dict[str, Any] = {"status": status}
+    if not scores:
+        note = "Model error was left out, since the model's misses do not persist within a unit."
+        return _noted(problem, record, note * (status == NOT_NEEDED)), outcome
+    record |= {"aicc_without": scores[0], "aicc_with": scores[1]}
+    change = f"the AICc from {words.number(scores[0], 1)} to {words.number(scores[1], 1)}"
+    if status == NOT_NEEDED:
+        return _noted(
+            problem, record, f"Model error was left out: it would take {change}."
+        ), outcome
+    if method in CANNOT_TAKE:
+        warning = Finding(
+            f"The data call for model error, which lowers {change}, but {method} cannot take it. "
+            "These intervals are too narrow. Fit by mle."
+        )
+        outcome = dataclasses.replace(plains[0], findings=[warning, *plains[0].findings])
+        return _noted(problem, record | {"status": LEFT_OUT}), outcome
+    note = (
+        "Model error is included, since each unit differs from the model in a way that persists. "
+        f"It lowers {change}."
+    )
+    outcome = outcome if judge == method else run(larger(), method, None, None)
+    return _noted(larger(), record, note), outcome
+
+
+def inherited(problem: Problem, saved: Result | None, new_units: bool = True) -> Problem:
+    """The problem with the model error of a saved result.
+
+    If that could not measure any, the `new_units` get the default.
+    """
+    if saved is None or "estimates" not in saved.tables or not isinstance(problem, Problem):
+        return problem
+    record, study = _record(saved), problem._study
+    if problem.config.model_error is False:
+        warning = "The saved fit has model error, which model_error = false leaves out here."
+        return _noted(problem, {}, warning) if record["status"] == INCLUDED else problem
+    if record["status"] == INCLUDED:
+        return Problem._of(_as_fitted(study, saved))
+    if problem.config.model_error != "auto":
+        return problem
+    if record["status"] in (NOT_MEASURABLE, LEFT_OUT, DEFAULT) and "each" not in saved.summary:
+        exempt = np.isin(problem.unit_names, record.get("exempt", ()))
+        if record["status"] == NOT_MEASURABLE:
+            seen = Earlier(problem.task.space, saved).informed(problem.observations)
+            exempt[problem.task.readings.unit[seen]] = True
+        if new_units and not exempt.all():
+            return Problem._of(_with_default(study, saved, exempt))
+    note = (
+        "The saved fit was never tested for model error, so these intervals may be too narrow. "
+        "Fit it again."
+    )
+    return _noted(problem, record, note * (record["status"] is None))
+
+
+def _record(saved: Result) -> dict[str, Any]:
+    """A result from before model error existed has none."""
+    if "model_error" in saved.summary:
+        return saved.summary["model_error"]
+    few = saved.summary["command"] == "fit" and saved.summary["units"] < model_choice.FEWEST_UNITS
+    return {"status": NOT_MEASURABLE if few or "each" in saved.summary else None}
+
+
+def _noted(problem: Problem, record: dict[str, Any], note: str = "") -> Problem:
+    return problem._with_notes([note] * bool(note), record)
+
+
+def _as_fitted(study: Study, saved: Result) -> Study:
+    """An output that only this study measures gets the root mean square of the fit's sds."""
+    fixed = {name: row["value"] for name, row in saved.summary["fixed"].items()}
+    held: dict[str, Any] = {name: fixed[name] for name in fixed if name.startswith(PREFIX)}
+    values = {name.partition("[")[0]: value for name, value in estimated(saved).items()}
+    record = saved.summary["model_error"]
+    outputs = {
+        output: Extent(support, held[size_name(output)])
+        for output, support in record["outputs"].items()
+    }
+    typical = np.sqrt(np.mean([(held | values)[sd_name(output)] ** 2 for output in outputs]))
+    held |= {sd_name(e.output): typical for e in study.errors if e.output not in outputs}
+    held |= {name: Varying(start=values[name]) for name in values if name.startswith(PREFIX)}
+    return study.with_model_error(outputs, held, record["season_length"])
+
+
+def _with_default(study: Study, saved: Result, exempt: np.ndarray) -> Study:
+    measured = saved.informed if "informed" in saved.tables else study.observations()
+    outputs = {
+        str(output): Extent("real" if values.min() < 0 else "positive", abs(values).max() or None)
+        for output, values in measured.groupby("output", observed=True)["value"]
+    }
+    names = [*outputs, *(error.output for error in study.errors)]
+    study = study.with_model_error(outputs, usual_values(names, study.season_length))
+    sds = {*map(sd_name, names)}
+    choices = [
+        dataclasses.replace(c, known=np.where(exempt, 0, c.known)) if c.request.name in sds else c
+        for c in study.choices
+    ]
+    whom = "the units that it did not see" if exempt.any() else "every unit here"
+    record = {"status": DEFAULT, "exempt": np.array(study.unit_names)[exempt].tolist()}
+    notes = [*study.notes, DEFAULT_NOTE.format(whom)]
+    return dataclasses.replace(study, choices=choices, notes=notes, model_error_record=record)

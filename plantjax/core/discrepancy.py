@@ -1,0 +1,125 @@
+"""Model error: the discrepancy between a model and one unit (Kennedy and O'Hagan 2001).
+
+    true output = prediction + sd · size · level^power · u(t),   level = |prediction| / size
+
+Each output has its own u, a stationary Gaussian process of variance 1. Its correlation over a gap
+of Δt is exp(−Δt / days), times `correlation` if the outputs differ. Units are independent.
+Under a log-normal error law the discrepancy, divided by the prediction, is added to the log.
+
+Kennedy and O'Hagan have one discrepancy for all the data. Here each unit has its own, so it cannot
+take the place of the model's parameters, and it tells how far a new unit may lie from the model.
+`core.discrepancy_filter` conditions it on measurements.
+"""
+
+import dataclasses
+from collections.abc import Mapping
+from typing import Any, Literal
+
+import jax
+import jax.numpy as jnp
+from jax import Array
+from jax.scipy.special import ndtri
+from jaxtyping import Float
+
+from plantjax.core.model import Outputs
+
+PREFIX = "model_error."
+DAYS, POWER, CORRELATION = SHAPE = tuple(PREFIX + name for name in ("days", "power", "correlation"))
+LEAST_LEVEL = 1e-3
+"""It is added to the level in squares, so that a prediction of 0 has a gradient."""
+NEEDS_INDEPENDENCE = (
+    "{} cannot take model error; use mle, or set model_error = false under [errors]"
+)
+
+Support = Literal["log", "positive", "real"]
+Values = Mapping[str, Any]
+
+
+def sd_name(output: str) -> str:
+    return f"{PREFIX}{output}.sd"
+
+
+def size_name(output: str) -> str:
+    return f"{PREFIX}{output}.size"
+
+
+def is_error(name: str) -> bool:
+    """Whether a parameter belongs to an error law or to the model error, and not to the model."""
+    return name.startswith(("error.", PREFIX))
+
+
+@dataclasses.dataclass(frozen=True)
+class Discrepancy:
+    """Which outputs have model error. Its parameters are read by name from a unit's values.
+
+    A vector of u has an entry for each of the `outputs`, and then one that the `unmeasured` outputs
+    share. No data size that one, so it has the others' root mean square sd, and a power of 1.
+    """
+
+    outputs: tuple[str, ...]
+    supports: tuple[Support, ...]
+    unmeasured: tuple[str, ...] = ()
+
+    @property
+    def parameters(self) -> tuple[str, ...]:
+        return (*map(sd_name, self.outputs), *map(size_name, self.outputs), *SHAPE)
+
+    @property
+    def normals(self) -> int:
+        """How many standard normals a vector of u takes: its own, and one that all share."""
+        return len(self.outputs) + 2
+
+    def scale(self, values: Values, output: str, predicted: Array) -> Array:
+        """The sd of the discrepancy at these predictions; with a support of "log", of its log."""
+        size, logged = values[size_name(output)], self._support(output) == "log"
+        log_level = jnp.log((predicted / size) ** 2 + LEAST_LEVEL**2) / 2
+        growth = jnp.exp((values[POWER] - logged) * log_level)
+        return values[sd_name(output)] * (growth if logged else size * growth)
+
+    def true(self, values: Values, outputs: Outputs, u: Float[Array, " outputs+1"]) -> Outputs:
+        """The true outputs at one time. One that cannot be negative stops at 0."""
+        found = dict(outputs)
+        for place, name in enumerate(self.outputs):
+            predicted = outputs[name]
+            shift = self.scale(values, name, predicted) * u[place]
+            if self._support(name) == "log":
+                found[name] = predicted * jnp.exp(shift)
+            elif self._support(name) == "positive":
+                found[name] = jnp.maximum(predicted + shift, jnp.minimum(predicted, 0))
+            else:
+                found[name] = predicted + shift
+        typical = jnp.sqrt(jnp.mean(jnp.array([values[sd_name(o)] for o in self.outputs]) ** 2))
+        factor = jnp.maximum(1 + typical * u[-1], 0)
+        return found | {name: outputs[name] * factor for name in self.unmeasured}
+
+    def stationary(self, values: Values, normals: Array) -> Float[Array, " outputs+1"]:
+        """A draw of u at any one time."""
+        shared = values[CORRELATION]
+        return jnp.sqrt(shared) * normals[-1] + jnp.sqrt(1 - shared) * normals[:-1]
+
+    def later(self, values: Values, u: Array, gap: Any, normals: Array) -> Array:
+        """A draw of u after a gap in time."""
+        decay = -gap / values[DAYS]
+        fresh = jnp.sqrt(-jnp.expm1(2 * decay)) * self.stationary(values, normals)
+        return (jnp.exp(decay) * u + fresh).astype(u.dtype)
+
+    def simulated(
+        self, values: Values, course: Outputs, times: Array, normals: Float[Array, "times normals"]
+    ) -> Outputs:
+        """The true outputs of one new unit, at increasing times."""
+
+        def advance(u: Array, inputs: tuple[Array, Array]) -> tuple[Array, Array]:
+            return (self.later(values, u, *inputs),) * 2
+
+        gaps = jnp.diff(times.astype(normals.dtype), prepend=-jnp.inf)
+        path = jax.lax.scan(advance, jnp.zeros_like(normals[0, 1:]), (gaps, normals))[1]
+        return jax.vmap(self.true, (None, 0, 0))(values, course, path)
+
+    def _support(self, output: str) -> Support:
+        return self.supports[self.outputs.index(output)]
+
+
+def normal_scores(index: Any, dtype: Any) -> Array:
+    """A standard normal for each index. Any run of them is evenly spread, by the golden ratio."""
+    shares = ((index + 1) * 0.6180339887498949) % 1
+    return ndtri(shares).astype(dtype)

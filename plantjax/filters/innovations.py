@@ -1,0 +1,139 @@
+"""Innovations: how far each measurement lay from what the filter expected before it saw it.
+
+An innovation is divided by its expected sd, which holds the filter's uncertainty, the model error
+and the error of measurement. If all three are as declared, its square has a mean of 1. The test is
+the usual χ² one (Bar-Shalom et al. 2001), for each output. The replicates and ranks of one date
+are not independent, so together they count as one degree of freedom.
+"""
+
+from typing import Any, NamedTuple
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax import Array
+from scipy.special import chdtrc
+
+from plantjax.core import discrepancy_filter
+from plantjax.core.discrepancy_filter import DiscrepancyEstimate
+from plantjax.core.laws import Student
+from plantjax.core.model import Outputs
+from plantjax.core.outcome import Finding
+from plantjax.core.season import Season, Visit
+from plantjax.core.trial import Trial
+from plantjax.filters.status import OVERDISPERSED, Trouble, Troubles
+from plantjax.filters.sweep import Health
+
+_LARGEST = 4.0  # at which an innovation is cut, since a filter's expectation may be skewed
+_TOLERATED = 1.2  # a root mean square that leaves 90% of the values in a 95% interval
+_SIGNIFICANT, _SUGGESTIVE = 0.001, 0.05
+_CURE = "Estimate the errors with `fit`, or declare larger ones under [errors]."
+
+
+class Expectation(NamedTuple):
+    """Of a visit's uncensored values, by output: the distance to each, and its variance."""
+
+    distance: dict[str, Array]
+    variance: dict[str, Array]
+
+
+class Dispersion(NamedTuple):
+    """What the test found."""
+
+    scatter: np.ndarray  # each unit's root mean square innovation, in its worst output
+    troubles: Troubles
+    findings: list[Finding]  # over all units
+    overall: dict[str, float]  # the root mean square of each output
+
+
+def expectation(
+    season: Season, outputs: Outputs, visit: Visit, estimate: DiscrepancyEstimate | None = None
+) -> Expectation:
+    """For one state, with the `estimate` of its model error on the date of the visit."""
+    found, discrepancy = Expectation({}, {}), season.structure.discrepancy
+    for (output, censored), predicted in season.predictions(outputs, visit).items():
+        if censored:
+            continue
+        law = season.laws[output, False]
+        distance = law.distance(visit[output, False].value, predicted)
+        # Student's errors are measured by their 95% range, since they may have no variance.
+        variance = law.variance(predicted) * (
+            (1 + 2 / law.df) ** 2 if isinstance(law, Student) else 1
+        )
+        if discrepancy and estimate:
+            place = discrepancy.outputs.index(output)
+            scale = discrepancy.scale(season.values, output, predicted)
+            mean, sd = discrepancy_filter.marginals(season, estimate)
+            distance, variance = distance - scale * mean[place], variance + (scale * sd[place]) ** 2
+        found.distance[output] = distance
+        found.variance[output] = jnp.broadcast_to(variance, distance.shape)
+    return found
+
+
+def standardised(season: Season, visit: Visit, samples: Expectation, weights: Array) -> Array:
+    """For each output, the mean innovation and the mean square, or NaN: [outputs, 2].
+
+    `samples` has a row for each of some states, which have these `weights`.
+    """
+    rows = []
+    for error in season.errors:
+        if error.output not in samples.distance:
+            rows.append(jnp.full(2, jnp.nan))
+            continue
+        distance, variance = (table[error.output] for table in samples)
+        finite = jnp.isfinite(distance + variance)
+        shares = jnp.where(finite, weights[:, None], 0)
+        shares /= shares.sum(0)
+        distance, variance = jnp.where(finite, distance, 0), jnp.where(finite, variance, 0)
+        mean = (shares * distance).sum(0)
+        score = mean * jax.lax.rsqrt((shares * (variance + (distance - mean) ** 2)).sum(0))
+        powers = score.clip(-_LARGEST, _LARGEST) ** np.array([[1], [2]])
+        rows.append(powers.mean(1, where=visit[error.output, False].present))
+    return jnp.array(rows, season.dtype).reshape(len(season.errors), 2)
+
+
+def by_visit(trial: Trial, units: np.ndarray, health: Health) -> np.ndarray:
+    """What `standardised` gave, as [units, visits, outputs, 2], with NaN in the padding."""
+    real = np.arange(health.ess.shape[1]) < np.asarray(trial.visits)[units, None]
+    return np.where(real[..., None, None], health.innovations, np.nan).astype(float)
+
+
+def dispersion(trial: Trial, units: np.ndarray, innovations: np.ndarray) -> Dispersion:
+    """Test the innovations of these units, from `by_visit`.
+
+    A unit is marked on strong evidence of its own, or on some if all the units together fail.
+    """
+    names = [error.output for error in trial.errors]
+    if not names:
+        return Dispersion(np.full(len(units), np.nan), {}, [], {})
+    counts, squares = np.isfinite(innovations[..., 1]).sum(1), np.nansum(innovations[..., 1], 1)
+    scatter, chance = _tested(squares, counts)
+    overall, overall_chance = _tested(squares.sum(0), counts.sum(0))
+    failed = (overall > _TOLERATED) & (overall_chance < _SIGNIFICANT / len(names))
+    limits = np.where(failed, _SUGGESTIVE, _SIGNIFICANT / len(names))
+    marked, troubles = (scatter > _TOLERATED) & (chance < limits), {}
+    for row in sorted(np.flatnonzero(marked.any(1)), key=lambda row: chance[row].min()):
+        output = np.where(marked[row], chance[row], 1).argmin()
+        text = _sentence(names[output], " {where}", scatter[row, output])
+        troubles[int(units[row])] = Trouble(OVERDISPERSED, text)
+    measured = int(counts.any(1).sum())
+    findings = [
+        Finding(_sentence(names[output], f" over all {measured:,} units", overall[output]))
+        for output in np.flatnonzero(failed & (measured > 1))
+    ]
+    found = {name: float(own) for name, own in zip(names, overall, strict=True) if own == own}
+    return Dispersion(np.fmax.reduce(scatter, axis=1), troubles, findings, found)
+
+
+def _tested(squares: np.ndarray, counts: np.ndarray) -> tuple[Any, Any]:
+    """The root mean square, and the chance of one as large."""
+    degrees = np.maximum(counts, 1)
+    return np.where(counts > 0, np.sqrt(squares / degrees), np.nan), chdtrc(degrees, squares)
+
+
+def _sentence(output: str, where: str, scatter: float) -> str:
+    return (
+        f"The measurements of {output}{where} scatter more than the declared error allows: their "
+        f"innovations are {scatter:.1f} times as large as expected. The intervals are too narrow. "
+        f"{_CURE}"
+    )

@@ -1,0 +1,121 @@
+"""Model error in the filters.
+
+A particle carries the Gaussian estimate of its unit's model error, which is never drawn (Rao and
+Blackwell; Doucet et al. 2000). So a filter needs no more particles for it, however small the
+measurement error. The Kalman filters take it as a part of the state.
+"""
+
+import dataclasses
+from collections.abc import Callable, Mapping
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+from jax import Array
+
+from plantjax.core import discrepancy_filter
+from plantjax.core.cloud import Cloud
+from plantjax.core.discrepancy import Discrepancy, normal_scores
+from plantjax.core.discrepancy_filter import DiscrepancyEstimate
+from plantjax.core.draw import Draw
+from plantjax.core.model import Blueprint, Outputs, State, Weather
+from plantjax.core.season import Season
+from plantjax.core.structure import Field
+from plantjax.filters.joint import own_season
+
+_FIELD = "model error"  # no model's field has a space in its name
+
+
+def unstarted(season: Season, particles: int) -> DiscrepancyEstimate | None:
+    if not season.structure.discrepancy:
+        return None
+    return jax.vmap(lambda: discrepancy_filter.unstarted(season), axis_size=particles)()
+
+
+def assimilated(
+    season: Season, cloud: State, estimates: DiscrepancyEstimate, visit: Array
+) -> tuple[DiscrepancyEstimate, dict[str, Array]]:
+    """Each particle's estimate after a visit, and its log density of that visit by output."""
+
+    def of_particle(own: Season, outputs: Outputs, estimate: DiscrepancyEstimate) -> Any:
+        time, measured = season.times[visit], season.visit(visit)
+        return discrepancy_filter.assimilated(own, estimate, time, outputs, measured)[:2]
+
+    return _over_particles(of_particle, season, cloud, estimates)
+
+
+def true_outputs(
+    season: Season, cloud: State, estimates: DiscrepancyEstimate, time: Array
+) -> Outputs:
+    """A draw of the true outputs for each particle."""
+    discrepancy = season.structure.discrepancy
+    assert discrepancy
+
+    def of_particle(own: Season, outputs: Outputs, estimate: Any, score: Array) -> Outputs:
+        mean, sd = discrepancy_filter.marginals(
+            own, discrepancy_filter.advanced(own, estimate, time)
+        )
+        return discrepancy.true(own.values, outputs, mean + sd * score)
+
+    scores = normal_scores(jnp.arange(len(estimates.mean)), season.dtype)
+    return _over_particles(of_particle, season, cloud, estimates, scores)
+
+
+def in_state(season: Season) -> Season:
+    """The season of a model that has the model error in its state, and so in its outputs."""
+    plain, discrepancy = season.structure, season.structure.discrepancy
+    if not discrepancy:
+        return season
+    inner, draw = plain.blueprint, Field(_FIELD, (discrepancy.normals,))
+    parameters = (*inner.parameters, *discrepancy.parameters)
+    structure = dataclasses.replace(
+        plain,
+        blueprint=_AugmentedBlueprint(inner.kind, inner.settings, parameters, inner, discrepancy),
+        state=(*plain.state, Field(_FIELD, (discrepancy.normals - 1,))),
+        initial_draws=(*plain.initial_draws, draw),
+        step_draws=(*plain.step_draws, draw),
+        discrepancy=None,
+    )
+    return dataclasses.replace(season, structure=structure)
+
+
+def _over_particles(function: Callable[..., Any], season: Season, cloud: State, *rows: Any) -> Any:
+    def of_particle(state: State, *own: Any) -> Any:
+        return function(own_season(season, state), season.outputs(state), *own)
+
+    return jax.vmap(of_particle, (Cloud(season).axes, *[0] * len(rows)))(cloud, *rows)
+
+
+@dataclasses.dataclass(frozen=True)
+class _AugmentedBlueprint(Blueprint):
+    inner: Blueprint
+    discrepancy: Discrepancy
+
+    def build(self, values: Mapping[str, Any]) -> Any:
+        return _AugmentedModel(self.inner.build(values), self.discrepancy, values)
+
+
+@dataclasses.dataclass(frozen=True)
+class _AugmentedModel:
+    model: Any
+    discrepancy: Discrepancy
+    values: Mapping[str, Any]
+
+    def initial(self, draw: Draw) -> State:
+        first = self.discrepancy.stationary(self.values, self._normals(draw))
+        return self.model.initial(draw) | {_FIELD: first}
+
+    def step(self, state: State, weather: Weather, draw: Draw) -> State:
+        later = self.discrepancy.later(self.values, state[_FIELD], 1, self._normals(draw))
+        return self.model.step(_without(state), weather, draw) | {_FIELD: later}
+
+    def outputs(self, state: State) -> Outputs:
+        outputs = jax.tree.map(jnp.asarray, self.model.outputs(_without(state)))
+        return self.discrepancy.true(self.values, outputs, state[_FIELD])
+
+    def _normals(self, draw: Draw) -> Array:
+        return draw.normal(_FIELD, 0, 1, self.discrepancy.normals)
+
+
+def _without(state: State) -> State:
+    return {name: field for name, field in state.items() if name != _FIELD}
