@@ -20,7 +20,7 @@ _RIVALS, _SAME_PEAK = 4, 0.1
 
 def surface_of(task: Task) -> Surface:
     """The likelihood without process noise. All subtasks of a task share its program."""
-    return Surface.of(Exact(task.trial, task.free), task.space)
+    return Surface.of(Exact.of(task), task.space)
 
 
 def search_folds(

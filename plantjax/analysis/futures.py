@@ -119,7 +119,8 @@ def futures(
         return jax.vmap(partial(true, season))(outputs, u)
 
     forked = jax.vmap(fork, -1)(changes, first, later)
-    along, last = None, [None]
+    along = None
+    last: list[Array | None] = [None]
     if discrepancy:
         mean, sd = jax.vmap(model_error, -1, -1)(changes, first, later)
         drawn = mean + sd * normal_scores(

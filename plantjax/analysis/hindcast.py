@@ -6,7 +6,7 @@ weather that really came.
 """
 
 import dataclasses
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from functools import partial
 
 import numpy as np
@@ -14,18 +14,19 @@ import numpy as np
 from plantjax.analysis.assimilation import assimilate
 from plantjax.analysis.draws import Effort, pilot
 from plantjax.analysis.forecast import Outlook, elements, runs_of
+from plantjax.analysis.futures import Runs
 from plantjax.core import courses
 from plantjax.core.cloud import TAIL
 from plantjax.core.outcome import Columns
-from plantjax.core.refusal import InputError
 from plantjax.core.space import Space
-from plantjax.core.task import Progress, Task
+from plantjax.core.spreading import rehearse
+from plantjax.core.task import Progress, Task, silent
 from plantjax.core.trial import Readings, check_size
 from plantjax.estimation.replicates import selected, with_readings
 from plantjax.filters.ledger import Ledger
 from plantjax.filters.priors import Sampler
 
-_DRAWS, _FEWER_DRAWS, _MANY_COPIES = 1_000, 256, 200
+_DRAWS, _FEWER_DRAWS, _MANY_COPIES = 512, 256, 200
 _ENDS = [TAIL, 1 - TAIL]
 
 
@@ -42,8 +43,6 @@ def hindcast(
     A unit's season ends with its last measurement. Its targets must come after every share of that.
     """
     trial, readings = task.trial, task.readings
-    if trial.structure.is_curve:
-        raise InputError("a curve has no hidden state to forecast from; leave `seen` out")
     ends = np.zeros(trial.units, int)
     np.maximum.at(ends, readings.unit, readings.time.astype(int))
     as_of = cut_times(ends, shares)
@@ -59,11 +58,6 @@ def hindcast(
     effort = Effort(_DRAWS if len(units) <= _MANY_COPIES else _FEWER_DRAWS, chosen=False)
     check_size("hindcasts × draws", len(copies.unit), effort.draws)
 
-    ledger = Ledger(many, partial(_draw, task.space, known), seed)
-    new = np.zeros(len(many.readings.unit), bool)
-    values = assimilate(ledger, new, units, effort, progress).values
-    keys = many.keys(seed, "pilot")
-    particles = pilot(ledger.task, units, np.median(values, axis=1), keys, effort)[0]
     times = np.repeat(np.tile(ends, len(shares))[:, None], len(trial.errors), axis=1)
     times[copies.unit, copies.output] = copies.time
     times, none = np.sort(times).astype(np.int32), {}  # type: ignore[var-annotated]
@@ -71,11 +65,26 @@ def hindcast(
         Outlook(unit, as_of.ravel()[unit], ["as recorded"], none) for unit in units.tolist()
     ]
 
+    ledger = Ledger(many, partial(_draw, task.space, known), seed)
+    particles = np.ones(len(units), int)
+
+    def forecasts(values: np.ndarray, progress: Progress) -> Iterator[list[tuple[int, Runs]]]:
+        report = partial(progress, "hindcasting")
+        return runs_of(ledger.task, outlooks, values, particles, times, effort, seed, report)
+
+    if not trial.structure.is_stochastic:
+        blank = np.ones((len(units), effort.draws, len(ledger.task.free)))
+        rehearse(lambda: next(forecasts(blank, silent)))
+    new = np.zeros(len(many.readings.unit), bool)
+    values = assimilate(ledger, new, units, effort, progress).values
+    if trial.structure.is_stochastic:
+        keys = many.keys(seed, "pilot")
+        particles = pilot(ledger.task, units, np.median(values, axis=1), keys, effort)[0]
+
     names = elements(trial)[0].tolist()
     element = np.array([names.index(error.output) for error in trial.errors])[copies.output]
     true = np.full((effort.draws, len(copies.unit)), np.nan)
-    report = partial(progress, "hindcasting")
-    for some in runs_of(ledger.task, outlooks, values, particles, times, effort, seed, report):
+    for some in forecasts(values, progress):
         for row, runs in some:
             rows = np.flatnonzero(copies.unit == units[row])
             places = np.searchsorted(times[units[row]], copies.time[rows])

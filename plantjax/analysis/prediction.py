@@ -66,7 +66,7 @@ class Draws(NamedTuple):
         values[:, sized] = np.sqrt(lower[sized] * upper[sized] * skew) * np.exp(growth)
         # Model error that was estimated at 0 may still be as large as its interval allows.
         absent = scales & (lower == 0) & np.isfinite(upper)
-        absent &= [name.startswith(PREFIX) for name in estimates.names]
+        absent &= np.array([name.startswith(PREFIX) for name in estimates.names], bool)
         reach = np.where(normals > 0, upper - value, value)[:, absent] / -ndtri(TAIL)
         values[:, absent] = np.maximum(value[absent] + normals[:, absent] * reach, 0)
         if sized.any():  # larger errors mean less sure estimates: the tails of Student's t
@@ -107,15 +107,18 @@ def predict(task: Task, sources: Sequence[Source], seed: int, progress: Progress
     check_course_size(trial)
     runs = _RUNS if trial.units <= _MANY_UNITS else _FEWER_RUNS
     keys, random = noise.unit_keys(seed, trial.units, "predict"), np.random.default_rng(seed)
-    width, parts = batch_width(trial.units, runs), []
+    width, parts, waiting = batch_width(trial.units, runs), [], []
     for done, source in enumerate(sources):
         progress("predicting", done, len(sources))
         draws = Draws.of(source.estimates, source.covariance, runs, random)
         for units in np.split(source.units, range(_CHUNK, len(source.units), _CHUNK)):
             values, moved = _by_unit(task, units, draws, source.fixed, random)
             shares = np.broadcast_to(draws.share, (len(units), runs))
-            inputs = (Job(units, values, keys[units]), moved, shares)
-            parts.append(batched(_bands, trial, inputs, width, population=task.population))
+            waiting.append((Job(units, values, keys[units]), moved, shares))
+            if len(waiting) * len(units) >= _CHUNK or units[-1] == sources[-1].units[-1]:
+                inputs = jax.tree.map(lambda *rows: np.concatenate(rows), *waiting)
+                parts.append(batched(_bands, trial, inputs, width, population=task.population))
+                waiting.clear()
     order = np.concatenate([source.units for source in sources])
 
     def gathered(*blocks: np.ndarray) -> np.ndarray:

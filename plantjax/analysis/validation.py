@@ -1,7 +1,8 @@
 """Cross-validation: a fit for each fold of the units, made without that fold."""
 
+import threading
 from collections.abc import Callable, Sequence
-from functools import cache, partial
+from functools import partial
 from typing import NamedTuple
 
 import numpy as np
@@ -14,6 +15,7 @@ from plantjax.analysis.subtasks import informed, narrowed, restricted
 from plantjax.core.discrepancy import is_error
 from plantjax.core.outcome import Outcome
 from plantjax.core.refusal import InputError
+from plantjax.core.spreading import across_cores
 from plantjax.core.task import Progress, Task
 from plantjax.estimation.mle import Instead
 from plantjax.estimation.search import default_starts
@@ -56,12 +58,15 @@ def cross_validate(
     search = partial(
         _search, held_out=held_out, groups=groups, starts=starts, seed=seed, progress=progress
     )
-    plain = search(task)
+    plain, searching = search(task), threading.Lock()
+    others: list[_Start] = []
 
-    @cache
     def with_model_error() -> list[_Start]:
         assert larger
-        return search(larger())
+        with searching:
+            if not others:
+                others.extend(search(larger()))
+        return others
 
     def fitted(place: int) -> Fold:
         progress("finishing the folds", place, len(plain))
@@ -81,7 +86,8 @@ def cross_validate(
         starts = {c.name: c.start for c in task.space.coordinates if c.name in rejected}
         return Fold(Source(units, outcome.estimates, covariance, starts), outcome, status)
 
-    return [fitted(place) for place in range(len(plain))]
+    # The first goes alone, so that any search which it asks for has all the cores.
+    return [fitted(0), *across_cores(fitted, range(1, len(plain)))]
 
 
 def _search(

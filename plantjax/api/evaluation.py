@@ -2,6 +2,7 @@
 
 import os
 from collections.abc import Mapping, Sequence
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -10,8 +11,13 @@ import pandas as pd
 from scipy.special import bdtr
 
 from plantjax.api import scoring
-from plantjax.api.harvests import harvested_output, last_measurements
-from plantjax.api.hindcasts import harvest_scores, hindcast_scores, hindcasts, with_baseline
+from plantjax.api.hindcasts import (
+    harvest_scores,
+    hindcast_scores,
+    hindcasts,
+    precompile,
+    with_baseline,
+)
 from plantjax.api.holdouts import Holdout, by_folds, by_saved_fit, unseen
 from plantjax.api.problem import Problem, load
 from plantjax.api.publishing import publish
@@ -22,6 +28,7 @@ from plantjax.core.outcome import Outcome
 from plantjax.core.refusal import InputError
 from plantjax.core.task import Progress, silent
 from plantjax.io.config import blaming, read_config
+from plantjax.io.harvests import last_measurements
 from plantjax.io.sources import Sources
 from plantjax.io.study import Study
 from plantjax.report import words
@@ -65,14 +72,17 @@ def evaluate(
         seed = calls[0].seed
         if not len(problem.task.readings.value):
             raise InputError("there is nothing to score: give `observations` under [data]")
+        if calls[-1].options["seen"] and problem.task.trial.structure.is_curve:
+            raise InputError("a curve has no hidden state to forecast from; leave `seen` out")
     holdouts, forecasts = {}, {}
     with stopwatch() as timing:
         for name, (problem, seed, options), fit in zip(subjects, calls, fits, strict=True):
+            ahead = partial(precompile, options["seen"])
             try:
                 holdouts[name] = (
                     by_saved_fit(problem, fit, seed, progress)
                     if fit
-                    else by_folds(problem, options["by"], options["folds"], seed, progress)
+                    else by_folds(problem, options["by"], options["folds"], seed, progress, ahead)
                 )
                 if options["seen"]:
                     forecasts[name] = hindcasts(holdouts[name], options["seen"], seed, progress)
@@ -81,8 +91,7 @@ def evaluate(
                 raise InputError(
                     f"{name if isinstance(subject, Problem) else subject}: {error}"
                 ) from None
-    harvest = harvested_output(calls[0].problem, fits[0])
-    return _publish(holdouts, forecasts, harvest, calls[0].seed, timing)
+    return _publish(holdouts, forecasts, calls[0].seed, timing)
 
 
 def _named(problems: Any) -> dict[str, Subject]:
@@ -134,7 +143,6 @@ def _problem(subject: Any, fit: Result | None) -> Problem:
 def _publish(
     holdouts: Mapping[str, Holdout],
     forecasts: Mapping[str, pd.DataFrame],
-    harvest: str | None,
     seed: int,
     timing: dict[str, float],
 ) -> Result:
@@ -153,6 +161,11 @@ def _publish(
 
     pairs = {n: scoring.pairs(h.problem, h.prediction, h.scored) for n, h in holdouts.items()}
     held_out, first = stacked(pairs), next(iter(holdouts.values()))
+    method = "; ".join(dict.fromkeys(holdout.method for holdout in holdouts.values()))
+    plain = publish(
+        first.problem, Outcome(), command="evaluate", method=method, seed=seed, timing=timing
+    )
+    harvest = plain.summary["harvest"]
     scores = harvest_first(scoring.scores(held_out, ["output", "config"]))
     last = {
         name: with_baseline(
@@ -169,15 +182,10 @@ def _publish(
         for name in holdouts
     }
     problems = {name: holdout.problem for name, holdout in holdouts.items()}
-    method = "; ".join(dict.fromkeys(holdout.method for holdout in holdouts.values()))
-    plain = publish(
-        first.problem, Outcome(), command="evaluate", method=method, seed=seed, timing=timing
-    )
     poor = shortfalls(scores, leading, len(holdouts) > 1)
     overconfident = [] if by_lead is None else _overconfident_hindcasts(by_lead, len(holdouts) > 1)
     lost = any(table["predicted"].isna().any() for table in forecasts.values())
     summary = plain.summary | {
-        "harvest": harvest,
         "highlights": [
             harvest_sentence(plain.summary, row, len(holdouts) > 1) for row in leading.itertuples()
         ],

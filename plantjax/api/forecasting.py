@@ -13,7 +13,6 @@ import pandas as pd
 from plantjax.analysis.forecast import forecast as run_forecast
 from plantjax.api.earlier import Earlier, freed
 from plantjax.api.filtering import in_population
-from plantjax.api.harvests import harvested_output
 from plantjax.api.model_error import inherited
 from plantjax.api.problem import Problem, TableLike
 from plantjax.api.publishing import publish
@@ -118,9 +117,12 @@ def forecast(
             f"Measurements that the saved fit had used set the state only: {informed.sum():,} of "
             f"{len(informed):,}."
         )
-    summary = result.summary | {"observations": len(informed)}
-    summary["harvest"] = harvested_output(problem, saved)
-    summary["highlights"] = _highlights(result, shown.task, options["thresholds"])
+    summary: dict[str, Any] = result.summary | {"observations": len(informed)}
+    if saved and not problem.config.data.harvest:  # a part of a season does not show it
+        summary["harvest"] = saved.summary.get("harvest", summary["harvest"])
+    summary["highlights"] = _highlights(
+        result, shown.task, options["thresholds"], summary["harvest"]
+    )
     tables = dict(result.tables.makers)
     if "informed" in tables:
         used = whole.observations[learnt[study.readings.unit]].reset_index(drop=True)
@@ -146,15 +148,15 @@ def _named(weathers: Any) -> tuple[list[str] | None, dict[str, pd.DataFrame]]:
     return names, frames
 
 
-def _highlights(result: Result, task: Task, thresholds: Mapping[str, float]) -> list[str]:
+def _highlights(
+    result: Result, task: Task, thresholds: Mapping[str, float], harvest: str | None
+) -> list[str]:
     """A sentence for each output that has a threshold or measurements, or else for any."""
     table = result.forecast[result.forecast["rank"].isna()]
     measured = {task.trial.errors[output].output for output in np.unique(task.readings.output)}
-    if (wanted := table["output"].isin({*thresholds, *measured, result.summary["harvest"]})).any():
+    if (wanted := table["output"].isin({*thresholds, *measured, harvest})).any():
         table = table[wanted]
-    table = table.sort_values(
-        "output", kind="stable", key=lambda own: own != result.summary["harvest"]
-    )
+    table = table.sort_values("output", kind="stable", key=lambda own: own != harvest)
     table = table.sort_values("chance", kind="stable", key=pd.isna)
     if table["unit"].nunique() <= _HIGHLIGHTS:
         rows = table.dropna(subset="median").head(_HIGHLIGHTS).itertuples()

@@ -1,16 +1,21 @@
 """Forecasts of left-out units' last measurements, scored beside the mean of the other units."""
 
+from functools import partial
+
 import numpy as np
 import pandas as pd
 
 from plantjax.analysis.hindcast import crps, cut_times, hindcast
-from plantjax.api.harvests import last_measurements
 from plantjax.api.holdouts import Holdout
+from plantjax.api.problem import Problem
 from plantjax.api.publishing import frame
 from plantjax.api.scoring import scores
 from plantjax.core.refusal import InputError
-from plantjax.core.task import Progress
+from plantjax.core.spreading import rehearse
+from plantjax.core.task import Progress, silent
 from plantjax.core.trial import Readings
+from plantjax.filters.priors import Sampler
+from plantjax.io.harvests import last_measurements
 
 
 def hindcasts(holdout: Holdout, shares: list[float], seed: int, progress: Progress) -> pd.DataFrame:
@@ -18,26 +23,36 @@ def hindcasts(holdout: Holdout, shares: list[float], seed: int, progress: Progre
 
     Every share has the same rows, so an output whose last measurement one of them sees is left out.
     """
-    problem, task = holdout.problem, holdout.problem.task
-    known = {}
+    problem = holdout.problem
+    known: dict[int, Sampler] = {}
     for basis in holdout.bases:
         known |= dict.fromkeys(basis.units.tolist(), basis.known())
-    last = last_measurements(problem.observations, ["value"])
-    unit = pd.Index(problem.unit_names).get_indexer(pd.Index(last["unit"]))
-    ends = problem.observations.groupby("unit")["time"].max()[last["unit"]].to_numpy()
-    kept = np.isin(unit, list(known)) & (last["time"].to_numpy() > cut_times(ends, shares)[-1])
-    if not (kept.any() or task.trial.structure.is_curve):
+    if not len((targets := _targets(problem, list(known), shares)).unit):
         raise InputError(
             "`seen` needs a unit that is wholly new to the fit, with a measurement of an output "
             "that is not by rank, after its start"
         )
-    last, outputs = last[kept], pd.Index([error.output for error in task.trial.errors])
-    zeros = np.zeros(len(last), int)
-    columns = last["time"].to_numpy(int), outputs.get_indexer(pd.Index(last["output"])), zeros
-    targets = Readings(unit[kept], *columns, last["value"].to_numpy(), zeros.astype(bool))
-    table = frame(problem, hindcast(task, known, targets, shares, seed, progress))
+    table = frame(problem, hindcast(problem.task, known, targets, shares, seed, progress))
     table["covered"] = table["observed"].between(table["lower"], table["upper"])
     return with_baseline(holdout, table)
+
+
+def precompile(shares: list[float], problem: Problem) -> None:
+    """Compile what the hindcasts of every unit will need, while the caller goes on."""
+    if shares:
+        targets = _targets(problem, list(range(len(problem.unit_names))), shares)
+        rehearse(partial(hindcast, problem.task, {}, targets, shares, 0, silent))
+
+
+def _targets(problem: Problem, units: list[int], shares: list[float]) -> Readings:
+    last = last_measurements(problem.observations, ["value"])
+    unit = pd.Index(problem.unit_names).get_indexer(pd.Index(last["unit"]))
+    ends = problem.observations.groupby("unit")["time"].max()[last["unit"]].to_numpy()
+    kept = np.isin(unit, units) & (last["time"].to_numpy() > cut_times(ends, shares)[-1])
+    last, outputs = last[kept], pd.Index([error.output for error in problem.task.trial.errors])
+    zeros = np.zeros(len(last), int)
+    columns = last["time"].to_numpy(int), outputs.get_indexer(pd.Index(last["output"])), zeros
+    return Readings(unit[kept], *columns, last["value"].to_numpy(), zeros.astype(bool))
 
 
 def with_baseline(holdout: Holdout, table: pd.DataFrame) -> pd.DataFrame:

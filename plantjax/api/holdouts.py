@@ -21,10 +21,12 @@ from plantjax.api.running import refuse_separate_fits, settle, taken_options
 from plantjax.core.discrepancy import PREFIX, is_error, sd_name
 from plantjax.core.outcome import Estimates, Outcome
 from plantjax.core.refusal import InputError, unknown
-from plantjax.core.task import Progress, Task
+from plantjax.core.spreading import rehearse
+from plantjax.core.task import Progress, Task, silent
 from plantjax.estimation.mle import Instead, mle
 from plantjax.filters.priors import Sampler, has_prior
 from plantjax.io.model_error import usual_values
+from plantjax.io.study import Study
 from plantjax.io.tables import folded
 
 MOST_SINGLE_FOLDS = 100
@@ -55,9 +57,17 @@ class Holdout(NamedTuple):
 
 
 def by_folds(
-    problem: Problem, by: str | None, folds: int | None, seed: int, progress: Progress
+    problem: Problem,
+    by: str | None,
+    folds: int | None,
+    seed: int,
+    progress: Progress,
+    precompile: Callable[[Problem], None],
 ) -> Holdout:
-    """Leave out each unit or level in turn, or each of so many random folds of them."""
+    """Leave out each unit or level in turn, or each of so many random folds of them.
+
+    `precompile` is shown the problem with model error, as soon as a fold is to try that.
+    """
     task, noun = problem.task, by or "unit"
     measured = np.unique(task.readings.unit)
     levels, labels = np.unique(_levels(problem, by, measured), return_inverse=True)
@@ -87,7 +97,14 @@ def by_folds(
         own = {"instead": instead, "to_predict": count > _FEW_FOLDS} if method is mle else {}
         return method(task, seed=seed, **taken_options(method, options), **own)
 
-    larger = cache(lambda study=problem._study: Problem._of(study.with_model_error()))
+    @cache
+    def larger(study: Study = problem._study) -> Problem:
+        found = Problem._of(study.with_model_error())
+        nothing = Source(measured, Estimates._make([[], *np.zeros((4, 0)), []]), np.zeros((0, 0)), {})
+        rehearse(partial(predict, found.task, [nothing], seed, silent))
+        precompile(found)
+        return found
+
     choosing = is_undecided(problem) and name not in CANNOT_TAKE
     fitted = cross_validate(
         task,

@@ -9,12 +9,12 @@ import jax
 import numpy as np
 import pandas as pd
 
-from plantjax.api.harvests import harvested_output
 from plantjax.api.problem import Problem
 from plantjax.api.result import Result
 from plantjax.core import courses
 from plantjax.core.outcome import Columns, Courses, Estimates, Finding, Outcome
 from plantjax.estimation.criteria import criteria
+from plantjax.io.harvests import harvested_output
 from plantjax.io.record import FORMAT
 
 _ESTIMATE_COLUMNS = ["estimate", "sd", "lower", "upper"]
@@ -61,7 +61,7 @@ def publish(
             if name not in parameters
         },
         "model_error": _model_error(problem),
-        "harvest": harvested_output(problem),
+        "harvest": problem.config.data.harvest or harvested_output(task),
         "output_units": dict(problem.model.output_units),
         "diagnostics": outcome.diagnostics,
         "timing": timing,

@@ -226,7 +226,8 @@ def _decorrelated(season: "Season", equations: dict["Key", Equation]) -> dict["K
 def _updated(
     season: "Season", estimate: DiscrepancyEstimate, time: Array, equations: list[Equation]
 ) -> Filtered:
-    estimate, densities = advanced(season, estimate, time), {}
+    estimate = advanced(season, estimate, time)
+    densities: dict[str, Any] = {}
     none = jnp.zeros((0, len(estimate.mean)), season.dtype)
     steps = [Step(none, none, Innovation(*[none[:, 0]] * 3))]
     for keys, rows in zip(_kinds(season), equations, strict=True):

@@ -32,7 +32,7 @@ class Scale(NamedTuple):
     coordinates: np.ndarray  # a mask
     readings: Any  # how many values it has, or for model error units; in a stack, for each fit
     whole: bool  # whether the error vanishes when these coordinates do
-    kind: Literal["measurement", "model error", "shape"] = "measurement"
+    kind: Literal["measurement", "model error", "nuisance"] = "measurement"
 
     def take(self, fits: Any) -> "Scale":
         return self._replace(readings=self.readings[fits]) if np.ndim(self.readings) else self
@@ -65,7 +65,7 @@ def estimated_scales(task: Task) -> list[Scale]:
         for output in model_error.outputs:
             own = parameters == discrepancy.sd_name(output)
             scales.append(Scale(output, own, count, False, "model error"))
-        scales.append(Scale("", np.isin(parameters, discrepancy.SHAPE), count, False, "shape"))
+        scales.append(Scale("", np.isin(parameters, discrepancy.SHAPE), count, False, "nuisance"))
     return [scale for scale in scales if scale.coordinates.any()]
 
 
@@ -103,7 +103,7 @@ def freedom(
     values, doubt = space.constrain(point), np.zeros(covariance.shape[:-1])
     for scale in scales:
         own, readings = scale.coordinates, np.expand_dims(scale.readings, -1)
-        if scale.kind == "shape":
+        if scale.kind == "nuisance":
             continue
         larger = space.unconstrain(np.where(own, _ENLARGED * values, values))
         lost = bend.information - information(surface, np.where(mean, point, larger), bend.steps)

@@ -210,8 +210,8 @@ def _solve(season: Season, path: Path) -> tuple[Guide, Array]:
         future, lambda noise: _flat(season, season.initial(noise)), path.initial_noise
     )
     guide = Guide(
-        Rule(path.initial_noise, anchors[0, :0], *rule, learning[0, :, :0]),
-        Rule(path.noise, anchors, *rules, learning),
+        Rule(path.initial_noise, anchors[0, :0], rule[0], rule[1], learning[0, :, :0]),
+        Rule(path.noise, anchors, rules[0], rules[1], learning),
     )
     return guide, -left[0, 0] / 2
 

@@ -43,7 +43,7 @@ def mle(
     """Fit a deterministic or stochastic model by L-BFGS from several starts.
 
     A fit that serves only `to_predict` has no profiles of its measurement errors, if it has model
-    error, since they then matter little and take most of the time.
+    error, and no allowance for them. They then matter little and take most of the time.
     """
     peaks.check_count(task.space, profile)
     surface, scales = Surface.of(Exact.of(task), task.space), estimated_scales(task)
@@ -53,10 +53,9 @@ def mle(
         survey, peak = peaks.highest_peak(surface, scales, seed, progress, starts)
         if instead and (other := instead(_rough(task.space, peak))):
             return other
-        spared = to_predict and task.trial.structure.discrepancy
-        minor = of_scales(
-            [s for s in scales if spared and s.kind != "model error"], len(task.space)
-        )
+        if to_predict and task.trial.structure.discrepancy:
+            scales = [s if s.kind == "model error" else s._replace(kind="nuisance") for s in scales]
+        minor = of_scales([s for s in scales if to_predict and s.kind == "nuisance"], len(task.space))
         outcome = _exact(surface, scales, survey, peak, progress, profile, minor)
     if outcome.covariance is None or outcome.estimates is None:
         # The filter says which unit, date and output the model cannot explain.

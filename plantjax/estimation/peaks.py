@@ -113,7 +113,7 @@ def examine(
     space, flat = surface.space, np.broadcast_to(flat, peak.points.shape)
     # Beside model error some measurement errors are 0, which a log reaches only slowly.
     slow = any(scale.kind != "measurement" for scale in scales)
-    peak, bend, ascend = settle(surface, peak, ROUGH / 10 if slow else 1e-9)
+    peak, bend, ascend = settle(surface, peak, ROUGH if slow else 1e-9)
     allowance = freedom(surface, peak.points, bend, scales)
     measure = partial(curvature, surface, guess=bend)
     assessed = intervals.assess(

@@ -145,7 +145,7 @@ class _Reader:
     def _continue(
         self, files: tuple[str, ...], begin: int, as_of: int, until: int
     ) -> tuple[list[str], Series]:
-        labels, tables = ["none"], {}
+        labels, tables = ["none"], self._none
         if self.names:
             labels, tables = self._scenarios(self._read(files, self.names), begin, as_of, until)
         if not self.kept:

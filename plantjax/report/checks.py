@@ -7,7 +7,7 @@ import pandas as pd
 from matplotlib.axes import Axes
 
 from plantjax.report import words
-from plantjax.report.curves import MAX_PANELS, MAX_POINTS
+from plantjax.report.curves import MAX_PANELS, MAX_POINTS, has_model_error
 from plantjax.report.drawing import COLOURS, dots, time_axis
 from plantjax.report.view import Panel, Section, Table, View, moment, spread, subset
 
@@ -36,6 +36,8 @@ def residuals(view: View) -> Section | None:
         Panel(str(output), _typical_miss(view, str(output), rows), partial(_residuals, rows))
         for output, rows in groups[:MAX_PANELS]
     ]
+    if has_model_error(view):
+        return _with_model_error(table, panels)
     inside = int((table["residual"].abs() <= 2).sum())
     text = (
         "Each point is a measurement less the model's value, in units of the measurement error. "
@@ -46,6 +48,18 @@ def residuals(view: View) -> Section | None:
     drawn = sum(min(len(rows), MAX_POINTS) for _, rows in groups[:MAX_PANELS])
     text += subset(drawn, len(table), "points", "residuals.csv")
     return Section("What the model misses", text, panels, tables=_surprises(view, table))
+
+
+def _with_model_error(table: pd.DataFrame, panels: list[Panel]) -> Section:
+    inside = (table["residual"].abs() <= 2).mean()
+    text = (
+        "Each point is a measurement less the model's value, in units of the model error and the "
+        "measurement error together. About 95% of them should lie in the shaded strip; here "
+        f"{inside:.0%} do. One unit may stay on one side. If most units are on the same side in "
+        "some part of the season, the model lacks something there, and forecasts of that part are "
+        "biased."
+    )
+    return Section("What the model misses", text, panels)
 
 
 def health(view: View) -> Section | None:

@@ -9,7 +9,7 @@ from matplotlib.axes import Axes
 
 from plantjax.filters.status import STATUSES
 from plantjax.report import words
-from plantjax.report.curves import MAX_PANELS, MAX_POINTS
+from plantjax.report.curves import MAX_PANELS, MAX_POINTS, MAX_UNITS, assumption, has_model_error
 from plantjax.report.drawing import COLOURS, dots, time_axis
 from plantjax.report.sentences import percent, status_sentence, usable
 from plantjax.report.view import Cell, Panel, Section, Table, View, spread, subset
@@ -54,7 +54,7 @@ def fan(view: View) -> Section | None:
     if (table := view.rows("fan")) is None or (finals := _leading(view)).empty:
         return None
     data, panels = view.rows("residuals"), []
-    for row in _examples(finals, MAX_PANELS // 2):
+    for row in _examples(finals, max(MAX_PANELS // 2, finals["unit"].nunique())):
         own = partial(_rows_of, row)
         title = f"{row.output} · {row.unit}" if view.summary["units"] > 1 else row.output
         draw = partial(_fan, row, own(table), None if data is None else own(data))
@@ -64,6 +64,8 @@ def fan(view: View) -> Section | None:
         "upright line the weather is known and the measurements were used. A dashed line marks a "
         "threshold."
     )
+    text += assumption(view).replace(" It ", " The forecast ")
+    text += " Whether such intervals hold on past seasons is what `plantjax evaluate --seen` tests."
     text += subset(len(panels), len(finals), "charts", "fan.csv", _how(finals))
     return Section("How the season may go on", text, panels)
 
@@ -83,7 +85,7 @@ def harvest(view: View) -> Section | None:
         [name, *(words.number(getattr(row, column)) for column in levels.values()), _chance(row)]
         for name, row in zip(names, shown, strict=True)
     ]
-    sources = ["parameters", "state", "weather"]
+    sources = ["parameters", "state", "weather", *["model_error"] * has_model_error(view)]
     shares: list[Any] = [
         [name, *(percent(getattr(row, f"share_{source}")) for source in sources)]
         for name, row in zip(names, shown, strict=True)
@@ -91,39 +93,47 @@ def harvest(view: View) -> Section | None:
     most = view.tables["weathers"].groupby("unit")["weather"].nunique().max()
     weathers = words.count(most, "weather")
     text = (
-        f"From {view.summary['diagnostics']['paths']:,} paths, each run under {weathers}. Doubt on "
-        "the parameters shrinks with more seasons of data. Doubt on the state, which includes the "
-        "model's own noise to come, shrinks with more measurements in this one."
+        f"From {view.summary['diagnostics']['paths']:,} paths, each run under {weathers}. The "
+        "uncertainty of the parameters shrinks with more seasons of data. That of the state, which "
+        "includes the model's own noise to come, shrinks with more measurements in this one."
     )
     text += subset(len(shown), len(finals), "rows", "forecast.csv", _how(finals))
     tables = [
         Table(["Output", *levels, "Chance of passing"], quantiles, "Quantiles"),
-        Table(["Output", *map(str.capitalize, sources)], shares, "Shares of the variance"),
+        Table(
+            ["Output", *(s.replace("_", " ").capitalize() for s in sources)],
+            shares,
+            "Shares of the variance",
+        ),
     ]
     return Section("The last day", text, tables=tables)
 
 
 def _leading(view: View) -> pd.DataFrame:
-    """The scalar outputs: those with a threshold first, then those that were measured."""
+    """The scalar outputs: those with a threshold first, then the harvest, then the measured."""
     table, data = view.tables["forecast"], view.rows("residuals")
     table = table[table["rank"].isna() & table["median"].notna()]
     if table["unit"].nunique() > _FEW_UNITS:
         table = usable(table, view.rows("status"))
     unmeasured = ~table["output"].isin([] if data is None else data["output"])
-    order = (2 * table["threshold"].isna() + unmeasured).argsort(kind="stable")
+    order = (
+        4 * table["threshold"].isna()
+        + 2 * (table["output"] != view.summary.get("harvest"))
+        + unmeasured
+    ).argsort(kind="stable")
     return table.iloc[order]
 
 
 def _examples(finals: pd.DataFrame, count: int) -> list[Any]:
-    """The first rows or, of many units, a few from the lowest to the highest in one output."""
-    if finals["unit"].nunique() <= _FEW_UNITS:
+    """The first rows or, of very many units, a few from the lowest to the highest in one output."""
+    if finals["unit"].nunique() <= MAX_UNITS:
         return list(finals.head(count).itertuples())
     first = finals[finals["output"] == finals["output"].iloc[0]].sort_values("median")
     return list(first.iloc[spread(range(len(first)), min(count, _FEW_UNITS))].itertuples())
 
 
 def _how(finals: pd.DataFrame) -> str:
-    return "the first" if finals["unit"].nunique() <= _FEW_UNITS else "lowest to highest"
+    return "the first" if finals["unit"].nunique() <= MAX_UNITS else "lowest to highest"
 
 
 def _ranked(rows: pd.DataFrame, axes: Axes) -> None:

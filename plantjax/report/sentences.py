@@ -73,7 +73,7 @@ def shortfalls(scores: pd.DataFrame, harvest: pd.DataFrame, named: bool) -> dict
             * named
             + f"The mean of the other units' harvests predicts {row.output} better than the model "
             f"does: its RMSE is {words.digits(row.baseline_rmse)}, and the model's "
-            f"{'at best ' * hasattr(row, 'seen')}is {words.digits(row.rmse)}."
+            f"is {'at best ' * hasattr(row, 'seen')}{words.digits(row.rmse)}."
         )
     for row in scores[scores["efficiency"] <= 0].itertuples():
         found[f"{row.output}" + f" in {row.config}" * named] = (

@@ -8,7 +8,7 @@ import pandas as pd
 from matplotlib.axes import Axes
 
 from plantjax.report import words
-from plantjax.report.curves import MAX_PANELS, MAX_POINTS, draw_course
+from plantjax.report.curves import MAX_PANELS, MAX_POINTS, chosen, draw_course
 from plantjax.report.drawing import COLOURS, dots
 from plantjax.report.view import Cell, Panel, Section, Table, View, spread, subset
 
@@ -42,7 +42,8 @@ def agreement(view: View) -> Section | None:
     groups = [
         (f"{output} · {config}" if several else str(output), str(output), rows)
         for config, own in pairs.groupby("config", sort=False)
-        for output, rows in own.groupby("output")
+        for output in view.harvest_first(own["output"].unique())
+        for rows in [own[own["output"] == output]]
     ]
     panels = [
         Panel(title, view.unit_of(output), partial(_against, rows))
@@ -60,12 +61,15 @@ def seasons(view: View) -> Section | None:
     if (pairs := view.rows("held_out")) is None:
         return None
     config = pairs["config"].iloc[0]
-    text = "The band holds the true value with 95% confidence; measurements add their own error."
+    text = (
+        "The band is the 95% prediction interval of the true value, and measurements add their own "
+        "error. The coverage under Scores says how often that held."
+    )
     if pairs["config"].nunique() > 1:
         text += f" These are the predictions of {config}."
     pairs = pairs[pairs["config"] == config]
-    outputs, everyone = sorted(pairs["output"].unique())[:MAX_PANELS], pairs["unit"].unique()
-    units = spread(list(everyone), MAX_PANELS // len(outputs))
+    measured, everyone = view.harvest_first(pairs["output"].unique()), list(pairs["unit"].unique())
+    units, outputs = chosen(everyone, measured)
     curves = view.tables["predictions"]
     curves = curves[(curves["config"] == config) & curves["unit"].isin(units)]
     panels = [
@@ -76,6 +80,7 @@ def seasons(view: View) -> Section | None:
         for points in [pairs[(pairs["unit"] == unit) & (pairs["output"] == output)]]
     ]
     text += subset(len(units), len(everyone), "units", "predictions.csv")
+    text += subset(len(outputs), len(measured), "outputs", "predictions.csv", "the first")
     key = {"dot": "measured", "line": "predicted", "band": "95% band"}
     return Section("Each unit, predicted without it", text, panels, key)
 

@@ -1,7 +1,7 @@
 """What a section of the report is given, and what it gives back."""
 
 import dataclasses
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import Any, NamedTuple, TypeVar
 
 import numpy as np
@@ -26,6 +26,9 @@ class View(NamedTuple):
 
     def unit_of(self, output: str) -> str:
         return self.summary.get("output_units", {}).get(output, "")
+
+    def harvest_first(self, outputs: Iterable[str]) -> list[str]:
+        return sorted(outputs, key=lambda output: output != self.summary.get("harvest"))
 
 
 class Panel(NamedTuple):

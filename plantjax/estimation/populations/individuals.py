@@ -144,7 +144,7 @@ def _bands(
             marginal.weigh(unit, values)[0].T,
         )
 
-    def moments(values: Array) -> dict[str, tuple[Array, ...]]:
+    def moments(values: Array) -> dict[str, tuple[Array, Array, Array, Array]]:
         def courses(traits: Array, *noises: Array) -> Any:
             season = conditional.season(unit, values, traits)
             if sparse:

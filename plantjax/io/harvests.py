@@ -3,19 +3,17 @@
 import numpy as np
 import pandas as pd
 
-from plantjax.api.problem import Problem
-from plantjax.api.result import Result
+from plantjax.core.task import Task
+
+_LEAST_FINAL = 0.3  # of an output's largest value, so that one which ends near 0 is not magnified
 
 
-def harvested_output(problem: Problem, saved: Result | None = None) -> str | None:
-    """The one that the config or the saved fit names, or else the measured one that grows last.
+def harvested_output(task: Task) -> str | None:
+    """The measured output that grows last, as grain, pods and roots do.
 
-    Grain, pods and roots are small at mid-season, and largest at the end. So it is the output whose
-    last measurements are furthest above its mean, as a share of its largest.
+    It is the one whose measurements at the end are furthest above its mean over the season.
     """
-    if named := problem.config.data.harvest or (saved and saved.summary.get("harvest")):
-        return named
-    trial, readings, rises = problem.task.trial, problem.task.readings, {}
+    trial, readings, rises = task.trial, task.readings, {}
     scalars = {field.name for field in trial.structure.outputs if not field.shape}
     ends = np.full(trial.units, -np.inf)
     np.maximum.at(ends, readings.unit, readings.time)
@@ -26,7 +24,9 @@ def harvested_output(problem: Problem, saved: Result | None = None) -> str | Non
             final, size = readings.value[last].mean(), abs(readings.value[own]).max() or 1
             # An output that is not measured until late counts as 0 until then.
             dates = np.bincount(readings.output).max()
-            rise = (final - readings.value[own].sum() / dates) / max(abs(final), 0.3 * size)
+            rise = (final - readings.value[own].sum() / dates) / max(
+                abs(final), _LEAST_FINAL * size
+            )
             rises[error.output] = rise
     return max(rises, key=rises.__getitem__, default=None)
 
