@@ -44,14 +44,14 @@ class Chatty(Walk):
         return super().step(state, weather, draw)
 
 
-def walk(sd=0.3, units=1, model=Walk, **drift):
+def walk(sd=0.3, units=1, model=Walk, model_error="auto", **drift):
     unit, time = np.repeat(np.arange(units), 3), np.tile([2, 4, 6], units)
     sizes = time * (1 + unit / 4) + np.tile([0.2, -0.3, 0.1], units)
     return pj.Problem(
         model(),
         pd.DataFrame({"unit": unit, "time": time, "size": sizes}),
         parameters={"drift": {"prior": "normal(1, 1)"} | drift, "sd": sd},
-        errors={"size": {"law": "normal", "sd": 0.5}},
+        errors={"size": {"law": "normal", "sd": 0.5}, "model_error": model_error},
     )
 
 
@@ -112,6 +112,8 @@ CALLS = {
     "simulate a population": lambda: pj.simulate(population(), runs=10),
     "sensitivity": lambda: pj.sensitivity(walk(), samples=16, trajectories=2),
     "evaluate": lambda: pj.evaluate(walk(0, 2)),
+    "hindcasts with model error": lambda: pj.evaluate(walk(0, 3, model_error=True), seen=0.5),
+    "fit with model error and noise": lambda: pj.fit(walk(model_error=True), starts=1),
 }
 
 

@@ -10,7 +10,7 @@ from scipy.special import ndtri
 
 from plantjax.analysis.subtasks import narrowed
 from plantjax.core import courses, simulation
-from plantjax.core.discrepancy import is_error
+from plantjax.core.discrepancy import SHAPE, is_error
 from plantjax.core.outcome import Courses, Outcome
 from plantjax.core.task import Task
 from plantjax.estimation.criteria import criteria
@@ -57,7 +57,8 @@ def decide(
             return None
         peak, other = both(plain)
         scores = aicc(task, peak), aicc(task, other)
-        decisions.append(Decision(INCLUDED if scores[1] < scores[0] else NOT_NEEDED, other, scores))
+        better = aicc(task, other, shape_as_one=True) < scores[0]
+        decisions.append(Decision(INCLUDED if better else NOT_NEEDED, other, scores))
         return other if decisions[-1].status == INCLUDED else None
 
     outcome = without(consider)
@@ -103,9 +104,15 @@ def is_suspected(task: Task, outcome: Outcome, seed: int) -> bool:
     return bool(max(tests) > _SUSPICIOUS)
 
 
-def aicc(task: Task, outcome: Outcome) -> float:
-    """It is infinite for a fit that failed, or that has too few measurements."""
-    count = len(outcome.estimates.names) if outcome.estimates else 0
+def aicc(task: Task, outcome: Outcome, shape_as_one: bool = False) -> float:
+    """It is infinite for a fit that failed, or that has too few measurements.
+
+    The shape of the model error has no effect where there is none, and so gains far less by chance
+    than three parameters would. Counting all three would hide clear discrepancies among few units.
+    """
+    names = outcome.estimates.names if outcome.estimates else []
+    shapes = [name for name in names if shape_as_one and name.startswith(SHAPE)]
+    count = len(names) - len(shapes) + len({name.partition("[")[2] for name in shapes})
     value = criteria(outcome.log_likelihood, count, len(task.readings.value))["aicc"]
     return value if np.isfinite(value) else np.inf
 

@@ -15,6 +15,7 @@ from plantjax.api.correlations import Correlations
 from plantjax.api.problem import Problem
 from plantjax.api.result import Result
 from plantjax.core.cloud import TAIL
+from plantjax.core.discrepancy import DAYS
 from plantjax.core.refusal import listed
 from plantjax.core.space import Space
 from plantjax.filters.priors import Sampler, from_prior, generator, has_prior, part_of, scores
@@ -174,7 +175,8 @@ class Earlier:
         """Values whose median is each estimate, and whose 95% range is its interval.
 
         Each side is Gaussian in the unconstrained space, as a Wald interval is. If the interval
-        reaches a bound, it is Gaussian on the parameter's own scale and clipped.
+        reaches a bound, it is Gaussian on the parameter's own scale and clipped. The model error's
+        `days` spans several powers of ten, so that scale is its log.
         """
         assert self.result is not None
         rows = [self.result.summary["parameters"][self.sources[place]] for place in places]
@@ -186,10 +188,13 @@ class Earlier:
         marks = marks.clip(own.lower, own.upper)
         points = own.unconstrain(marks)
         ordinary = ((own.lower < marks) & (marks < own.upper)).all(0) & (np.ptp(points, axis=0) < 8)
-        centre, lower, upper = np.where(ordinary, points, marks)
+        logged = ~ordinary & [c.parameter == DAYS for c in own.coordinates]
+        plain = np.log(marks, out=marks.copy(), where=logged)
+        centre, lower, upper = np.where(ordinary, points, plain)
         drawn = centre + normals / -ndtri(TAIL) * np.where(
             normals > 0, upper - centre, centre - lower
         )
+        np.exp(drawn, out=drawn, where=logged)
         values = np.where(ordinary, own.constrain(drawn), drawn.clip(own.lower, own.upper))
         return np.where(lower == upper, marks[0], values)
 

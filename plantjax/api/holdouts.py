@@ -100,7 +100,9 @@ def by_folds(
     @cache
     def larger(study: Study = problem._study) -> Problem:
         found = Problem._of(study.with_model_error())
-        nothing = Source(measured, Estimates._make([[], *np.zeros((4, 0)), []]), np.zeros((0, 0)), {})
+        nothing = Source(
+            measured, Estimates._make([[], *np.zeros((4, 0)), []]), np.zeros((0, 0)), {}
+        )
         rehearse(partial(predict, found.task, [nothing], seed, silent))
         precompile(found)
         return found

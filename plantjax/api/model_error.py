@@ -69,14 +69,14 @@ def decided(problem: Problem, method: str, run: Run, seed: int) -> tuple[Problem
         ), outcome
     if method in CANNOT_TAKE:
         warning = Finding(
-            f"The data call for model error, which lowers {change}, but {method} cannot take it. "
+            f"The data call for model error, which takes {change}, but {method} cannot take it. "
             "These intervals are too narrow. Fit by mle."
         )
         outcome = dataclasses.replace(plains[0], findings=[warning, *plains[0].findings])
         return _noted(problem, record | {"status": LEFT_OUT}), outcome
     note = (
         "Model error is included, since each unit differs from the model in a way that persists. "
-        f"It lowers {change}."
+        f"It takes {change}."
     )
     outcome = outcome if judge == method else run(larger(), method, None, None)
     return _noted(larger(), record, note), outcome

@@ -5,12 +5,13 @@ need Student's t. Here each error has its own n and p, and a parameter's varianc
 errors, in shares that Satterthwaite's (1946) rule combines. The information owed to one error is
 found by enlarging its sd, since it varies as 1 / sd².
 
-Model error is shared by the measurements of a unit, so its n is not their count. It is the number
-of independent values that would determine its sd as well as these data do, and at least that of the
-units.
+The measurements of a unit share its model error, so that n is not their count. An output has one
+independent value in each unit, and one more for each `days` of the season. The curvature would
+often claim more, but only by relying on the exact form of the model error.
 """
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
+from functools import partial
 from typing import Any, Literal, NamedTuple, Self
 
 import numpy as np
@@ -33,6 +34,7 @@ class Scale(NamedTuple):
     readings: Any  # how many values it has, or for model error units; in a stack, for each fit
     whole: bool  # whether the error vanishes when these coordinates do
     kind: Literal["measurement", "model error", "nuisance"] = "measurement"
+    per_unit: Callable[[np.ndarray], tuple[Any, Any]] | None = None  # see `_per_unit`
 
     def take(self, fits: Any) -> "Scale":
         return self._replace(readings=self.readings[fits]) if np.ndim(self.readings) else self
@@ -58,15 +60,30 @@ def estimated_scales(task: Task) -> list[Scale]:
             whole = not (trial.structure.discrepancy or np.asarray(trial.values)[:, fixed].any())
             scales.append(Scale(owner, own, count, whole))
     if model_error := trial.structure.discrepancy:
-        count = np.bincount(
-            task.space.fit_of_unit[np.unique(readings.unit)], minlength=task.space.fits
-        )
-        count = count.reshape(task.space.start.shape[:-1])
-        for output in model_error.outputs:
-            own = parameters == discrepancy.sd_name(output)
-            scales.append(Scale(output, own, count, False, "model error"))
+        units = task.space.fit_of_unit[np.unique(readings.unit)]
+        count = np.bincount(units, minlength=task.space.fits).reshape(task.space.start.shape[:-1])
+        sds = np.isin(parameters, [*map(discrepancy.sd_name, model_error.outputs)])
+        scales.append(Scale("", sds, count, False, "model error", partial(_per_unit, task)))
         scales.append(Scale("", np.isin(parameters, discrepancy.SHAPE), count, False, "nuisance"))
     return [scale for scale in scales if scale.coordinates.any()]
+
+
+def _per_unit(task: Task, values: np.ndarray) -> tuple[Any, Any]:
+    """How many independent values of model error a unit has in each output, and how many
+    independent outputs it has.
+    """
+    trial, model_error = task.trial, task.trial.structure.discrepancy
+    assert model_error
+
+    def value(name: str) -> Any:
+        if name in task.free:
+            return values[..., task.space.index[:1, task.free.index(name)]]
+        return float(trial.values[0, trial.parameters.index(name)])
+
+    visits, outputs = np.asarray(trial.visits), len(model_error.outputs)
+    span = np.median(np.ptp(np.asarray(trial.times), axis=1)[visits > 0])
+    stretches = np.minimum(1 + span / value(discrepancy.DAYS), visits.max())
+    return stretches, outputs / (1 + (outputs - 1) * value(discrepancy.CORRELATION) ** 2)
 
 
 class Freedom(NamedTuple):
@@ -75,10 +92,11 @@ class Freedom(NamedTuple):
     inflation: np.ndarray  # of its variance
     degrees: np.ndarray
     bias: np.ndarray  # the factor on its value that gives the interval's centre
+    reach: np.ndarray  # the least factor on its value that gives the interval's upper end
 
     @classmethod
     def unlimited(cls, size: Any) -> Self:
-        return cls(np.ones(size), np.full(size, 1e9), np.ones(size))
+        return cls(np.ones(size), np.full(size, 1e9), np.ones(size), np.ones(size))
 
     @property
     def quantile(self) -> np.ndarray:
@@ -108,20 +126,23 @@ def freedom(
         larger = space.unconstrain(np.where(own, _ENLARGED * values, values))
         lost = bend.information - information(surface, np.where(mean, point, larger), bend.steps)
         hat = covariance @ lost[block] / (1 - _ENLARGED**-2)
-        if scale.kind == "model error":
-            relative = (space.constrain_with_slope(point)[1] / values) ** 2
-            # Of the sd's log: between what it is with all else known, and with all else unknown.
-            ratio = np.maximum(diagonal(bend.information), 0) / diagonal(bend.covariance)
-            independent = (np.sqrt(ratio) / relative)[..., own].sum(-1, keepdims=True) / 2
-            readings = np.maximum(independent, readings)
+        fewest, outputs = 1, 1
+        if scale.per_unit:
+            stretches, outputs = scale.per_unit(values)
+            fewest, readings = np.clip(readings - 1, 1, 2), readings * stretches * outputs
         spent = diagonal(hat).sum(-1, keepdims=True).clip(0, np.clip(readings - 1, 0, mean.sum()))
         share = np.clip((hat * covariance).sum(-1) / diagonal(covariance), 0, 1)
 
-        left = np.maximum(readings - spent, 1)
+        left = np.maximum(readings - spent, fewest)
         levels = np.bincount(space.column[own]).max()
         result.inflation[..., mean] += share * spent / left
         own_degrees = np.maximum(left / levels, 1)
         doubt += share**2 / own_degrees
+        if scale.per_unit:
+            limit = readings / outputs / chdtri(np.maximum(left / outputs, fewest), 1 - TAIL)
+            # The form is estimated too. In simulated trials this factor makes up for that.
+            result.reach[..., own] = np.sqrt(limit) * (1 + 1 / np.expand_dims(scale.readings, -1))
+            continue
         result.inflation[..., own] = 1 + spent / left
         result.bias[..., own] = np.sqrt(1 + spent / left)
         if own.sum() == levels:  # a lone sd, whose square follows the skewed χ²

@@ -121,6 +121,9 @@ def assess(
         ends, covariance = wider, covariance * outer(growth)
 
     lower, upper = np.sort(_constrained_or_bound(space, ends), axis=0)
+    upper = np.where(
+        freedom.reach > 1, np.fmax(upper, np.minimum(freedom.reach * value, space.upper)), upper
+    )
     nearer = np.where(value - space.lower < space.upper - value, space.lower, space.upper)
     value = np.where(status == ON_BOUND, nearer, value)
     sd = np.sqrt(diagonal(covariance)) * abs(slope)

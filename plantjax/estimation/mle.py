@@ -55,7 +55,9 @@ def mle(
             return other
         if to_predict and task.trial.structure.discrepancy:
             scales = [s if s.kind == "model error" else s._replace(kind="nuisance") for s in scales]
-        minor = of_scales([s for s in scales if to_predict and s.kind == "nuisance"], len(task.space))
+        minor = of_scales(
+            [s for s in scales if to_predict and s.kind == "nuisance"], len(task.space)
+        )
         outcome = _exact(surface, scales, survey, peak, progress, profile, minor)
     if outcome.covariance is None or outcome.estimates is None:
         # The filter says which unit, date and output the model cannot explain.

@@ -22,6 +22,7 @@ from plantjax.filters.individuals import describes_population
 from plantjax.filters.joint import Chart
 from plantjax.filters.kalman import Kalman, Transform, linearised, unscented
 from plantjax.filters.ledger import GAUSSIAN_DRAWS, Ledger
+from plantjax.filters.model_error import never_negative
 from plantjax.filters.priors import Sampler, from_prior, has_prior
 from plantjax.filters.relay import Moments, Points, joint_season
 from plantjax.filters.running import (
@@ -259,7 +260,8 @@ def _kalman(plan: _Plan, seed: int, progress: Progress) -> Outcome:
 
 def _outcome(plan: _Plan, seed: int, progress: Progress) -> Outcome:
     def bands(times: np.ndarray) -> Any:
-        return plan.run(seed, times=times)[1].records.arrays[1]
+        found = plan.run(seed, times=times)[1].records.arrays[1]
+        return never_negative(plan.task.trial.structure.discrepancy, found)
 
     ledger, stepper = plan.run(seed, progress)
     outcome = judged(plan.task.trial, stepper.records.arrays[0], plan.particles or 1, bands)

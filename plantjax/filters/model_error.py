@@ -11,10 +11,11 @@ from typing import Any
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 from jax import Array
 
 from plantjax.core import discrepancy_filter
-from plantjax.core.cloud import Cloud
+from plantjax.core.cloud import Band, Cloud
 from plantjax.core.discrepancy import Discrepancy, normal_scores
 from plantjax.core.discrepancy_filter import DiscrepancyEstimate
 from plantjax.core.draw import Draw
@@ -62,10 +63,15 @@ def true_outputs(
 
 
 def in_state(season: Season) -> Season:
-    """The season of a model that has the model error in its state, and so in its outputs."""
+    """The season of a model that has the model error in its state, and so in its outputs.
+
+    Those do not stop at 0, as they do not in the likelihood: see `never_negative`.
+    """
     plain, discrepancy = season.structure, season.structure.discrepancy
     if not discrepancy:
         return season
+    supports = tuple("real" if own == "positive" else own for own in discrepancy.supports)
+    discrepancy = dataclasses.replace(discrepancy, supports=supports)
     inner, draw = plain.blueprint, Field(_FIELD, (discrepancy.normals,))
     parameters = (*inner.parameters, *discrepancy.parameters)
     structure = dataclasses.replace(
@@ -77,6 +83,13 @@ def in_state(season: Season) -> Season:
         discrepancy=None,
     )
     return dataclasses.replace(season, structure=structure)
+
+
+def never_negative(discrepancy: Discrepancy | None, bands: dict[str, Band]) -> dict[str, Band]:
+    """The bands, stopped at 0 where the model error may have taken them below it."""
+    pairs = zip(discrepancy.outputs, discrepancy.supports, strict=True) if discrepancy else ()
+    positive = [name for name, support in pairs if support == "positive"]
+    return bands | {name: Band(*(np.maximum(edge, 0) for edge in bands[name])) for name in positive}
 
 
 def _over_particles(function: Callable[..., Any], season: Season, cloud: State, *rows: Any) -> Any:

@@ -43,7 +43,7 @@ def harvests(seed=0, units="abcd"):
 
 
 def line(table, parameters=LINE, **options):
-    options = {"errors": {"size": "normal"}, "outputs": ["size"]} | options
+    options = {"errors": {"size": "normal", "model_error": False}, "outputs": ["size"]} | options
     return pj.Problem(Trend(), table, parameters=parameters, **options)
 
 
@@ -160,7 +160,7 @@ def test_an_unseen_level_is_drawn_from_its_prior_or_refused():
     pairs = result.held_out
     np.testing.assert_allclose(pairs.predicted, 20 + 3 * pairs.time, atol=1e-6)
     assert (pairs.upper - pairs.lower).mean() == pytest.approx(2 * 1.96 * np.sqrt(5), rel=0.03)
-    assert "measurements of size lie in their 95% interval" in result.warnings[0]
+    assert "measurements of size lie in their 95% interval" in result.warnings[-1]
 
 
 def test_process_noise_widens_the_interval_as_the_exact_law_says():
@@ -169,7 +169,7 @@ def test_process_noise_widens_the_interval_as_the_exact_law_says():
         "soil_carbon",
         table,
         parameters={"process_sd": 100},
-        errors={"carbon": {"law": "normal", "sd": 150}},
+        errors={"carbon": {"law": "normal", "sd": 150}, "model_error": False},
     )
     pairs = pj.evaluate(problem).held_out
     kept = 0.99**pairs.time
@@ -182,8 +182,8 @@ def test_a_new_plant_is_drawn_from_the_population():
     task = line(harvests(), {"level": {"random": "normal"}, "slope": 3}).task
     names, values = ["level", "random.level.sd", "error.size.sd"], np.array([12.0, 2, 1])
     exact = Estimates(names, values, 0 * values, values, values, [])
-    source = Source(np.arange(4), exact, np.zeros((3, 3)), frozenset())
-    true, measured = predict(task, [source], (), 0, silent)
+    source = Source(np.arange(4), exact, np.zeros((3, 3)), {})
+    true, measured = predict(task, [source], 0, silent)
     for courses, sd in ((true, 2), (measured, np.sqrt(5))):
         lower, upper = (courses.columns[edge]["size"] for edge in ("lower", "upper"))
         assert (upper - lower).mean() == pytest.approx(2 * 1.96 * sd, rel=0.04)

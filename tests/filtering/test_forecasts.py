@@ -173,7 +173,7 @@ def test_the_shares_of_a_sum_are_those_of_its_terms(sds):
     runs = sum(sd * term / term.std() for sd, term in zip(sds, terms, strict=True))
     np.testing.assert_allclose(
         variance_shares(runs.transpose(2, 0, 1)[None])[:, 0],
-        np.square(sds) / np.square(sds).sum(),
+        np.square([*sds, 0]) / np.square(sds).sum(),
         0,
         0.02,
     )

@@ -1,0 +1,165 @@
+"""Whether a fit includes model error, and what starts from that fit."""
+
+import numpy as np
+import pandas as pd
+import pytest
+from dense import END, Crop, course, estimated, season, trial
+
+import plantjax as pj
+
+FACTORS = [0.8, 0.9, 0.95, 1.05, 1.1, 1.25]
+GRAIN = course()[0][-1]
+
+
+@pytest.fixture(scope="module")
+def fit():
+    return pj.fit(estimated(trial(FACTORS)))
+
+
+def grain(result):
+    return result.forecast.set_index("output").loc["grain"]
+
+
+def test_units_that_differ_bring_it_in_and_it_is_measured(fit):
+    record = fit.summary["model_error"]
+    assert (record["status"], record["aicc_with"]) == ("included", pytest.approx(fit.aicc))
+    assert record["aicc_with"] < record["aicc_without"]
+    rows = fit.estimates.set_index("parameter")
+    for name, truth in {
+        "model_error.grain.sd": np.log(FACTORS).std(),
+        "error.leaf.sd": 0.03,
+    }.items():
+        assert rows.lower[name] < truth < rows.upper[name]
+    found = estimated(trial(FACTORS)).log_likelihood(fit.values)
+    assert found == pytest.approx(fit.log_likelihood, abs=1e-3)
+
+
+def test_units_that_do_not_differ_leave_it_out():
+    fits = [pj.fit(estimated(trial([1] * 6, seed))) for seed in range(12)]
+    assert sum(own.summary["model_error"]["status"] == "included" for own in fits) <= 1
+    plain = pj.fit(estimated(trial([1] * 6), model_error=False))
+    assert (fits[0].values, plain.summary["model_error"]) == (plain.values, {"status": "off"})
+
+
+def test_the_report_scores_the_model_alone_and_leads_with_the_harvest(fit, tmp_path):
+    residuals = fit.residuals[fit.residuals.unit == "u5"]
+    assert (residuals.observed > 1.1 * residuals.predicted).all()
+    last = fit.predictions.query("unit == 'u5' and output == 'grain'").iloc[-1]
+    assert last["lower"] < 1.25 * GRAIN < last["upper"]
+    assert last["model"] < last["lower"]
+    page = fit.save(tmp_path).read_text()
+    assert page.index("<h2>How well it fits") < page.index("grain · u0") < page.index("leaf · u0")
+    assert all(f"grain · u{unit}" in page for unit in range(6))
+    assert "has not been checked on other units" in page
+    assert pj.load_result(tmp_path) == fit
+
+
+def test_a_season_that_runs_ahead_gets_a_higher_and_narrower_forecast(fit):
+    new = estimated(season(1.2, times=(3, 7, 12, 16)))
+    before, after = (pj.forecast(new, as_of=at, start_from=fit, draws=512) for at in (0, 16))
+    assert grain(before)["lower"] < 0.8 * GRAIN < 1.25 * GRAIN < grain(before)["upper"]
+    assert grain(after)["lower"] < 1.2 * GRAIN < grain(after)["upper"]
+    assert grain(after)["sd"] < grain(before)["sd"] / 2
+    # An output that was never measured is no surer than the others, but a clock is exact.
+    sds = before.forecast.set_index("output").eval("sd / mean")
+    assert (sds["total"] > 0.7 * sds["grain"], sds["age"]) == (True, 0)
+    off = pj.forecast(estimated(season(), False), as_of=0, start_from=fit, draws=512)
+    assert any("model_error = false leaves out" in note for note in off.summary["notes"])
+
+
+@pytest.mark.slow
+def test_a_fit_to_two_units_gives_only_other_units_the_default():
+    table = trial([1, 1, 1])
+    small = pj.fit(estimated(table, exclude=["u2"]))
+    assert small.summary["model_error"]["status"] == "not measurable"
+    first = pj.forecast(estimated(table), as_of=0, start_from=small)
+    second = pj.forecast(estimated(table), as_of=0, start_from=first)
+    for made in (first, second):
+        rows = made.forecast.query("output == 'grain'").set_index("unit")
+        assert np.log(rows.q75 / rows.q25)["u2"] / 1.349 == pytest.approx(0.3, rel=0.05)
+        assert (rows["sd"] / rows["mean"])["u0"] < 0.05
+        assert any("default model error of 30%" in note for note in made.summary["notes"])
+
+
+def test_one_harvest_in_each_unit_cannot_measure_it():
+    table = trial(FACTORS).query(f"time == {END}")
+    assert pj.fit(estimated(table)).summary["model_error"]["status"] == "not measurable"
+
+
+@pytest.mark.slow
+def test_a_method_that_cannot_take_it_says_that_the_data_call_for_it():
+    result = pj.fit(estimated(trial(FACTORS)), "gls")
+    assert result.summary["model_error"]["status"] == "left out"
+    assert "gls cannot take it" in result.warnings[0]
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize(
+    "options",
+    [{"method": "icpf", "bootstrap": 0}, {"bootstrap": 40}, {"each": "site"}, {"profile": True}],
+    ids=str,
+)
+def test_other_ways_to_fit_choose_it_too(fit, options, tmp_path):
+    table = trial(FACTORS * 2).assign(site=lambda rows: rows.index // 36)
+    result = pj.fit(estimated(table if "each" in options else table[:36]), **options)
+    assert result.summary["model_error"]["status"] == "included"
+    rate = next(value for name, value in result.values.items() if name.startswith("rate"))
+    assert rate == pytest.approx(fit.values["rate"], abs=0.05)
+    result.save(tmp_path)
+
+
+@pytest.mark.slow
+def test_a_population_needs_it_only_for_what_its_random_parameters_miss(tmp_path):
+    errors = {"leaf": "lognormal", "grain": "lognormal"}
+    random = {"rate": {"random": {"law": "lognormal", "sd": 0.2}}}
+    fixed = {output: {"law": "lognormal", "sd": 0.03} for output in errors}
+    design = trial([1] * 12)
+    own = pj.simulate(pj.Problem(Crop(), design, parameters=random, errors=fixed), runs=20)
+    factors = np.repeat(np.exp(np.random.default_rng(0).normal(0, 0.2, 12)), 6)
+    for table, status in (
+        (own.observations, "not needed"),
+        (own.observations.assign(grain=lambda rows: rows.grain * factors), "included"),
+    ):
+        free = {"rate": {"random": "lognormal"}, "filling": {}}
+        result = pj.fit(pj.Problem(Crop(), table, parameters=free, errors=errors))
+        assert result.summary["model_error"]["status"] == status
+    assert result.values["model_error.grain.sd"] == pytest.approx(np.log(factors).std(), rel=0.3)
+    result.save(tmp_path)
+
+
+@pytest.mark.slow
+def test_contrasts_between_genotypes_cover_when_plots_differ():
+    """A plot's harvests are not independent, so they say less than as many plots would."""
+    covered = {"auto": [], False: []}
+    for seed in range(40):
+        plots = np.exp(np.random.default_rng(seed).normal(0, 0.1, 24))
+        table = trial(plots, seed).assign(genotype=lambda rows: rows.index // 18)
+        for switch, found in covered.items():
+            errors = {"leaf": "lognormal", "model_error": switch}
+            free = {"rate": {"per": "genotype"}}
+            own = pj.fit(
+                pj.Problem(Crop(), table, parameters=free, errors=errors, outputs=["leaf"])
+            )
+            rates, matrix = own.estimates.estimate[:8], own.covariance.iloc[:8, 1:9].to_numpy()
+            for a, b in zip(*np.triu_indices(8, 1), strict=True):
+                sd = np.sqrt(matrix[a, a] + matrix[b, b] - 2 * matrix[a, b])
+                found.append(abs(rates[a] - rates[b]) < 1.96 * sd)
+    assert 0.9 <= np.mean(covered["auto"]) <= 0.98
+    assert np.mean(covered[False]) < 0.8
+
+
+def test_simulated_runs_carry_the_uncertainty_of_a_fit():
+    table = season(1)[["time", "leaf"]]
+    problem = pj.Problem(Crop(), table, parameters={"rate": {}}, errors={"leaf": "normal"})
+    line = pj.fit(problem)
+    row = line.estimates.iloc[0]
+    for listed in ({"rate": {}}, {}):
+        again = pj.Problem(Crop(), table, parameters=listed, errors={"leaf": "normal"})
+        runs = pj.simulate(again, start_from=line).trajectories.query("output == 'leaf'")
+        rates = (runs[runs.time == 20].value.to_numpy() - 5) / 20
+        assert (len(rates), rates[0]) == (200, pytest.approx(row["estimate"]))
+        np.testing.assert_allclose(
+            pd.Series(rates).quantile([0.025, 0.975]),
+            [row["lower"], row["upper"]],
+            atol=0.15 * row["sd"],
+        )
