@@ -129,11 +129,14 @@ def test_a_population_needs_it_only_for_what_its_random_parameters_miss(tmp_path
 
 @pytest.mark.slow
 def test_contrasts_between_genotypes_cover_when_plots_differ():
-    """A plot's harvests are not independent, so they say less than as many plots would."""
+    """A plot's harvests are not independent, so they say less than as many plots would.
+
+    There are eight genotypes, each in twelve plots.
+    """
     covered = {"auto": [], False: []}
     for seed in range(40):
-        plots = np.exp(np.random.default_rng(seed).normal(0, 0.1, 24))
-        table = trial(plots, seed).assign(genotype=lambda rows: rows.index // 18)
+        plots = np.exp(np.random.default_rng(1000 + seed).normal(0, 0.1, 96))
+        table = trial(plots, seed).assign(genotype=lambda rows: rows.index // 72)
         for switch, found in covered.items():
             errors = {"leaf": "lognormal", "model_error": switch}
             free = {"rate": {"per": "genotype"}}

@@ -63,6 +63,8 @@ class Ascent:
     ) -> Self:
         trial, effects = conditional.trial, len(scales)
         budget = _CURVE_NODES if trial.structure.is_curve else _MODEL_NODES
+        if trial.structure.discrepancy:  # the data then say less of the traits, so few nodes do
+            budget //= 8
         count = max(_NODES_AN_EFFECT * effects, min(budget // trial.units, _MOST_NODES))
         sites = blank_sites(trial.units, effects)
         return cls(conditional, space, point, sites, scales, _power_of_two(count), seed, pins)
