@@ -21,8 +21,8 @@ from plantjax.core.space import Space
 from plantjax.filters.priors import Sampler, from_prior, generator, has_prior, part_of, scores
 from plantjax.filters.status import Trouble, Troubles
 from plantjax.io.config import Varying
+from plantjax.io.groups import copied
 from plantjax.io.parameters import choose_shared
-from plantjax.io.separation import copied
 from plantjax.io.study import Study
 from plantjax.report import words
 

@@ -1,7 +1,7 @@
 """Predictions of measurements that the fit behind them never saw: from folds, or a saved fit."""
 
 import math
-from collections.abc import Callable, Mapping
+from collections.abc import Callable
 from functools import cache, partial
 from typing import Any, NamedTuple
 
@@ -12,10 +12,10 @@ from plantjax import methods
 from plantjax.analysis.model_choice import INCLUDED, NOT_MEASURABLE
 from plantjax.analysis.prediction import Prediction, Source, predict
 from plantjax.analysis.validation import Fold, assign_folds, check_known, cross_validate
+from plantjax.api.bases import Basis
 from plantjax.api.earlier import Earlier, freed
 from plantjax.api.model_error import CANNOT_TAKE, DEFAULT_NOTE, inherited, is_undecided
 from plantjax.api.problem import Problem
-from plantjax.api.publishing import publish
 from plantjax.api.result import Result
 from plantjax.api.running import refuse_separate_fits, settle, taken_options
 from plantjax.core.discrepancy import PREFIX, is_error, sd_name
@@ -24,9 +24,7 @@ from plantjax.core.refusal import InputError, unknown
 from plantjax.core.spreading import rehearse
 from plantjax.core.task import Progress, Task, silent
 from plantjax.estimation.mle import Instead, mle
-from plantjax.filters.priors import Sampler, has_prior
 from plantjax.io.model_error import usual_values
-from plantjax.io.study import Study
 from plantjax.io.tables import folded
 
 MOST_SINGLE_FOLDS = 100
@@ -34,14 +32,6 @@ USUAL_FOLDS = 10
 
 _LISTED = 6
 _FEW_FOLDS = 6  # which get every interval that `fit` would give
-
-
-class Basis(NamedTuple):
-    """What a forecast of some left-out units starts from."""
-
-    units: np.ndarray
-    known: Callable[[], Sampler]
-    training: Callable[[], pd.DataFrame]  # the measurements that the fit saw
 
 
 class Holdout(NamedTuple):
@@ -89,50 +79,26 @@ def by_folds(
     name = options.pop("method")
     groups = (options["groups"] or ()) if name == "protocol" else None
     starts = options["starts"]
-    if name in ("mle", "protocol") and not task.population:
-        name, options = "mle", {"starts": 1}
+    if name == "protocol" and not task.population:
+        name = "mle"
     method = methods.find("fit", name, random=bool(task.population))
 
     def finish(task: Task, instead: Instead | None) -> Outcome:
-        own = {"instead": instead, "to_predict": count > _FEW_FOLDS} if method is mle else {}
-        return method(task, seed=seed, **taken_options(method, options), **own)
+        replaced = name in CANNOT_TAKE and undecided and task.trial.structure.discrepancy
+        if method is mle or replaced:
+            return mle(task, seed=seed, starts=1, instead=instead, to_predict=count > _FEW_FOLDS)
+        return method(task, seed=seed, **taken_options(method, options))
 
-    @cache
-    def larger(study: Study = problem._study) -> Problem:
-        found = Problem._of(study.with_model_error())
-        nothing = Source(
-            measured, Estimates._make([[], *np.zeros((4, 0)), []]), np.zeros((0, 0)), {}
-        )
-        rehearse(partial(predict, found.task, [nothing], seed, silent))
-        precompile(found)
-        return found
-
-    choosing = is_undecided(problem) and name not in CANNOT_TAKE
-    fitted = cross_validate(
-        task,
-        held_out,
-        finish,
-        groups,
-        starts,
-        seed,
-        progress,
-        (lambda: larger().task) if choosing else None,
-    )
+    undecided, larger = is_undecided(problem), cache(partial(_larger, problem, seed, precompile))
+    other = (lambda: larger().task) if undecided else None
+    fitted = cross_validate(task, held_out, finish, groups, starts, seed, progress, other)
     decisions = [fold.model_error for fold in fitted]
-    if is_undecided(problem) and not choosing:
-        decisions = [NOT_MEASURABLE] * len(fitted)
     if {INCLUDED, NOT_MEASURABLE} & {*decisions}:
         problem = larger()
-    sources = list(map(partial(_with_model_error, problem), fitted, decisions))
+    sources = [_with_model_error(problem, fold) for fold in fitted]
     predicted = predict(problem.task, sources, seed, progress)
-    bases = [
-        Basis(
-            source.units,
-            partial(_fold_sampler, problem, fold, source.fixed),
-            partial(_others, problem, source.units),
-        )
-        for fold, source in zip(fitted, sources, strict=True)
-    ]
+    outcomes = [fold.outcome for fold in fitted]
+    bases = list(map(partial(Basis.of_fold, problem), sources, outcomes))
 
     names = [_listed(list(levels[fold_of == place])) for place in range(len(fitted))]
     warnings = []
@@ -148,59 +114,46 @@ def by_folds(
         if status != "estimated"
         and not (is_error(name) and problem.task.trial.structure.discrepancy)
     }
-    notes = [f"In some folds: {_listed([f'{n} ({s})' for n, s in doubtful.items()])}."] * bool(
-        doubtful
-    )
-    if choosing and {*decisions} != {NOT_MEASURABLE}:
-        notes.append(
-            f"{decisions.count(INCLUDED)} of the {len(fitted)} folds called for model error."
-        )
-    if name in CANNOT_TAKE and NOT_MEASURABLE in decisions:
-        notes.append(f"The method {name!r} cannot take model error.")
-    if defaults := decisions.count(NOT_MEASURABLE):
-        notes.append(DEFAULT_NOTE.format(f"{defaults} of the {len(fitted)} folds"))
+    notes = _model_error_notes(decisions, name) if undecided else []
+    if doubtful:
+        notes.append(f"In some folds: {_listed([f'{n} ({s})' for n, s in doubtful.items()])}.")
     scheme = f"leave one {noun} out" if count == len(levels) else f"{count} random folds, by {noun}"
     scored = np.ones(len(task.readings.value), bool)
     table = _folds_table(problem, names, fitted)
     return Holdout(problem, scheme, predicted, scored, not failed, warnings, notes, bases, table)
 
 
-def _with_model_error(problem: Problem, fold: Fold, decision: str | None) -> Source:
+def _larger(problem: Problem, seed: int, precompile: Callable[[Problem], None]) -> Problem:
+    """The problem with model error. Its programs compile while the folds are searched."""
+    larger = Problem._of(problem._study.with_model_error())
+    nothing = Estimates._make([[], *np.zeros((4, 0)), []])
+    source = Source(np.arange(larger.task.trial.units), nothing, np.zeros((0, 0)), {})
+    rehearse(partial(predict, larger.task, [source], seed, silent))
+    precompile(larger)
+    return larger
+
+
+def _model_error_notes(decisions: list[str | None], method: str) -> list[str]:
+    included, defaults = (decisions.count(status) for status in (INCLUDED, NOT_MEASURABLE))
+    notes = []
+    if defaults < len(decisions):
+        notes.append(f"{included} of the {len(decisions)} folds called for model error.")
+    if included and method in CANNOT_TAKE:
+        notes.append(f"Those were fitted by mle, since {method} cannot take it.")
+    if defaults:
+        notes.append(DEFAULT_NOTE.format(f"{defaults} of the {len(decisions)} folds"))
+    return notes
+
+
+def _with_model_error(problem: Problem, fold: Fold) -> Source:
     """A fold's source for a problem with model error, which that fold may not have estimated."""
     discrepancy = problem.task.trial.structure.discrepancy
-    if not discrepancy or decision in (None, INCLUDED):
+    if not discrepancy or fold.model_error in (None, INCLUDED):
         return fold.source
     usual = usual_values(discrepancy.outputs, problem._study.season_length)
-    if decision != NOT_MEASURABLE:
+    if fold.model_error != NOT_MEASURABLE:
         usual |= dict.fromkeys(map(sd_name, discrepancy.outputs), 0.0)
     return fold.source._replace(fixed={**fold.source.fixed, **usual})
-
-
-def _fold_sampler(problem: Problem, fold: Fold, fixed: Mapping[str, float]) -> Sampler:
-    fit = publish(problem, fold.outcome, command="fit", method="", seed=0, timing={})
-    return _sampler(problem, fit, fixed)
-
-
-def _sampler(problem: Problem, fit: Result, fixed: Mapping[str, float]) -> Sampler:
-    """The draws that a forecast takes from a fit. An error that it never saw stays at its start."""
-    earlier, coordinates = Earlier(problem.task.space, fit), problem.task.space.coordinates
-    held = np.array(
-        [
-            np.nan if source else fixed.get(c.name, np.nan if has_prior(c) else c.start)
-            for c, source in zip(coordinates, earlier.sources, strict=True)
-        ]
-    )
-
-    def draw(count: int, seed: int, places: np.ndarray) -> np.ndarray:
-        values, drawn = np.tile(held[places], (count, 1)), np.isnan(held[places])
-        values[:, drawn] = earlier.draw(count, seed, places[drawn])
-        return values
-
-    return draw
-
-
-def _others(problem: Problem, units: np.ndarray) -> pd.DataFrame:
-    return problem.observations[~np.isin(problem.task.readings.unit, units)]
 
 
 def by_saved_fit(problem: Problem, fit: Result, seed: int, progress: Progress) -> Holdout:
@@ -240,10 +193,10 @@ def by_saved_fit(problem: Problem, fit: Result, seed: int, progress: Progress) -
     if not scored.all():
         notes.append(f"{(~scored).sum():,} measurements that the fit saw are not scored.")
     starts = {c.name: c.start for c in task.space.coordinates if {c.name, c.parameter} & {*fixed}}
-    predicted = predict(task, [Source(units, estimates, covariance, starts)], seed, progress)
+    source = Source(units, estimates, covariance, starts)
+    predicted = predict(task, [source], seed, progress)
     new = np.setdiff1d(units, task.readings.unit[~scored])
-    training = fit.informed.copy if "informed" in fit.tables else problem.observations[:0].copy
-    bases = [Basis(new, partial(_sampler, problem, fit, starts), training)]
+    bases = [Basis.of_saved(problem, source._replace(units=new), fit)]
     warnings = [] if fit.converged else ["The saved fit had not converged."]
     return Holdout(
         problem, "a saved fit on new data", predicted, scored, True, warnings, notes, bases

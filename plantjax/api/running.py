@@ -141,17 +141,14 @@ def run_method(
     taken |= earlier.as_prior(problem)
 
     def run(problem: Problem, by: str, after: Outcome | None, instead: Instead | None) -> Outcome:
-        function, own, task = (
-            (method, dict(taken), problem.task) if by == name else (find(by), {}, problem.task)
-        )
+        function, own = (method, dict(taken)) if by == name else (find(by), {})
+        task = problem.task
         if problem.groups and command == "fit":  # a filter runs its groups abreast by itself
             label = repr((by, replicates, options))
             function, own = _apart(problem, function, None if replicates else by, own, label), {}
         elif after and by == "mle":
-            task, own = (
-                model_choice.warm_started(task, after),
-                {"starts": model_choice.STARTS} | own,
-            )
+            task = model_choice.warm_started(task, after)
+            own.setdefault("starts", model_choice.STARTS)
         elif function is mle:
             own["instead"] = instead
         return function(task, seed=seed, progress=progress, **own)

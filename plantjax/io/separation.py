@@ -11,8 +11,8 @@ from plantjax.core.refusal import InputError, unknown
 from plantjax.core.structure import trace
 from plantjax.core.trial import Readings
 from plantjax.io.config import Error
-from plantjax.io.parameters import Choice, start_near
-from plantjax.io.study import Groups, Study, guesses
+from plantjax.io.groups import Groups, copied
+from plantjax.io.study import Study, guesses
 
 
 def separated(study: Study, column: str) -> Study:
@@ -50,26 +50,6 @@ def _groups(study: Study, column: str) -> Groups:
         raise InputError(f"each: unit {study.unit_names[blank.argmax()]!r} has no {found}")
     names, of_unit = np.unique(levels, return_inverse=True)
     return Groups(found, names.tolist(), of_unit)
-
-
-def copied(choice: Choice, groups: Groups, defaults: np.ndarray | None = None) -> Choice:
-    """A coordinate for each group, or for each level that a group has of a parameter with `per`."""
-    if not (common := choice.coordinates):
-        return choice
-    pairs, level = np.unique(groups.of_unit * len(common) + choice.level, return_inverse=True)
-    owners, originals = np.divmod(pairs, len(common))
-    starts = np.array([coordinate.start for coordinate in common])[originals]
-    if defaults is not None:
-        starts = start_near(choice.request.entry, common[0], defaults[owners], starts)
-    same_column = (
-        getattr(choice.request.entry, "per", "") or ""
-    ).casefold() == groups.column.casefold()
-    coordinates = []
-    for owner, original, start in zip(*map(np.ndarray.tolist, (owners, originals, starts))):  # noqa: B905
-        name, parameter, _, *rest = one = common[original]
-        name = f"{parameter if same_column else name}[{groups.names[owner]}]"
-        coordinates.append(type(one)(name, parameter, start, *rest))
-    return dataclasses.replace(choice, coordinates=tuple(coordinates), level=level)
 
 
 def _censored(study: Study, groups: Groups) -> Readings:

@@ -3,7 +3,7 @@
 import dataclasses
 import math
 from collections import Counter
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any, NamedTuple, Self
 
@@ -23,6 +23,7 @@ from plantjax.io import observations
 from plantjax.io.clocks import read_clock
 from plantjax.io.config import Config, ConfigError, ModelError, blaming, read_config
 from plantjax.io.errors import censor, error_models, error_requests
+from plantjax.io.groups import Groups, copied
 from plantjax.io.model_error import Extent, extents, model_error_requests, season_length
 from plantjax.io.models import load_model
 from plantjax.io.organs import without_unborn
@@ -50,37 +51,6 @@ class ParameterRow(NamedTuple):
     prior: str
     unit: str
     doc: str
-
-
-class Groups(NamedTuple):
-    """Sets of units that share no free parameter: the levels of a `column`."""
-
-    column: str
-    names: list[str]
-    of_unit: np.ndarray
-
-    def rows(self, units: np.ndarray) -> list[np.ndarray]:
-        """For each group, where its units are in this array."""
-        owners = self.of_unit[units]
-        ends = np.bincount(owners, minlength=len(self.names)).cumsum()
-        return np.split(np.argsort(owners, kind="stable"), ends[:-1])
-
-    def fixing(self, choice: Choice, values: Mapping[str, float], used: set[str]) -> Choice:
-        """Fix a parameter that the config does not list at each group's value, and note those."""
-        if choice.request.entry is not None or choice.coordinates:
-            return choice
-        names, usual = [f"{choice.request.name}[{group}]" for group in self.names], choice.known
-        if values.keys().isdisjoint(names):
-            return choice
-        used.update(names)
-        own = np.array([values.get(name, usual) for name in names])
-        return dataclasses.replace(choice, known=own[self.of_unit])
-
-    def left_out(self, values: Iterable[str]) -> list[str]:
-        """The groups that have none of these values, if any other has."""
-        tags = {name[at:] for name in values for at, mark in enumerate(name) if mark == "["}
-        absent = [group for group in self.names if f"[{group}]" not in tags]
-        return absent if len(absent) < len(self.names) else []
 
 
 @dataclasses.dataclass(frozen=True, eq=False)
@@ -166,9 +136,8 @@ class Study:
         notes += observations.unused_columns(units, outputs)
         notes += _twins(units.names)
         notes += _twins([c.name for choice in choices for c in choice.coordinates])
-        if data.harvest and data.harvest not in (
-            scalars := [f.name for f in structure.outputs if not f.shape]
-        ):
+        scalars = [field.name for field in structure.outputs if not field.shape]
+        if data.harvest and data.harvest not in scalars:
             raise ConfigError("data.harvest", unknown("whole-plant output", data.harvest, scalars))
         study = cls(
             config,
@@ -202,8 +171,6 @@ class Study:
 
         `held` has entries for its parameters, and `length` is that of the seasons that gave them.
         """
-        from plantjax.io.separation import copied
-
         table = self.config.model_error
         table = table if isinstance(table, ModelError) else ModelError()
         known = [field.name for field in trace(Blueprint.of(self.model)).outputs]
@@ -211,8 +178,9 @@ class Study:
             raise ConfigError("errors.model_error", unknown("output", name, known))
         outputs = dict.fromkeys(table.outputs, Extent("positive", None)) | dict(others or {})
         for name, own in extents(self.errors, self.readings).items():
-            if (other := (others or {}).get(name)) and "log" not in (own.support, other.support):
-                own = own._replace(support=max(own.support, other.support))
+            other = (others or {}).get(name)
+            if other and (own.support, other.support) == ("positive", "real"):
+                own = other
             outputs[name] = own._replace(size=other.size) if other else own
         if not (outputs := {name: outputs[name] for name in known if name in outputs}):
             return self
@@ -220,7 +188,7 @@ class Study:
         added = map(choose_shared, model_error_requests(outputs, length, table, held or {}))
         choices = [copied(choice, self.groups) if self.groups else choice for choice in added]
         return dataclasses.replace(
-            self.without_model_error(),
+            self,
             choices=self.without_model_error().choices + choices,
             discrepancy=Discrepancy(tuple(outputs), tuple(own.support for own in outputs.values())),
             model_error_record={"status": "included", "season_length": length},
@@ -262,9 +230,8 @@ class Study:
         zeros = frozenset(name for name in values if name not in free and not values[name].any())
         structure = trace(Blueprint.of(self.model), zeros)
         if discrepancy := self.discrepancy:
-            moved = outputs_moved(
-                structure, tuple(n for n in free if n in structure.blueprint.parameters)
-            )
+            growth = tuple(name for name in free if name in structure.blueprint.parameters)
+            moved = outputs_moved(structure, growth)
             unmeasured = tuple(sorted(moved.difference(discrepancy.outputs)))
             discrepancy = dataclasses.replace(discrepancy, unmeasured=unmeasured)
         structure = structure.with_discrepancy(discrepancy)
