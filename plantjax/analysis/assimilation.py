@@ -17,6 +17,7 @@ from plantjax.filters.convolution import Bandwidths, Convolution, Kernel, usual_
 from plantjax.filters.handover import Handover, linked, moved_linearly
 from plantjax.filters.individuals import describes_population
 from plantjax.filters.innovations import by_visit
+from plantjax.filters.joint import ON_BOUND
 from plantjax.filters.learning import Stepper
 from plantjax.filters.ledger import Ledger
 from plantjax.filters.priors import generator
@@ -27,7 +28,6 @@ from plantjax.filters.sweep import sweep
 
 _MOST_STAGES = 30
 _WEIGHED_IN_TURN = 2_048
-_ON_BOUND = 30  # a point this far out, which the kernel leaves there
 _SURPRISING = 4  # a move of a parameter, in the sds that it had
 _SURPRISE = Trouble(
     "weak",
@@ -178,10 +178,10 @@ def _tempered(
             break
     count, size = points.shape
     slots = (np.arange(count) + random.random()) / count
-    width, free = usual_bandwidth(size, count), abs(points[alive]) < _ON_BOUND
+    width, free = usual_bandwidth(size, count), abs(points[alive]) < ON_BOUND
     mean = weights @ (points[alive] * free) / (weights @ free).clip(1e-300)
     points = points[alive[np.searchsorted(np.cumsum(weights)[:-1], slots)]]
-    free = abs(points) < _ON_BOUND
+    free = abs(points) < ON_BOUND
     offsets = (points - (points * free).sum(0) / free.sum(0).clip(1)) * free
     sizes, axes = np.linalg.eigh(offsets.T @ offsets / count)
     jitter = random.standard_normal(points.shape) @ (axes * np.sqrt(sizes.clip(0))) @ axes.T

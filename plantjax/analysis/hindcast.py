@@ -34,11 +34,12 @@ def hindcast(
     task: Task,
     known: Mapping[int, Sampler],
     targets: Readings,
+    replicates: np.ndarray,
     shares: Sequence[float],
     seed: int,
     progress: Progress,
 ) -> Columns:
-    """A row for each share and target: a measurement of a scalar output, in a `known` unit.
+    """A row for each share and target: the mean of so many measurements, in a `known` unit.
 
     A unit's season ends with its last measurement. Its targets must come after every share of that.
     """
@@ -94,6 +95,7 @@ def hindcast(
                 levels = (np.arange(effort.draws) + 0.5) / effort.draws
                 true[:, rows] = np.quantile(paths.reshape(len(rows), -1), levels, axis=1)
     measured = courses.measure(ledger.task, ledger.numbers[0], copies, true, seed)
+    measured = true + (measured - true) / np.sqrt(np.tile(replicates, len(shares)))
     return {
         "seen": np.array(shares)[share],
         "unit": copies.unit % trial.units,

@@ -27,12 +27,13 @@ def hindcasts(holdout: Holdout, shares: list[float], seed: int, progress: Progre
     known: dict[int, Sampler] = {}
     for basis in holdout.bases:
         known |= dict.fromkeys(basis.units.tolist(), basis.known())
-    if not len((targets := _targets(problem, list(known), shares)).unit):
+    targets = _targets(problem, list(known), shares)
+    if not len(targets[0].unit):
         raise InputError(
             "`seen` needs a unit that is wholly new to the fit, with a measurement of an output "
             "that is not by rank, after its start"
         )
-    table = frame(problem, hindcast(problem.task, known, targets, shares, seed, progress))
+    table = frame(problem, hindcast(problem.task, known, *targets, shares, seed, progress))
     table["covered"] = table["observed"].between(table["lower"], table["upper"])
     return with_baseline(holdout, table)
 
@@ -41,10 +42,13 @@ def precompile(shares: list[float], problem: Problem) -> None:
     """Compile what the hindcasts of every unit will need, while the caller goes on."""
     if shares:
         targets = _targets(problem, list(range(len(problem.unit_names))), shares)
-        rehearse(partial(hindcast, problem.task, {}, targets, shares, 0, silent))
+        rehearse(partial(hindcast, problem.task, {}, *targets, shares, 0, silent))
 
 
-def _targets(problem: Problem, units: list[int], shares: list[float]) -> Readings:
+def _targets(
+    problem: Problem, units: list[int], shares: list[float]
+) -> tuple[Readings, np.ndarray]:
+    """The means of the last measurements, and how many replicates each has."""
     last = last_measurements(problem.observations, ["value"])
     unit = pd.Index(problem.unit_names).get_indexer(pd.Index(last["unit"]))
     ends = problem.observations.groupby("unit")["time"].max()[last["unit"]].to_numpy()
@@ -52,7 +56,9 @@ def _targets(problem: Problem, units: list[int], shares: list[float]) -> Reading
     last, outputs = last[kept], pd.Index([error.output for error in problem.task.trial.errors])
     zeros = np.zeros(len(last), int)
     columns = last["time"].to_numpy(int), outputs.get_indexer(pd.Index(last["output"])), zeros
-    return Readings(unit[kept], *columns, last["value"].to_numpy(), zeros.astype(bool))
+    return Readings(unit[kept], *columns, last["value"].to_numpy(), zeros.astype(bool)), last[
+        "replicates"
+    ].to_numpy()
 
 
 def with_baseline(holdout: Holdout, table: pd.DataFrame) -> pd.DataFrame:

@@ -24,7 +24,7 @@ from plantjax.core.refusal import InputError, unknown
 from plantjax.core.spreading import rehearse
 from plantjax.core.task import Progress, Task, silent
 from plantjax.estimation.mle import Instead, mle
-from plantjax.io.model_error import usual_values
+from plantjax.io.model_error import extents, usual_values
 from plantjax.io.tables import folded
 
 MOST_SINGLE_FOLDS = 100
@@ -147,10 +147,10 @@ def _model_error_notes(decisions: list[str | None], method: str) -> list[str]:
 
 def _with_model_error(problem: Problem, fold: Fold) -> Source:
     """A fold's source for a problem with model error, which that fold may not have estimated."""
-    discrepancy = problem.task.trial.structure.discrepancy
+    discrepancy, study = problem.task.trial.structure.discrepancy, problem._study
     if not discrepancy or fold.model_error in (None, INCLUDED):
         return fold.source
-    usual = usual_values(discrepancy.outputs, problem._study.season_length)
+    usual = usual_values(extents(study.errors, study.readings), study.season_length)
     if fold.model_error != NOT_MEASURABLE:
         usual |= dict.fromkeys(map(sd_name, discrepancy.outputs), 0.0)
     return fold.source._replace(fixed={**fold.source.fixed, **usual})

@@ -15,11 +15,12 @@ from plantjax.analysis.model_choice import INCLUDED, NOT_MEASURABLE, NOT_NEEDED
 from plantjax.api.earlier import Earlier, estimated
 from plantjax.api.problem import Problem
 from plantjax.api.result import Result
-from plantjax.core.discrepancy import PREFIX, sd_name, size_name
+from plantjax.core.discrepancy import PREFIX, SHAPE, sd_name, size_name
 from plantjax.core.outcome import Finding, Outcome
+from plantjax.core.refusal import InputError
 from plantjax.estimation.mle import Instead
 from plantjax.io.config import Varying
-from plantjax.io.model_error import USUAL_SD, Extent, usual_values
+from plantjax.io.model_error import USUAL_SD, Extent, extents, usual_values
 from plantjax.io.study import Study
 from plantjax.report import words
 
@@ -31,8 +32,8 @@ _MAXIMISERS = ("mle", "protocol", "saem", "icpf")
 
 DEFAULT_NOTE = (
     "The fit could not measure how far the model misses a new unit, so a default model error of "
-    f"{USUAL_SD:.0%} was added for {{}}. To measure it, fit three or more units, each on several "
-    "dates. To leave it out, set model_error = false under [errors]."
+    f"up to {USUAL_SD:.0%} was added for {{}}. To measure it, fit three or more units, each on "
+    "several dates. To leave it out, set model_error = false under [errors]."
 )
 
 Run = Callable[[Problem, str, Outcome | None, Instead | None], Outcome]
@@ -60,7 +61,12 @@ def decided(problem: Problem, method: str, run: Run, seed: int) -> tuple[Problem
     record: dict[str, Any] = {"status": status}
     if not scores:
         note = "Model error was left out, since the model's misses do not persist within a unit."
-        return _noted(problem, record, note * (status == NOT_NEEDED)), outcome
+        if status == NOT_MEASURABLE:
+            note = (
+                "These data cannot measure model error, which takes three units on several dates. "
+                "So the intervals assume that the model is right."
+            )
+        return _noted(problem, record, note), outcome
     record |= {"aicc_without": scores[0], "aicc_with": scores[1]}
     change = f"the AICc from {words.number(scores[0], 1)} to {words.number(scores[1], 1)}"
     if status == NOT_NEEDED:
@@ -96,19 +102,41 @@ def inherited(problem: Problem, saved: Result | None, new_units: bool = True) ->
     if record["status"] == INCLUDED:
         return Problem._of(_as_fitted(study, saved))
     if problem.config.model_error != "auto":
-        return problem
-    if record["status"] in (NOT_MEASURABLE, LEFT_OUT, DEFAULT) and "each" not in saved.summary:
-        exempt = np.isin(problem.unit_names, record.get("exempt", ()))
-        if record["status"] == NOT_MEASURABLE:
-            seen = Earlier(problem.task.space, saved).informed(problem.observations)
-            exempt[problem.task.readings.unit[seen]] = True
+        return Problem._of(_with_default(study, saved, np.zeros(len(problem.unit_names), bool)))
+    # A unit that was fitted alone has nothing in common with another.
+    if (
+        record["status"] in (NOT_MEASURABLE, LEFT_OUT, DEFAULT)
+        and saved.summary.get("each") != "unit"
+    ):
+        seen = Earlier(problem.task.space, saved).informed(problem.observations)
+        exempt = np.isin(np.arange(len(problem.unit_names)), problem.task.readings.unit[seen])
+        if (
+            "exempt" in record or record["status"] == LEFT_OUT
+        ):  # later results saw more than the fit
+            exempt &= np.isin(problem.unit_names, record.get("exempt", ()))
+        record = record | {"exempt": np.array(problem.unit_names)[exempt].tolist()}
         if new_units and not exempt.all():
-            return Problem._of(_with_default(study, saved, exempt))
+            problem = Problem._of(_with_default(study, saved, exempt))
+            return _noted(problem, {"exempt": record["exempt"]})
     note = (
         "The saved fit was never tested for model error, so these intervals may be too narrow. "
         "Fit it again."
     )
     return _noted(problem, record, note * (record["status"] is None))
+
+
+def check_complete(problem: Problem) -> None:
+    """Refuse a config that asks for model error, when no data or saved fit says enough of it."""
+    if problem.config.model_error not in ("auto", False) and not problem._study.discrepancy:
+        raise InputError(
+            "errors.model_error: no output is measured, so name those that have model error, as "
+            "in model_error.root.sd = 0.2; or start from a fit (--from)"
+        )
+    if outputs := problem._study.model_error_record.get("unsized"):
+        raise InputError(
+            f"errors.model_error.{outputs[0]}: a `power` below 1 needs the `size` of the output, "
+            "which no measurement gives; state its typical largest value"
+        )
 
 
 def _record(saved: Result) -> dict[str, Any]:
@@ -140,19 +168,20 @@ def _as_fitted(study: Study, saved: Result) -> Study:
 
 
 def _with_default(study: Study, saved: Result, exempt: np.ndarray) -> Study:
+    """The config's own entries for the model error come before the default."""
     measured = saved.informed if "informed" in saved.tables else study.observations()
     outputs = {
-        str(output): Extent("real" if values.min() < 0 else "positive", abs(values).max() or None)
+        str(output): Extent.of(values.to_numpy(), abs(values).max() or None)
         for output, values in measured.groupby("output", observed=True)["value"]
     }
-    names = [*outputs, *(error.output for error in study.errors)]
-    study = study.with_model_error(outputs, usual_values(names, study.season_length))
-    sds = {*map(sd_name, names)}
+    usual = usual_values(extents(study.errors, study.readings) | outputs, study.season_length)
+    study = study.with_model_error(outputs, usual)
+    sds = usual.keys() - SHAPE if exempt.any() else ()
     choices = [
         dataclasses.replace(c, known=np.where(exempt, 0, c.known)) if c.request.name in sds else c
         for c in study.choices
     ]
     whom = "the units that it did not see" if exempt.any() else "every unit here"
-    record = {"status": DEFAULT, "exempt": np.array(study.unit_names)[exempt].tolist()}
     notes = [*study.notes, DEFAULT_NOTE.format(whom)]
+    record = {"status": DEFAULT, "exempt": []}
     return dataclasses.replace(study, choices=choices, notes=notes, model_error_record=record)

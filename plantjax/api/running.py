@@ -70,6 +70,8 @@ def settle(problem: Problem, command: str, seed: int | None, start: Start, **giv
         start = {name: value for name, value in start.items() if not name.startswith(PREFIX)}
     if start is not None:
         problem = problem.starting_from(start)
+    if command != "sensitivity":
+        model_error.check_complete(problem)
     return Call(problem, asked.seed, options)
 
 

@@ -75,9 +75,10 @@ def simulate(
         findings, tables = [*guesses, *crop.findings], crop.tables | outcome.tables
         outcome = dataclasses.replace(crop, findings=findings, tables=tables)
     elif doubt.estimated.any() and runs > 1:
-        notes = ["The runs include the uncertainty of the estimates. Run 1 is at the estimates."]
+        notes = ["Each run has its own draw of the parameters, but run 1 has the estimates."]
         findings = [*outcome.findings, *map(Finding, doubt.warnings)]
-        outcome = dataclasses.replace(outcome, findings=findings)
+        diagnostics = outcome.diagnostics | {"drawn": True}
+        outcome = dataclasses.replace(outcome, findings=findings, diagnostics=diagnostics)
     result = publish(problem, outcome, command="simulate", method="", seed=seed, timing=timing)
     result.summary["notes"] += doubt.notes + notes
     if task.trial.errors:

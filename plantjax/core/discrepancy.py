@@ -31,7 +31,7 @@ NEEDS_INDEPENDENCE = (
     "{} cannot take model error; use mle, or set model_error = false under [errors]"
 )
 
-Support = Literal["log", "positive", "real"]
+Support = Literal["log", "positive", "negative", "real"]
 Values = Mapping[str, Any]
 
 
@@ -70,11 +70,15 @@ class Discrepancy:
         return len(self.outputs) + 2
 
     def scale(self, values: Values, output: str, predicted: Array) -> Array:
-        """The sd of the discrepancy at these predictions; with a support of "log", of its log."""
+        """The sd of the discrepancy at these predictions; with a support of "log", of its log.
+
+        It is negative for an output that always is, whose size then grows with the others'.
+        """
         size, logged = values[size_name(output)], self._support(output) == "log"
+        sign = -1 if self._support(output) == "negative" else 1
         log_level = jnp.log((predicted / size) ** 2 + LEAST_LEVEL**2) / 2
         growth = jnp.exp((values[POWER] - logged) * log_level)
-        return values[sd_name(output)] * (growth if logged else size * growth)
+        return values[sd_name(output)] * (growth if logged else sign * size * growth)
 
     def true(self, values: Values, outputs: Outputs, u: Float[Array, " outputs+1"]) -> Outputs:
         """The true outputs at one time. One that cannot be negative stops at 0."""

@@ -7,7 +7,9 @@ found by enlarging its sd, since it varies as 1 / sd².
 
 The measurements of a unit share its model error, so that n is not their count. An output has one
 independent value in each unit, and one more for each `days` of the season. The curvature would
-often claim more, but only by relying on the exact form of the model error.
+often claim more, but only by relying on the exact form of the model error. For the same
+reason the interval of its sd is widened for the estimated shape, and that of `days` reaches down
+to one season, beyond which nothing was observed.
 """
 
 from collections.abc import Callable, Sequence
@@ -24,6 +26,7 @@ from plantjax.estimation.curvature import Curvature, diagonal, information
 from plantjax.estimation.surface import Surface
 
 _ENLARGED = 1.1
+_SHAPE_ALLOWANCE = 3  # with which simulated trials of 3 to 20 units have the right coverage
 
 
 class Scale(NamedTuple):
@@ -34,7 +37,7 @@ class Scale(NamedTuple):
     readings: Any  # how many values it has, or for model error units; in a stack, for each fit
     whole: bool  # whether the error vanishes when these coordinates do
     kind: Literal["measurement", "model error", "nuisance"] = "measurement"
-    per_unit: Callable[[np.ndarray], tuple[Any, Any]] | None = None  # see `_per_unit`
+    per_unit: Callable[[np.ndarray], tuple[Any, Any, float]] | None = None  # see `_per_unit`
 
     def take(self, fits: Any) -> "Scale":
         return self._replace(readings=self.readings[fits]) if np.ndim(self.readings) else self
@@ -68,9 +71,9 @@ def estimated_scales(task: Task) -> list[Scale]:
     return [scale for scale in scales if scale.coordinates.any()]
 
 
-def _per_unit(task: Task, values: np.ndarray) -> tuple[Any, Any]:
-    """How many independent values of model error a unit has in each output, and how many
-    independent outputs it has.
+def _per_unit(task: Task, values: np.ndarray) -> tuple[Any, Any, float]:
+    """How many independent values of model error a unit has in each output, how many
+    independent outputs it has, and the time over which it was measured.
     """
     trial, model_error = task.trial, task.trial.structure.discrepancy
     assert model_error
@@ -83,7 +86,11 @@ def _per_unit(task: Task, values: np.ndarray) -> tuple[Any, Any]:
     visits, outputs = np.asarray(trial.visits), len(model_error.outputs)
     span = np.median(np.ptp(np.asarray(trial.times), axis=1)[visits > 0])
     stretches = np.minimum(1 + span / value(discrepancy.DAYS), visits.max())
-    return stretches, outputs / (1 + (outputs - 1) * value(discrepancy.CORRELATION) ** 2)
+    return (
+        stretches,
+        outputs / (1 + (outputs - 1) * value(discrepancy.CORRELATION) ** 2),
+        float(span),
+    )
 
 
 class Freedom(NamedTuple):
@@ -92,11 +99,17 @@ class Freedom(NamedTuple):
     inflation: np.ndarray  # of its variance
     degrees: np.ndarray
     bias: np.ndarray  # the factor on its value that gives the interval's centre
-    reach: np.ndarray  # the least factor on its value that gives the interval's upper end
+    down_to: np.ndarray  # a value that its interval must reach, or NaN
+    up_to: np.ndarray
 
     @classmethod
     def unlimited(cls, size: Any) -> Self:
-        return cls(np.ones(size), np.full(size, 1e9), np.ones(size), np.ones(size))
+        return cls(
+            np.ones(size),
+            np.full(size, 1e9),
+            np.ones(size),
+            *(np.full(size, np.nan) for _ in range(2)),
+        )
 
     @property
     def quantile(self) -> np.ndarray:
@@ -128,7 +141,7 @@ def freedom(
         hat = covariance @ lost[block] / (1 - _ENLARGED**-2)
         fewest, outputs = 1, 1
         if scale.per_unit:
-            stretches, outputs = scale.per_unit(values)
+            stretches, outputs, span = scale.per_unit(values)
             fewest, readings = np.clip(readings - 1, 1, 2), readings * stretches * outputs
         spent = diagonal(hat).sum(-1, keepdims=True).clip(0, np.clip(readings - 1, 0, mean.sum()))
         share = np.clip((hat * covariance).sum(-1) / diagonal(covariance), 0, 1)
@@ -140,8 +153,9 @@ def freedom(
         doubt += share**2 / own_degrees
         if scale.per_unit:
             limit = readings / outputs / chdtri(np.maximum(left / outputs, fewest), 1 - TAIL)
-            # The form is estimated too. In simulated trials this factor makes up for that.
-            result.reach[..., own] = np.sqrt(limit) * (1 + 1 / np.expand_dims(scale.readings, -1))
+            limit = np.sqrt(limit) * (1 + _SHAPE_ALLOWANCE * outputs / readings)
+            result.up_to[..., own] = limit * values[..., own]
+            result.down_to[..., [c.parameter == discrepancy.DAYS for c in space.coordinates]] = span
             continue
         result.inflation[..., own] = 1 + spent / left
         result.bias[..., own] = np.sqrt(1 + spent / left)

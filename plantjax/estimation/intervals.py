@@ -10,7 +10,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from plantjax.core.discrepancy import SHAPE
+from plantjax.core.discrepancy import PREFIX, SHAPE
 from plantjax.core.outcome import Columns, Estimates, Finding
 from plantjax.core.refusal import listed
 from plantjax.core.space import Space
@@ -121,9 +121,8 @@ def assess(
         ends, covariance = wider, covariance * outer(growth)
 
     lower, upper = np.sort(_constrained_or_bound(space, ends), axis=0)
-    upper = np.where(
-        freedom.reach > 1, np.fmax(upper, np.minimum(freedom.reach * value, space.upper)), upper
-    )
+    lower = np.fmin(lower, np.maximum(freedom.down_to, space.lower))
+    upper = np.fmax(upper, np.minimum(freedom.up_to, space.upper))
     nearer = np.where(value - space.lower < space.upper - value, space.lower, space.upper)
     value = np.where(status == ON_BOUND, nearer, value)
     sd = np.sqrt(diagonal(covariance)) * abs(slope)
@@ -142,13 +141,15 @@ def assess(
 def findings(estimates: Estimates) -> list[Finding]:
     """A warning for each kind of estimate that is not ordinary.
 
-    The shape of the model error is often on a bound, or poorly known, and that does no harm.
+    Beside model error, its shape and the measurement errors are often on a bound or poorly known,
+    and that does no harm.
     """
-    found = []
+    found, beside = [], any(name.startswith(PREFIX) for name in estimates.names)
+    harmless = (*SHAPE, "error.") if beside else ()
     for word, advice in _ADVICE.items():
         pairs = zip(estimates.names, estimates.status, strict=True)
         if names := [
-            name for name, status in pairs if status == word and not name.startswith(SHAPE)
+            name for name, status in pairs if status == word and not name.startswith(harmless)
         ]:
             found.append(Finding(advice.format(listed(names))))
     return found

@@ -14,6 +14,7 @@ from jaxtyping import Float
 from plantjax.core import noise
 from plantjax.core.caching import cached_property
 from plantjax.core.cloud import Cloud, varying_fields
+from plantjax.core.discrepancy import SHAPE
 from plantjax.core.draw import Draw
 from plantjax.core.model import Blueprint, State, Weather
 from plantjax.core.season import Season, unpack
@@ -21,6 +22,7 @@ from plantjax.core.space import Coordinate, Space, constrained, unconstrained
 from plantjax.core.structure import Field
 
 _CARRIED = "parameter "  # no model's field has a space in its name
+ON_BOUND = 30  # a point this far out is on its bound but for rounding, and a kernel leaves it there
 
 Rows = Float[Array, "coordinates particles"]
 
@@ -142,7 +144,8 @@ class Chart:
         Any `more` rows, which have no bounds, move with it.
 
         A value on a bound stays there. A field with no declared bounds that is nowhere negative
-        may well be a mass, so a move that would make it negative is not made.
+        may well be a mass, so a move that would make it negative is not made. The shape of
+        the model error stays too, since its law is too skewed for a Gaussian kernel.
         """
         if not self.fields:
             return cloud, more
@@ -153,7 +156,10 @@ class Chart:
         masses = is_state & (bounds == 0) & (values.min(1, keepdims=True) >= 0)
         lower = jnp.where(masses, 0, lower)
         inside = (lower + 1e-100 < values) & (values < upper)  # `constrained` never gives quite 0
-        points = jnp.where(inside, unconstrained(layout, values), 0)
+        points = unconstrained(layout, values)
+        shape = [f.name.removeprefix(_CARRIED) in SHAPE for f in self.fields for _ in range(f.size)]
+        inside &= ~np.array(shape)[:, None] & ((bounds < 2) | (abs(points) < ON_BOUND))
+        points = jnp.where(inside, points, 0)
         mean = points.sum(1, keepdims=True) / jnp.maximum(inside.sum(1, keepdims=True), 1)
         deviations = jnp.where(inside, points - mean, 0)
         if more is None:

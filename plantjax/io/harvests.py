@@ -32,8 +32,9 @@ def harvested_output(task: Task) -> str | None:
 
 
 def last_measurements(rows: pd.DataFrame, columns: list[str]) -> pd.DataFrame:
-    """For each unit and scalar output, its last time, and these columns' means over replicates."""
+    """For each unit and scalar output, its last time, and the means of its `replicates`."""
     rows = rows[rows["rank"].isna()]
     keys = ["unit", "output"]
     last = rows[rows["time"] == rows.groupby(keys, observed=True)["time"].transform("max")]
-    return last.groupby([*keys, "time"], observed=True, sort=False)[columns].mean().reset_index()
+    groups = last.groupby([*keys, "time"], observed=True, sort=False)
+    return groups[columns].mean().assign(replicates=groups.size()).reset_index()

@@ -1,7 +1,7 @@
 """The config's `model_error`: the parameters that it adds to a problem."""
 
 from collections.abc import Mapping, Sequence
-from typing import NamedTuple
+from typing import NamedTuple, Self
 
 import numpy as np
 
@@ -9,12 +9,13 @@ from plantjax.core.discrepancy import CORRELATION, DAYS, POWER, Support, sd_name
 from plantjax.core.laws import ErrorModel
 from plantjax.core.model import Parameter
 from plantjax.core.trial import Readings
-from plantjax.io.config import ModelError, Varying
+from plantjax.io.config import ModelError, OutputModelError, Varying
 from plantjax.io.parameters import Request
 
 USUAL_SD, USUAL_CORRELATION = 0.3, 0.5
 _SHORTEST, _LONGEST = 0.1, 100  # `days`, in seasons. Any shorter would be measurement error.
 _MOST_CORRELATION = 0.99
+_FEW_VALUES = 4
 
 
 class Extent(NamedTuple):
@@ -22,6 +23,15 @@ class Extent(NamedTuple):
 
     support: Support
     size: float | None  # its typical largest value, if that is known
+    variation: float = 1.0  # below 1 if its values span less than a third of the largest
+
+    @classmethod
+    def of(cls, values: np.ndarray, size: float | None, logged: bool = False) -> Self:
+        """Too few values say nothing of the range."""
+        signs = "positive" if (values >= 0).all() else "negative" if (values <= 0).all() else "real"
+        ranged = len(np.unique(values)) > _FEW_VALUES
+        variation = min(3 * np.ptp(values) / abs(values).max(), 1) if ranged else 1
+        return cls("log" if logged else signs, size, float(variation))  # type: ignore[arg-type]
 
 
 def extents(errors: Sequence[ErrorModel], readings: Readings) -> dict[str, Extent]:
@@ -31,11 +41,8 @@ def extents(errors: Sequence[ErrorModel], readings: Readings) -> dict[str, Exten
         own = readings.output == position
         largest = np.zeros(readings.unit.max(initial=0) + 1)
         np.maximum.at(largest, readings.unit[own], abs(readings.value[own]))
-        negative = (readings.value[own] < 0).any()
-        found[error.output] = Extent(
-            "log" if error.law.logged else "real" if negative else "positive",
-            float(largest[largest > 0].mean()) if largest.any() else None,
-        )
+        size = float(largest[largest > 0].mean()) if largest.any() else None
+        found[error.output] = Extent.of(readings.value[own], size, error.law.logged)
     return found
 
 
@@ -58,7 +65,7 @@ def model_error_requests(
         return Request(name, f"errors.{name}", declared, entry)  # type: ignore[arg-type]
 
     requests = []
-    for output, (_, size) in outputs.items():
+    for output, (_, size, _) in outputs.items():
         said = table.outputs.get(output)
         doc = f"model error of {output} at its size, as a share of it"
         usual = Varying(start=USUAL_SD, prior="halfnormal(0.5)")
@@ -67,7 +74,7 @@ def model_error_requests(
         )
         declared = Parameter(None, 0, doc=f"typical largest value of {output}")
         requests.append(request(size_name(output), said and said.size, size or 1.0, declared))
-    sized = all(own.size or getattr(table.outputs.get(o), "size", 0) for o, own in outputs.items())
+    sized = not unsized(outputs, table)
     days = Varying(
         start=length / 2,
         bounds=(_SHORTEST * length, _LONGEST * length),
@@ -95,10 +102,19 @@ def model_error_requests(
     ]
 
 
-def usual_values(outputs: Sequence[str], length: float) -> dict[str, float]:
-    """The model error that stands in for one that could not be measured."""
+def unsized(outputs: Mapping[str, Extent], table: ModelError) -> list[str]:
+    """The outputs whose model error can only be proportional, for lack of a size."""
+    said = {output: table.outputs.get(output, OutputModelError()) for output in outputs}
+    return [o for o in outputs if not (outputs[o].size or said[o].size or said[o].sd == 0)]
+
+
+def usual_values(outputs: Mapping[str, Extent], length: float) -> dict[str, float]:
+    """The model error that stands in for one that could not be measured.
+
+    An output that stays far from 0, as one in kelvins does, gets less.
+    """
     shape = {DAYS: length / 2, POWER: 1.0, CORRELATION: USUAL_CORRELATION}
-    return dict.fromkeys(map(sd_name, outputs), USUAL_SD) | shape
+    return {sd_name(output): USUAL_SD * own.variation for output, own in outputs.items()} | shape
 
 
 def _completed(entry: Varying, usual: Varying) -> Varying:

@@ -24,7 +24,7 @@ from plantjax.io.clocks import read_clock
 from plantjax.io.config import Config, ConfigError, ModelError, blaming, read_config
 from plantjax.io.errors import censor, error_models, error_requests
 from plantjax.io.groups import Groups, copied
-from plantjax.io.model_error import Extent, extents, model_error_requests, season_length
+from plantjax.io.model_error import Extent, extents, model_error_requests, season_length, unsized
 from plantjax.io.models import load_model
 from plantjax.io.organs import without_unborn
 from plantjax.io.parameters import (
@@ -179,19 +179,22 @@ class Study:
         outputs = dict.fromkeys(table.outputs, Extent("positive", None)) | dict(others or {})
         for name, own in extents(self.errors, self.readings).items():
             other = (others or {}).get(name)
-            if other and (own.support, other.support) == ("positive", "real"):
-                own = other
+            if other and "log" not in (own.support, other.support):
+                own = own._replace(support=other.support if own.support != "real" else "real")
             outputs[name] = own._replace(size=other.size) if other else own
         if not (outputs := {name: outputs[name] for name in known if name in outputs}):
             return self
-        length = length or self.season_length
+        length, unknown_sizes = length or self.season_length, unsized(outputs, table)
         added = map(choose_shared, model_error_requests(outputs, length, table, held or {}))
         choices = [copied(choice, self.groups) if self.groups else choice for choice in added]
         return dataclasses.replace(
             self,
             choices=self.without_model_error().choices + choices,
             discrepancy=Discrepancy(tuple(outputs), tuple(own.support for own in outputs.values())),
-            model_error_record={"status": "included", "season_length": length},
+            model_error_record={"status": "included", "season_length": length}
+            | (
+                {"unsized": unknown_sizes} if unknown_sizes and table.power not in (None, 1) else {}
+            ),
         )
 
     def without_model_error(self) -> Self:
@@ -218,10 +221,11 @@ class Study:
                 if not math.isfinite(value):
                     raise ConfigError(name, f"{value} is not a value to start from")
             choices = [choice.starting_from(matched) for choice in choices]
-        if unmatched := listed(sorted(n for n in set(values) - known if not n.startswith(PREFIX))):
+        left = (n for n in set(values) - known if undecided or not n.startswith(PREFIX))
+        if unmatched := listed(sorted(left)):
             notes.append(f"Starting values that match no parameter here: {unmatched}.")
-        if self.groups and (left := listed(self.groups.left_out(matched))):
-            notes.append(f"These have no saved estimates, and keep the config's values: {left}.")
+        if self.groups and (bare := listed(self.groups.left_out(matched))):
+            notes.append(f"These have no saved estimates, and keep the config's values: {bare}.")
         return dataclasses.replace(self, choices=choices, notes=self.notes + notes)
 
     def task(self) -> Task:

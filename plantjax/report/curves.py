@@ -103,7 +103,10 @@ def unmeasured(view: View) -> Section | None:
         outputs = [output for output in outputs if output != "production"]
     if not outputs or "harvest" in view.tables:  # a crop has a section of its own
         return None
-    panels, omitted = panels_of(view, outputs, MAX_PANELS // 2 if seen else MAX_PANELS)
+    units, budget = predictions["unit"].nunique(), MAX_PANELS // 2 if seen else MAX_PANELS
+    if not seen and units * len(outputs) > MAX_PANELS and 1 < units <= MAX_UNITS:
+        outputs, budget = view.harvest_first(outputs), MAX_UNITS
+    panels, omitted = panels_of(view, outputs, budget)
     if not seen:
         text = _BANDS.get(view.summary["command"], "") + assumption(view)
         return Section("What the model predicts", text + omitted, panels, _KEY)
@@ -152,7 +155,9 @@ def panels_of(
     """A panel for each output of as many units as fit the budget, and a word on the rest."""
     predictions, data = view.tables["predictions"], view.rows("residuals")
     all_units = list(predictions["unit"].unique())
-    shown = outputs[:MAX_PANELS]
+    shown = outputs[
+        : MAX_PANELS if budget < MAX_UNITS else min(MAX_PANELS, budget // len(all_units))
+    ]
     units = spread(all_units, max(1, budget // len(shown)))
     if every_unit:
         units, shown = chosen(all_units, outputs)

@@ -36,12 +36,15 @@ def estimates(view: View) -> Section | None:
     tables = [Table(["Parameter", "Value"], held, caption, folded=True)] if held else []
     if not free:
         text = "Nothing was estimated: the model ran with these values."
+        if view.summary["diagnostics"].get("drawn"):
+            text = "Those that the saved fit estimated were drawn around these values for each run."
         return Section("Parameters", text, tables=tables) if held else None
     shown = set(sorted(free, key=lambda name: free[name]["status"] == "estimated")[:MAX_ROWS])
     statuses = {row["status"] for row in free.values()}
     sentences = [
-        "The posterior means. Each interval holds the parameter with 95% probability."
+        "The posterior means. Each interval is a 95% credible interval."
         if any("ess" in row for row in free.values())
+        or view.summary["command"] in ("filter", "forecast")
         else "The values that make the data most likely. The interval is the range that the data "
         "support, at 95% confidence.",
         "The bar draws it relative to the estimate, so a short bar is a well-measured parameter.",

@@ -4,6 +4,7 @@ from typing import Any
 
 import pandas as pd
 
+from plantjax.core.refusal import listed
 from plantjax.filters.status import UNUSABLE
 from plantjax.report import words
 
@@ -59,21 +60,28 @@ def harvest_sentence(summary: words.Summary, row: Any, named: bool) -> str:
     if words.known(row.baseline_rmse):
         text += f" (the other units' mean: RMSE {words.digits(row.baseline_rmse)})"
     if hasattr(row, "seen"):
-        text += f"; the 95% interval held {round(row.coverage * row.count)} of {row.count}"
+        text += (
+            f"; {round(row.coverage * row.count)} of {row.count} measured inside the 95% interval"
+        )
+        text += " of the true value"
     return f"{text}."
 
 
 def shortfalls(scores: pd.DataFrame, harvest: pd.DataFrame, named: bool) -> dict[str, str]:
     """For each output that a mean predicts as well as the model does, a warning."""
     found = {}
-    best = harvest.sort_values("skill", ascending=False).drop_duplicates("config")
-    for row in best[best["skill"] <= 0].itertuples():
-        found[f"the harvest of {row.output}" + f" in {row.config}" * named] = (
-            f"{row.config}: "
+    for config, rows in harvest.groupby("config", sort=False):
+        if (poor := rows[rows["skill"] <= 0]).empty:
+            continue
+        last, when = poor.iloc[-1], ""
+        if len(poor) < len(rows):
+            when = f" after {listed([f'{share:.0%}' for share in poor['seen']])} of the season"
+        found[f"the harvest of {last['output']}" + f" in {config}" * named + when] = (
+            f"{config}: "
             * named
-            + f"The mean of the other units' harvests predicts {row.output} better than the model "
-            f"does: its RMSE is {words.digits(row.baseline_rmse)}, and the model's "
-            f"is {'at best ' * hasattr(row, 'seen')}{words.digits(row.rmse)}."
+            + f"The mean of the other units' harvests predicts {last['output']} better than the "
+            f"model does{when}: its RMSE is {words.digits(last['baseline_rmse'])}, and the model's "
+            f"is {words.digits(poor['rmse'].min())}{' at best' * (len(poor) > 1)}."
         )
     for row in scores[scores["efficiency"] <= 0].itertuples():
         found[f"{row.output}" + f" in {row.config}" * named] = (

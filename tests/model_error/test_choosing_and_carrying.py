@@ -78,7 +78,7 @@ def test_a_fit_to_two_units_gives_only_other_units_the_default():
         rows = made.forecast.query("output == 'grain'").set_index("unit")
         assert np.log(rows.q75 / rows.q25)["u2"] / 1.349 == pytest.approx(0.3, rel=0.05)
         assert (rows["sd"] / rows["mean"])["u0"] < 0.05
-        assert any("default model error of 30%" in note for note in made.summary["notes"])
+        assert any("default model error of up to 30%" in note for note in made.summary["notes"])
 
 
 def test_one_harvest_in_each_unit_cannot_measure_it():
