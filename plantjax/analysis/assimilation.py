@@ -9,9 +9,10 @@ from jax import Array
 
 from plantjax.analysis.draws import Effort, over_draws, pilot
 from plantjax.core.caching import cached_property
+from plantjax.core.discrepancy import PREFIX, is_sd
 from plantjax.core.task import Job, Progress, Task
 from plantjax.core.trial import Trial, check_size
-from plantjax.estimation.replicates import selected, with_readings
+from plantjax.estimation.replicates import selected, starting_at, with_readings
 from plantjax.filters.bootstrap import Bootstrap
 from plantjax.filters.convolution import Bandwidths, Convolution, Kernel, usual_bandwidth
 from plantjax.filters.handover import Handover, linked, moved_linearly
@@ -55,19 +56,30 @@ def assimilate(
     A unit that is wholly new goes through the convolution filter. In any other the old readings
     still say where the state is, so each draw is weighed by p(all readings) / p(old readings).
     In a population all of a unit's readings set its own values, but only a new unit's go further.
+
+    The size and shape of the model error are not updated. One season could tell them only through
+    the exact form of the model error, and on simulated trials that made the intervals too narrow.
     """
     task, seed, draws = ledger.task, ledger.seed, effort.draws
     units, owner = task.trial.units, task.readings.unit
     check_size("units × draws × free parameters", len(wanted), draws, len(task.free))
-    names = tuple(name for name in task.free if not describes_population(name))
+    kept = [column for column, name in enumerate(task.free) if name.startswith(PREFIX)]
+    names = tuple(n for n in task.free if not (describes_population(n) or n.startswith(PREFIX)))
     columns = [task.free.index(name) for name in names]
     met, new = (np.bincount(owner[rows], minlength=units) > 0 for rows in (informed, ~informed))
     learners = (met | new if ledger.population else new) & bool(names)
     mixed = met & new & (not ledger.population)
 
+    for places in np.unique(task.space.index[:, kept], axis=0) if kept else ():
+        ledger.pass_on(places)
+    if kept:  # an sd that was estimated at 0 would make a unit's data seem to say too much
+        estimate, sd = np.nan_to_num(ledger.numbers[:2])
+        of_sd = np.array([*map(is_sd, task.space.names)])
+        task = starting_at(task, np.where(of_sd & (estimate == 0), sd, ledger.numbers[0]))
+
     static = {"kernel": Kernel()}
     fresh = Stepper(task, names, task.keys(seed, "filter"), Convolution.of, static, Bandwidths())
-    weigher = _Weigher(task, informed, seed, effort)
+    weigher = _Weigher(task, columns, informed, seed, effort)
     group = linked(fresh.index)
     used = np.flatnonzero(np.isin(group, group[wanted]))
     learning, weighing = (np.bincount(group, mask)[group] for mask in (learners, mixed))
@@ -103,6 +115,8 @@ def assimilate(
             else:
                 own = ledger.known(draws, seed, fresh.index[unit])
             values[row_of[unit]][:, columns] = own
+    for unit, row in row_of.items() if kept else ():
+        values[row][:, kept] = ledger.known(draws, seed, task.space.index[unit, kept])
     ledger.record_population()
     filtered, innovations = used[(learners & ~mixed)[used]], {}
     if len(filtered):
@@ -121,6 +135,7 @@ class _Weigher:
     """
 
     task: Task
+    columns: list[int]  # of the free parameters that the beliefs are about
     informed: np.ndarray
     seed: int
     effort: Effort
@@ -150,8 +165,11 @@ class _Weigher:
         return with_readings(self.task, selected(self.task.readings, self.informed)).trial
 
     def _values(self, units: np.ndarray, points: np.ndarray) -> np.ndarray:
-        space = self.task.space
-        return space.constrain_with_slope(points, space.index[units, None])[0]
+        space, index = self.task.space, self.task.space.index[units, None]
+        starts = np.array([coordinate.start for coordinate in space.coordinates])
+        values = np.repeat(starts[index], points.shape[1], axis=1)
+        values[..., self.columns] = space.constrain_with_slope(points, index[..., self.columns])[0]
+        return values
 
     def _gains(self, units: np.ndarray, points: np.ndarray, count: int, stage: int) -> np.ndarray:
         # The same keys for both, so that what the two have in common cancels exactly.

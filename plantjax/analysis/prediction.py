@@ -20,7 +20,7 @@ from plantjax.core import noise
 from plantjax.core.cloud import TAIL, Band, band
 from plantjax.core.compiling import batch_width, batched
 from plantjax.core.courses import check_course_size, from_bands
-from plantjax.core.discrepancy import PREFIX, is_error, normal_scores
+from plantjax.core.discrepancy import is_error, is_sd, largest_draws, normal_scores
 from plantjax.core.laws import ErrorModel
 from plantjax.core.model import Outputs
 from plantjax.core.outcome import Courses, Estimates
@@ -65,10 +65,10 @@ class Draws(NamedTuple):
         skew = np.sqrt(chdtri(degrees, TAIL) * chdtri(degrees, 1 - TAIL)) / degrees
         values[:, sized] = np.sqrt(lower[sized] * upper[sized] * skew) * np.exp(growth)
         # Model error that was estimated at 0 may still be as large as its interval allows.
-        absent = scales & (lower == 0) & np.isfinite(upper)
-        absent &= np.array([name.startswith(PREFIX) for name in estimates.names], bool)
+        absent = np.array([*map(is_sd, estimates.names)], bool) & (lower == 0) & np.isfinite(upper)
         reach = np.where(normals > 0, upper - value, value)[:, absent] / -ndtri(TAIL)
         values[:, absent] = np.maximum(value[absent] + normals[:, absent] * reach, 0)
+        values = np.minimum(values, largest_draws(estimates.names, value))
         if sized.any():  # larger errors mean less sure estimates: the tails of Student's t
             doubt *= np.exp(np.average(growth, axis=1, weights=degrees))[:, None]
         room = np.where(doubt > 0, upper - value, value - lower)

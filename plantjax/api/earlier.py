@@ -15,7 +15,7 @@ from plantjax.api.correlations import Correlations
 from plantjax.api.problem import Problem
 from plantjax.api.result import Result
 from plantjax.core.cloud import TAIL
-from plantjax.core.discrepancy import DAYS
+from plantjax.core.discrepancy import DAYS, largest_draws
 from plantjax.core.refusal import listed
 from plantjax.core.space import Space
 from plantjax.filters.priors import Sampler, from_prior, generator, has_prior, part_of, scores
@@ -196,6 +196,7 @@ class Earlier:
         )
         np.exp(drawn, out=drawn, where=logged)
         values = np.where(ordinary, own.constrain(drawn), drawn.clip(own.lower, own.upper))
+        values = np.minimum(values, largest_draws(own.names, marks[0]))
         return np.where(lower == upper, marks[0], values)
 
 

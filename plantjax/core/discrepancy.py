@@ -12,11 +12,12 @@ take the place of the model's parameters, and it tells how far a new unit may li
 """
 
 import dataclasses
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from typing import Any, Literal
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 from jax import Array
 from jax.scipy.special import ndtri
 from jaxtyping import Float
@@ -46,6 +47,18 @@ def size_name(output: str) -> str:
 def is_error(name: str) -> bool:
     """Whether a parameter belongs to an error law or to the model error, and not to the model."""
     return name.startswith(("error.", PREFIX))
+
+
+def is_sd(name: str) -> bool:
+    """Whether a free parameter, or a level of one, is an sd of the model error."""
+    return name.startswith(PREFIX) and not name.startswith(SHAPE)
+
+
+def largest_draws(names: Sequence[str], estimates: np.ndarray) -> np.ndarray:
+    """A limit on each parameter's draws. An sd from few units has a tail with no meaning, in which
+    the model misses by many times the output, and which would take over a forecast's mean.
+    """
+    return np.where([*map(is_sd, names)], np.fmax(2 * estimates, 1), np.inf)
 
 
 @dataclasses.dataclass(frozen=True)

@@ -75,6 +75,11 @@ class Ledger:
         places = np.unique(task.space.index[:, columns])
         self.record(places, self.first(places, GAUSSIAN_DRAWS))
 
+    def pass_on(self, places: np.ndarray) -> None:
+        """Record coordinates as they came. The median keeps a skewed law the same in a chain."""
+        values = self.record(places, self.first(places, GAUSSIAN_DRAWS, linear=False))
+        self.numbers[0, places] = np.median(values, axis=0)
+
     def estimates(self, shown: np.ndarray) -> Estimates | None:
         """Of these coordinates. One that was not recorded was held at its start."""
         if not len(shown):

@@ -4,6 +4,7 @@ import numpy as np
 import pandas as pd
 import pytest
 from dense import END, Crop, course, estimated, season, trial
+from scipy import stats
 
 import plantjax as pj
 
@@ -44,9 +45,10 @@ def test_units_that_do_not_differ_leave_it_out():
 def test_the_report_scores_the_model_alone_and_leads_with_the_harvest(fit, tmp_path):
     residuals = fit.residuals[fit.residuals.unit == "u5"]
     assert (residuals.observed > 1.1 * residuals.predicted).all()
-    last = fit.predictions.query("unit == 'u5' and output == 'grain'").iloc[-1]
-    assert last["lower"] < 1.25 * GRAIN < last["upper"]
-    assert last["model"] < last["lower"]
+    last = fit.predictions.query(f"time == {END} and output == 'grain'")
+    # Each unit has ten measurements, with errors of 3%.
+    np.testing.assert_allclose(last["mean"], np.multiply(FACTORS, GRAIN), rtol=0.05)
+    np.testing.assert_allclose(last["model"], GRAIN, rtol=0.05)
     page = fit.save(tmp_path).read_text()
     assert page.index("<h2>How well it fits") < page.index("grain · u0") < page.index("leaf · u0")
     assert all(f"grain · u{unit}" in page for unit in range(6))
@@ -58,13 +60,31 @@ def test_a_season_that_runs_ahead_gets_a_higher_and_narrower_forecast(fit):
     new = estimated(season(1.2, times=(3, 7, 12, 16)))
     before, after = (pj.forecast(new, as_of=at, start_from=fit, draws=512) for at in (0, 16))
     assert grain(before)["lower"] < 0.8 * GRAIN < 1.25 * GRAIN < grain(before)["upper"]
+    assert grain(before)["mean"] == pytest.approx(grain(before)["median"], rel=0.05)
     assert grain(after)["lower"] < 1.2 * GRAIN < grain(after)["upper"]
     assert grain(after)["sd"] < grain(before)["sd"] / 2
     # An output that was never measured is no surer than the others, but a clock is exact.
-    sds = before.forecast.set_index("output").eval("sd / mean")
+    sds = before.forecast.set_index("output").eval("(q75 - q25) / median")
     assert (sds["total"] > 0.7 * sds["grain"], sds["age"]) == (True, 0)
     off = pj.forecast(estimated(season(), False), as_of=0, start_from=fit, draws=512)
     assert any("model_error = false leaves out" in note for note in off.summary["notes"])
+
+
+@pytest.mark.slow
+def test_a_forecast_in_steps_is_that_of_all_the_data_and_leaves_the_model_error_as_it_was(fit):
+    new = estimated(season(1.2, times=(3, 7, 12, 16)))
+    direct, first = (pj.forecast(new, as_of=at, start_from=fit) for at in (16, 7))
+    second = pj.forecast(new, as_of=16, start_from=first)
+    for column in ("median", "lower", "upper"):
+        assert grain(second)[column] == pytest.approx(
+            grain(direct)[column], abs=0.3 * grain(direct)["sd"]
+        )
+    columns = ["estimate", "lower", "upper"]
+    before, after = (own.estimates.set_index("parameter")[columns] for own in (fit, second))
+    names = [name for name in fit.values if name.startswith("model_error")]
+    np.testing.assert_allclose(after.loc[names], before.loc[names], rtol=0.03)
+    learnt = pj.filter(new, "convolution", start_from=fit).estimates.set_index("parameter")
+    assert learnt.lower["model_error.days"] > before.lower["model_error.days"] / 3
 
 
 @pytest.mark.slow
@@ -74,11 +94,39 @@ def test_a_fit_to_two_units_gives_only_other_units_the_default():
     assert small.summary["model_error"]["status"] == "not measurable"
     first = pj.forecast(estimated(table), as_of=0, start_from=small)
     second = pj.forecast(estimated(table), as_of=0, start_from=first)
+    early = estimated(table[(table.unit == "u2") & (table.time < 5)])
+    filtered = pj.filter(early, "convolution", start_from=small)
+    assert pj.forecast(early, start_from=filtered).summary["model_error"]["status"] == "default"
     for made in (first, second):
         rows = made.forecast.query("output == 'grain'").set_index("unit")
         assert np.log(rows.q75 / rows.q25)["u2"] / 1.349 == pytest.approx(0.3, rel=0.05)
         assert (rows["sd"] / rows["mean"])["u0"] < 0.05
         assert any("default model error of up to 30%" in note for note in made.summary["notes"])
+
+
+def test_model_error_that_is_asked_for_is_never_dropped():
+    for entry, message in (
+        (True, "name those that have model error"),
+        ({"power": 0, "grain": {"sd": 0.2}}, "needs the `size`"),
+    ):
+        with pytest.raises(pj.InputError, match=message):
+            pj.simulate(pj.Problem(Crop(), end=END, errors={"model_error": entry}))
+
+
+class Thirsty(pj.Curve):
+    rate: float = pj.parameter(1.0)
+
+    def outputs(self, time):
+        return {"mass": self.rate * time, "potential": -self.rate * time}
+
+
+def test_an_output_that_is_always_negative_errs_in_size_with_the_others():
+    shape = {"power": 1, "days": 9, "mass": {"sd": 0.2}, "potential": {"sd": 0.2}}
+    errors = {name: {"law": "normal", "sd": 0.1} for name in ("mass", "potential")}
+    table = pd.DataFrame({"time": [10.0], "mass": [12.0], "potential": [-12.0]})
+    found = pj.Problem(Thirsty(), table, errors=errors | {"model_error": shape}).log_likelihood()
+    covariance = 4 * np.array([[1, -0.5], [-0.5, 1]]) + 0.01 * np.eye(2)
+    assert found == pytest.approx(stats.multivariate_normal.logpdf([2, -2], cov=covariance))
 
 
 def test_one_harvest_in_each_unit_cannot_measure_it():

@@ -53,6 +53,11 @@ def test_the_scores_are_those_of_the_hindcasts_and_the_harvest_leads(known, tmp_
     assert pj.load_result(tmp_path) == known
 
 
+def test_the_verdict_names_a_share_at_which_the_mean_does_better():
+    result = pj.evaluate(problem(TABLE, parameters={"filling": 0.14}), seen=[0, 0.9])
+    assert "the harvest of grain after 0% of the season" in verdict(result.summary).headline
+
+
 @given(st.lists(st.floats(-9, 9), min_size=1, max_size=12), st.floats(-9, 9))
 def test_the_score_is_its_definition(samples, observed):
     samples = np.array(samples)

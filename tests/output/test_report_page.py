@@ -23,6 +23,7 @@ def test_a_fit_has_every_section_and_needs_no_network():
     page = render(made_up.summary(), made_up.tables())
     assert headings(page) == [
         "The fit converged.",
+        "How well it fits",
         "The model against the data",
         "Estimates",
         "What was not measured",
