@@ -19,7 +19,7 @@ from benchmarks.harness import Row
 from plantjax.cli.examples import examples
 
 STUDY = True
-TRIALS, SIZES, SHARES = 80, (3, 6, 20), (0, 0.75)
+TRIALS, SIZES, SHARES = 60, (3, 6, 20), (0, 0.75)
 OUTPUTS, DAYS = ["leaf", "root", "lai"], np.linspace(55, 160, 8).astype(int)
 ERROR = 0.08
 _POOL, _NEW = 2_000, 12

@@ -53,11 +53,10 @@ def mle(
         survey, peak = peaks.highest_peak(surface, scales, seed, progress, starts)
         if instead and (other := instead(_rough(task.space, peak))):
             return other
+        minor = np.zeros(len(task.space), bool)
         if to_predict and task.trial.structure.discrepancy:
+            minor = of_scales([s for s in scales if s.kind == "measurement"], len(minor))
             scales = [s if s.kind == "model error" else s._replace(kind="nuisance") for s in scales]
-        minor = of_scales(
-            [s for s in scales if to_predict and s.kind == "nuisance"], len(task.space)
-        )
         outcome = _exact(surface, scales, survey, peak, progress, profile, minor)
     if outcome.covariance is None or outcome.estimates is None:
         # The filter says which unit, date and output the model cannot explain.

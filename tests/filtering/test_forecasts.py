@@ -86,6 +86,7 @@ def test_fit_to_day_90_save_reload_add_one_observation_and_forecast(tmp_path, mo
     assert "set the state only: 48 of 50" in run.summary["notes"][-1]
     shares = run.forecast.set_index("output").filter(like="share").loc["biomass"]
     assert shares.sum() == pytest.approx(1)
+    assert shares.pop("share_model_error") == 0
     assert shares.min() > 0.03
     assert run.weathers["weather"].nunique() == 10
     assert "How the season may go on" in (tmp_path / "next/report.html").read_text("utf-8")

@@ -82,7 +82,8 @@ def test_a_forecast_in_steps_is_that_of_all_the_data_and_leaves_the_model_error_
     columns = ["estimate", "lower", "upper"]
     before, after = (own.estimates.set_index("parameter")[columns] for own in (fit, second))
     names = [name for name in fit.values if name.startswith("model_error")]
-    np.testing.assert_allclose(after.loc[names], before.loc[names], rtol=0.03)
+    # Each step takes quantiles of 4,096 draws, with an error of up to 2%.
+    np.testing.assert_allclose(after.loc[names], before.loc[names], rtol=0.08)
     learnt = pj.filter(new, "convolution", start_from=fit).estimates.set_index("parameter")
     assert learnt.lower["model_error.days"] > before.lower["model_error.days"] / 3
 

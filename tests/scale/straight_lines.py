@@ -26,9 +26,10 @@ def table(plots, seed=0):
     return pd.DataFrame({"unit": units, "time": np.tile(TIMES, plots), "y": y.ravel()})
 
 
-def problem(rows, error="normal", units=None, **parameters):
+def problem(rows, error="normal", units=None, model_error="auto", **parameters):
     parameters = {"level": {}, "slope": {}} | parameters
-    return pj.Problem(Line(), rows, units=units, parameters=parameters, errors={"y": error})
+    errors = {"y": error, "model_error": model_error}
+    return pj.Problem(Line(), rows, units=units, parameters=parameters, errors=errors)
 
 
 def write(folder, plots):

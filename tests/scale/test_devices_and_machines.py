@@ -28,7 +28,8 @@ def answers(config):
     fits = {
         "each": pj.fit(plots, each="unit"),
         "starts": pj.fit(plots, starts=8),
-        "replicates": pj.fit(lines.problem(few), bootstrap=200),
+        # Three plots leave the model error's shape so flat that rounding moves its sixth digit.
+        "replicates": pj.fit(lines.problem(few, model_error=False), bootstrap=200),
         "chains": pj.fit(sampled, "nuts", ess=400),
         "one by one": pj.fit(sampled, "posterior", each="unit"),
     }
