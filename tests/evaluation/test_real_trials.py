@@ -8,6 +8,7 @@ import pandas as pd
 import pytest
 
 import plantjax as pj
+from benchmarks import real_seasons
 
 pytestmark = pytest.mark.slow
 GUIDE = Path(__file__).parents[2] / "docs/beet-guide.md"
@@ -30,6 +31,16 @@ def test_carrington_from_its_dssat_files_equals_the_fit_from_csv(reference_data)
 def test_maize_gives_zebooks_value(reference_data):
     fit = pj.fit(pj.load(reference_data / "maize/mle.toml"))
     assert fit.values["rue"] == pytest.approx(2.1757, abs=1e-4)
+
+
+def test_forecasts_of_left_out_real_seasons_hold_and_improve(reference_data):
+    scores = pd.concat(map(real_seasons.scores, ["soybean", "beet"]), ignore_index=True)
+    columns = scores[["coverage", "width", "crps"]].mul(scores["count"], axis=0)
+    columns[["width", "crps"]] = columns[["width", "crps"]].div(scores["harvest"], axis=0)
+    sowing, _, late = columns.groupby(scores["seen"]).sum().itertuples()
+    assert min(sowing.coverage, late.coverage) >= 15
+    assert late.width / 18 < 1.5
+    assert late.crps < 0.9 * sowing.crps
 
 
 def test_the_figures_of_the_guide(reference_data, tmp_path):
