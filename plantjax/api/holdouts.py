@@ -9,12 +9,12 @@ import numpy as np
 import pandas as pd
 
 from plantjax import methods
-from plantjax.analysis.model_choice import INCLUDED, NOT_MEASURABLE
+from plantjax.analysis.model_choice import INCLUDED, NOT_MEASURABLE, NOT_NEEDED
 from plantjax.analysis.prediction import Prediction, Source, predict
 from plantjax.analysis.validation import Fold, assign_folds, check_known, cross_validate
 from plantjax.api.bases import Basis
 from plantjax.api.earlier import Earlier, freed
-from plantjax.api.model_error import CANNOT_TAKE, DEFAULT_NOTE, inherited, is_undecided
+from plantjax.api.model_error import CANNOT_TAKE, DEFAULT, DEFAULT_NOTE, inherited, is_undecided
 from plantjax.api.problem import Problem
 from plantjax.api.result import Result
 from plantjax.api.running import refuse_separate_fits, settle, taken_options
@@ -95,6 +95,9 @@ def by_folds(
     decisions = [fold.model_error for fold in fitted]
     if {INCLUDED, NOT_MEASURABLE} & {*decisions}:
         problem = larger()
+    if undecided and INCLUDED not in decisions:
+        status = DEFAULT if NOT_MEASURABLE in decisions else NOT_NEEDED
+        problem = problem._with_notes([], {"status": status})
     sources = [_with_model_error(problem, fold) for fold in fitted]
     predicted = predict(problem.task, sources, seed, progress)
     outcomes = [fold.outcome for fold in fitted]
