@@ -97,6 +97,10 @@ def gathered(
         covariance[places, : places.shape[1]] = fits.covariance
         table["log_likelihood"][groups] = fits.log_likelihood
         exact = (fits.warning == "") & ~fits.converged
+        # A likelihood with no upper limit has no value to add to the total.
+        table["log_likelihood"][
+            groups[(fits.status == intervals.COLLAPSED).any(1) & ~fits.converged]
+        ] = np.nan
         table["warning"][groups] = np.where(exact, _TOO_FEW, fits.warning)
         table["status"][groups] = _status(fits)
         if arrays[cut:]:
@@ -115,7 +119,7 @@ def gathered(
         log_likelihood_se=float(np.linalg.norm(table["log_likelihood_se"][scored])),
         converged=not lost,
         estimates=estimates,
-        findings=[*_failures(table), *intervals.findings(estimates)],
+        findings=[*_failures(table), *intervals.findings(estimates, space)],
         diagnostics={
             "usable": int(np.count_nonzero(partition.observations)) - lost,
             "unusable": lost,

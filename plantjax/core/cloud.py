@@ -70,7 +70,7 @@ def varying_fields(structure: Structure) -> tuple[str, ...]:
     watch = _watcher(found)
 
     def probe(state: State, varying: frozenset[str]) -> None:
-        season = _blank_season(structure, {})
+        season = blank_season(structure, {})
 
         def one_particle(noise: Array) -> None:
             marked = {name: state[name] + noise[0].astype(state[name].dtype) for name in varying}
@@ -93,7 +93,7 @@ def outputs_moved(structure: Structure, parameters: tuple[str, ...]) -> frozense
     first, each = structure.noise_sizes
 
     def run(number: Array) -> None:
-        season = _blank_season(structure, dict.fromkeys(parameters, number))
+        season = blank_season(structure, dict.fromkeys(parameters, number))
         _watcher(found)(season.course(jnp.full(first, number), jnp.full((1, each), number)))
 
     jax.eval_shape(jax.vmap(run), jnp.zeros(2))
@@ -115,7 +115,7 @@ def _watcher(found: set[str]) -> Callable[[State], State]:
     return watch
 
 
-def _blank_season(structure: Structure, changes: dict[str, Array]) -> Season:
+def blank_season(structure: Structure, changes: dict[str, Array]) -> Season:
     """A season of one step, to trace."""
     values = dict.fromkeys(structure.blueprint.parameters, jnp.ones(())) | changes
     weather = dict.fromkeys(structure.weather, jnp.ones(1)) | {"time": jnp.arange(1)}

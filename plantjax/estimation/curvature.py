@@ -9,11 +9,15 @@ from typing import Any, NamedTuple, Self
 import numpy as np
 
 from plantjax.core.space import Space
+from plantjax.estimation.lbfgs import replaced
 from plantjax.estimation.surface import Surface
 
 MAX_COORDINATES = 5_000
 _LEAST_INFORMATION = 1e-4
-_FIRST_STEP, _LONGEST_STEP, _SHARE_OF_SD = 0.02, 0.1, 0.15
+_FIRST_STEP, _LONGEST_STEP, _SHARE_OF_SD = 1e-4, 0.1, 0.15
+_PASSES = 6
+_THIN = 30.0  # a variance inflation factor
+_ALONG_RIDGE = 3e-4  # a step, in standard errors, so short that it stays on a curved ridge
 
 
 class Curvature(NamedTuple):
@@ -40,7 +44,7 @@ class Curvature(NamedTuple):
 
     @classmethod
     def at(cls, space: Space, point: np.ndarray, information: np.ndarray) -> Self:
-        return cls.of(information, _sizes(space, point, information))
+        return cls.of(information, sizes_at(space, point, information))
 
     @property
     def spread(self) -> np.ndarray:
@@ -51,6 +55,12 @@ class Curvature(NamedTuple):
     def steps(self) -> np.ndarray:
         """For each coordinate, a step over which to measure the bend."""
         return _steps(self.information, self.sizes)
+
+    @property
+    def is_thin(self) -> np.ndarray:
+        """Whether some combination of coordinates is far less certain than each of them alone."""
+        alone = abs(diagonal(self.information))
+        return ((alone * diagonal(self.covariance) > _THIN) & (self.spread < 50)).any(-1)
 
     def given(self, held: np.ndarray) -> "Curvature":
         """The curvature in the other coordinates, with those of this mask held."""
@@ -74,17 +84,56 @@ def curvature(
 ) -> Curvature:
     """The curvature at a point, or at each of many, which may be those of some `fits` of a stack.
 
-    An earlier `guess` saves a pass to find the step sizes.
+    An earlier `guess` saves the passes that find the step sizes. Those begin very short, and are
+    repeated until the steps suit the curvature that they give.
     """
     if fits is not None:
         surface, guess = surface.take(fits), guess and guess.take(fits)
     if guess:
-        steps = guess.steps
-    else:
-        rough = information(surface, point, np.full(point.shape, _FIRST_STEP))
-        rough = np.nan_to_num(rough, posinf=0, neginf=0)
-        steps = _steps(rough, _sizes(surface.space, point, rough))
-    return Curvature.at(surface.space, point, information(surface, point, steps))
+        return Curvature.at(surface.space, point, information(surface, point, guess.steps))
+    points = np.atleast_2d(point)
+    steps, found = np.full(points.shape, _FIRST_STEP), np.zeros((*points.shape, point.shape[-1]))
+    going = np.arange(len(points))
+    for turn in range(_PASSES):
+        some = surface.take(going)
+        found[going] = np.nan_to_num(
+            information(some, points[going], steps[going]), posinf=0, neginf=0
+        )
+        suited = _steps(found[going], sizes_at(some.space, points[going], found[going]))
+        unsuited = (abs(np.log(steps[going] / suited)) > np.log(4)).any(1) | (turn == 0)
+        steps[going] = np.sqrt(suited * steps[going]) if turn > 1 else suited
+        if not len(going := going[unsuited]):
+            break
+    return Curvature.at(surface.space, point, found.reshape(*point.shape, point.shape[-1]))
+
+
+def whitened(surface: Surface, points: np.ndarray, bend: Curvature) -> Curvature:
+    """The curvature at each fit's point, measured again along its axes where that is a thin ridge.
+
+    Across such a ridge the bend is so great that its error would swamp the bend along it. A result
+    is kept once a longer step repeats it, which it will not on a kink.
+    """
+    going, points = np.flatnonzero(bend.is_thin), points.copy()
+    own = bend.take(going)
+    for turn in range(_PASSES):
+        if not len(going):
+            break
+        some = surface.take(going)
+        row, unit = some.jobs(len(going))
+        index, covariance = some.space.index[unit], own.basis @ own.basis.mT
+        for _ in range(2):  # the bend along a curved ridge is right only on its very crest
+            slopes = some(points[going])[1]
+            step = (covariance @ slopes[..., None])[..., 0]
+            points[going] += step * ((step * slopes).sum(1, keepdims=True) < 1e-3)
+        blocks = covariance[row[:, None, None], index[:, :, None], index[:, None, :]]
+        moves = _ALONG_RIDGE * (1 + turn % 2) * unit_roots(blocks, index)
+        # Richardson's extrapolation removes what a straight step loses by leaving the ridge.
+        short, long = (information(some, points[going], times * moves) for times in (1, 2))
+        new = Curvature.at(some.space, points[going], (4 * short - long) / 3)
+        same = (abs(np.log(new.spread / own.spread)) < 0.02).all(1)
+        bend = replaced(bend, going[same], new.take(same))
+        going, own = going[~same], new.take(~same)
+    return bend
 
 
 def information(surface: Surface, point: np.ndarray, steps: np.ndarray) -> np.ndarray:
@@ -110,9 +159,9 @@ def information(surface: Surface, point: np.ndarray, steps: np.ndarray) -> np.nd
     return total.reshape(*point.shape, size) / 2
 
 
-def _sizes(space: Space, point: np.ndarray, information: np.ndarray) -> np.ndarray:
+def sizes_at(space: Space, point: np.ndarray, information: np.ndarray | None = None) -> np.ndarray:
     """A log or a logit has a size of 1, but a coordinate with no bounds has none of its own."""
-    bend = diagonal(information)
+    bend = np.ones(point.shape) if information is None else diagonal(information)
     alone = np.where(bend > 1e-20, bend, 1) ** -0.5
     unbounded = np.isinf(space.lower) & np.isinf(space.upper)
     return np.where(unbounded, np.fmax(np.fmax(abs(point), alone), 1), 1)
@@ -130,5 +179,6 @@ def unit_roots(covariance: np.ndarray, index: np.ndarray) -> np.ndarray:
     """
     if covariance.ndim == 2:
         covariance = covariance[index[:, :, None], index[:, None, :]]
-    sizes, axes = np.linalg.eigh(covariance)
-    return np.sqrt(np.maximum(sizes, 1e-300))[..., None] * axes.swapaxes(1, 2)
+    sds = np.sqrt(np.maximum(diagonal(covariance), 1e-300))
+    sizes, axes = np.linalg.eigh(covariance / outer(sds))
+    return np.sqrt(np.maximum(sizes, 1e-16))[..., None] * axes.swapaxes(1, 2) * sds[:, None]

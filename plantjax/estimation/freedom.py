@@ -21,10 +21,12 @@ from scipy.special import chdtri, stdtrit
 
 from plantjax.core import discrepancy
 from plantjax.core.cloud import TAIL
+from plantjax.core.space import Space
 from plantjax.core.task import Task
 from plantjax.estimation.curvature import Curvature, diagonal, information
 from plantjax.estimation.surface import Surface
 
+COLLAPSE = 1e-6  # of an error's starting size
 _ENLARGED = 1.1
 _SHAPE_ALLOWANCE = 3  # with which simulated trials of 3 to 20 units have the right coverage
 
@@ -46,6 +48,30 @@ class Scale(NamedTuple):
 def of_scales(scales: Sequence[Scale], size: int) -> np.ndarray:
     """Which coordinates size an error."""
     return np.any([np.zeros(size, bool), *(scale.coordinates for scale in scales)], axis=0)
+
+
+def collapsed(
+    space: Space, points: np.ndarray, scales: Sequence[Scale], share: float = COLLAPSE
+) -> np.ndarray:
+    """Which coordinates belong to an error that has shrunk to nothing in some unit."""
+    tiny, found = space.constrain(points) < share * space.start, np.zeros(points.shape, bool)
+    for scale in scales if tiny.any() else ():
+        together = np.unique(space.index[:, np.unique(space.column[scale.coordinates])], axis=0)
+        gone = tiny[..., together].all(-1).any(-1, keepdims=True)
+        found |= scale.coordinates & tiny & gone & scale.whole
+    return found
+
+
+def sparse(space: Space, scales: Sequence[Scale]) -> np.ndarray:
+    """Which coordinates size an error whose values the model could pass through exactly."""
+    found = np.zeros((space.fits, len(space)), bool)
+    for scale in scales:
+        found |= (
+            scale.coordinates
+            & (np.expand_dims(scale.readings, -1) <= len(space))
+            & (scale.kind == "measurement")
+        )
+    return found
 
 
 def estimated_scales(task: Task) -> list[Scale]:
@@ -111,6 +137,9 @@ class Freedom(NamedTuple):
             *(np.full(size, np.nan) for _ in range(2)),
         )
 
+    def take(self, fits: Any) -> "Freedom":
+        return Freedom(*(part[fits] for part in self))
+
     @property
     def quantile(self) -> np.ndarray:
         return stdtrit(self.degrees, 1 - TAIL)
@@ -122,22 +151,31 @@ class Freedom(NamedTuple):
 
 
 def freedom(
-    surface: Surface, point: np.ndarray, bend: Curvature, scales: Sequence[Scale]
+    surface: Surface,
+    point: np.ndarray,
+    bend: Curvature,
+    scales: Sequence[Scale],
+    measure: Callable[[np.ndarray], np.ndarray] | None = None,
 ) -> Freedom:
-    """`bend` is the curvature of this surface at the point, or at each point of a stack."""
+    """`bend` is the curvature of this surface at the point, or at each point of a stack.
+
+    If it did not come from the gradient, `measure` gives the information in the way that it did.
+    """
     space, result = surface.space, Freedom.unlimited(point.shape)
     if not scales:
         return result
+    here = measure(point) if measure else bend.information
+    measure = measure or partial(information, surface, steps=bend.steps)
     mean = ~of_scales(scales, len(space))
     block: Any = (..., *np.ix_(mean, mean))
-    covariance = Curvature.of(bend.information[block], bend.sizes[..., mean]).covariance
+    covariance = Curvature.of(here[block], bend.sizes[..., mean]).covariance
     values, doubt = space.constrain(point), np.zeros(covariance.shape[:-1])
     for scale in scales:
         own, readings = scale.coordinates, np.expand_dims(scale.readings, -1)
         if scale.kind == "nuisance":
             continue
         larger = space.unconstrain(np.where(own, _ENLARGED * values, values))
-        lost = bend.information - information(surface, np.where(mean, point, larger), bend.steps)
+        lost = here - measure(np.where(mean, point, larger))
         hat = covariance @ lost[block] / (1 - _ENLARGED**-2)
         fewest, outputs = 1, 1
         if scale.per_unit:

@@ -23,16 +23,19 @@ from plantjax.core.refusal import InputError
 from plantjax.core.season import Key, Season, Visit
 from plantjax.core.structure import noise_parameters
 from plantjax.core.task import Progress, Task, silent
-from plantjax.estimation import intervals, peaks
+from plantjax.estimation import peaks
 from plantjax.estimation.bands import fitted_bands
-from plantjax.estimation.curvature import Curvature, curvature, outer
-from plantjax.estimation.freedom import estimated_scales, freedom
-from plantjax.estimation.lbfgs import UNFINISHED, climb
+from plantjax.estimation.checking import Check, Peaks
+from plantjax.estimation.curvature import curvature
+from plantjax.estimation.ends import Optimum
+from plantjax.estimation.freedom import collapsed, estimated_scales, freedom, sparse
+from plantjax.estimation.jumps import suspects
+from plantjax.estimation.lbfgs import Summits, climb
 from plantjax.estimation.likelihoods import Exact
 from plantjax.estimation.mle import failure
 from plantjax.estimation.search import ROUGH, Survey, improve
 from plantjax.estimation.stacks import Fits
-from plantjax.estimation.surface import Surface
+from plantjax.estimation.surface import Surface, Terms
 
 _COLLAPSE = 1e-3  # of an error's starting size
 
@@ -58,17 +61,39 @@ class Weighted:
         return jax.vmap(of_visit)(_visited(season), season.measurements, spreads).sum()
 
 
+@dataclasses.dataclass(frozen=True, eq=False)
+class _SecondStage(Surface):
+    """The weighted squares, plus the likelihood of the errors at the first stage's predictions.
+
+    The two share no coordinate, so that their sum peaks where both do.
+    """
+
+    residuals: Surface = dataclasses.field(kw_only=True)
+    first: np.ndarray = dataclasses.field(kw_only=True)  # [units, free parameters], unconstrained
+    errors: np.ndarray = dataclasses.field(kw_only=True)  # which of those columns
+
+    def _run(self, unit: np.ndarray, local: np.ndarray) -> Terms:
+        squares = super()._run(unit, local)
+        if not self.errors.any():
+            return squares
+        own = self.residuals.terms(unit, np.where(self.errors, local, self.first[unit]))
+        gradient = np.where(self.errors, own.gradient, squares.gradient)
+        return Terms(squares.value + own.value, gradient, None)
+
+
 def gls(
     task: Task, *, seed: int, progress: Progress = silent, starts: int | None = None
 ) -> Outcome:
     """Fit a deterministic model. The errors reported are those that weighed the second stage."""
-    space, (survey, fits, anchor) = task.space, _two_stages(task, seed, progress, starts)
-    if not np.isfinite(fits.log_likelihood[0]):
+    space, (survey, fits, anchor, found) = task.space, _two_stages(task, seed, progress, starts)
+    if found is None or not np.isfinite(fits.log_likelihood[0]):
         return failure(space, survey)
+    outcome = fits.alone(space, found)
     first = dict(zip(space.names, space.constrain(anchor[0]).tolist(), strict=True))
     return dataclasses.replace(
-        fits.alone(space),
-        diagnostics={"likelihood": "exact", "intervals": "gls", "first_stage": first},
+        outcome,
+        diagnostics=outcome.diagnostics
+        | {"likelihood": "exact", "intervals": "gls", "first_stage": first},
         predictions=partial(fitted_bands, task, fits.value[0], fits.covariance[0], seed),
     )
 
@@ -80,8 +105,8 @@ def gls_stack(task: Task, *, seed: int, starts: int | None = None) -> Fits:
 
 def _two_stages(
     task: Task, seed: int, progress: Progress, starts: int | None
-) -> tuple[Survey, Fits, np.ndarray]:
-    """Also the search of the first stage, and the point at which it ended."""
+) -> tuple[Survey, Fits, np.ndarray, Peaks | None]:
+    """Also the search of the first stage, the point at which it ended, and the checked peaks."""
     if task.trial.structure.discrepancy:
         raise InputError(NEEDS_INDEPENDENCE.format("gls"))
     if task.trial.structure.is_stochastic:
@@ -95,39 +120,48 @@ def _two_stages(
     weighted = Surface.of(Weighted(exact, independent, _data_spreads(task)), space)
     survey, first = peaks.highest_peak(weighted, scales, seed, progress, starts, idle=errors)
     if not (alive := np.isfinite(first.values)).any():
-        return survey, Fits.failed(len(alive), len(space)), first.points
+        return survey, Fits.failed(len(alive), len(space)), first.points, None
     space, scales = space.take(alive), [scale.take(alive) for scale in scales]
     thresholds = np.atleast_2d(survey.flat & ~errors)[alive]
-    first = peaks.settle(weighted.take(alive), first.take(alive))[0]
+    first = peaks.finish(weighted.take(alive), first.take(alive)).peak
 
     likelihood, start = Surface.of(exact, space), np.where(errors, space.origin, first.points)
     anchor = climb(likelihood, start, basis=likelihood.scales, frozen=~errors).points
     held = space.constrain(anchor).take(space.positions(units))
     spreads = batched(_law_spreads, exact, (units, held), batch_width(len(units)))
-    weighted = Surface.of(Weighted(exact, held, spreads), space)
-    rough = partial(climb, weighted, basis=weighted.scales, tolerance=ROUGH)
-    peak, bend, _ = peaks.settle(weighted, improve(weighted, rough(anchor), thresholds, rough))
-    point, every = np.where(errors, anchor, peak.points), np.arange(len(anchor))
+    both = _SecondStage(
+        **vars(Surface.of(Weighted(exact, held, spreads), space)),
+        residuals=likelihood,
+        first=anchor.take(space.positions(units)),
+        errors=_of_errors(exact),
+    )
+    allowance = freedom(likelihood, anchor, curvature(likelihood, anchor), scales)
 
-    def both(points: np.ndarray, fits: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-        """The sum of the two objectives, which share no coordinate and so peak at `point`."""
-        squares, slope = weighted(points, fits)
-        residuals, error_slope = likelihood(np.where(errors, points, anchor[fits]), fits)
-        return squares + residuals, np.where(errors, error_slope, slope)
+    def settle(peak: Summits, fits: np.ndarray) -> Optimum:
+        return peaks.finish(both.take(fits), peak)._replace(freedom=allowance.take(fits))
 
-    whole = curvature(likelihood, anchor)
-    bend = Curvature.at(space, point, np.where(outer(errors), whole.information, bend.information))
-    ascend = partial(climb, both, basis=bend.basis, tolerance=ROUGH, rounds=200)
-    top = peak._replace(points=point, values=both(point, every)[0])
-    allowance = freedom(likelihood, anchor, whole, scales)
-    assessed = intervals.assess(space, ascend, top, bend, allowance, thresholds, False, progress)
+    rough = partial(climb, both, basis=both.scales, tolerance=ROUGH)
+    check = Check(space, settle, seed, suspects(task), thresholds, progress=progress)
+    found = check(
+        improve(both, rough(anchor), thresholds, rough),
+        _rivals(both, survey, alive, anchor, errors),
+    )
+    gone = collapsed(
+        space, space.unconstrain(found.best.assessed.estimates.value), scales, _COLLAPSE
+    )
+    fits = Fits.of(space, found, gone & sparse(space, scales), scales)
+    fits = fits._replace(log_likelihood=likelihood(found.best.peak.points)[0])
+    return survey, fits.among(alive), anchor, found
 
-    gone = peaks.collapsed(space, space.unconstrain(assessed.estimates.value), scales, _COLLAPSE)
-    gone &= peaks.sparse(space, scales)
-    marked, unbounded = peaks.with_collapses(space, assessed.estimates, gone, scales)
-    assessed = assessed._replace(estimates=marked)
-    fits = Fits.of(assessed, likelihood(point)[0], peak.status == UNFINISHED, unbounded)
-    return survey, fits.among(alive), anchor
+
+def _rivals(
+    both: Surface, survey: Survey, alive: np.ndarray, anchor: np.ndarray, errors: np.ndarray
+) -> Summits:
+    """The ends of the first stage's starts, with their values in the second."""
+    ends = peaks.other_peaks(both.space, survey, []).take(alive)
+    points = np.where(errors, anchor[:, None], ends.points)
+    values = both(np.concatenate(points), np.arange(len(points)).repeat(points.shape[1]))[0]
+    return ends._replace(points=points, values=values.reshape(ends.values.shape))
 
 
 def _of_errors(exact: Exact) -> np.ndarray:

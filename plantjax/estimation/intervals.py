@@ -1,10 +1,10 @@
 """Intervals around a peak, and a word for each estimate that is not an ordinary one.
 
-Wald intervals are taken in the unconstrained space, so that they respect the bounds. Where the
-curvature cannot be trusted, the profile of the likelihood gives the interval and the diagnosis.
+Wald intervals are taken in the unconstrained space, so that they respect the bounds, and their
+ends are checked by the likelihood's values. Where they fail, or the curvature cannot be trusted,
+the profile of the likelihood gives the interval and the diagnosis.
 """
 
-from collections.abc import Callable
 from functools import partial
 from typing import NamedTuple
 
@@ -14,107 +14,131 @@ from plantjax.core.discrepancy import PREFIX, SHAPE
 from plantjax.core.outcome import Columns, Estimates, Finding
 from plantjax.core.refusal import listed
 from plantjax.core.space import Space
-from plantjax.core.task import Progress
+from plantjax.core.task import Progress, silent
 from plantjax.estimation.curvature import Curvature, diagonal, outer
-from plantjax.estimation.freedom import Freedom
-from plantjax.estimation.lbfgs import Summits, replaced
-from plantjax.estimation.profiles import WEAK, Sides, envelope, profile
+from plantjax.estimation.ends import FLAT, Optimum, Rays, along_ridges, checked
+from plantjax.estimation.lbfgs import replaced
+from plantjax.estimation.profiles import WEAK, Sides, envelope, hull, profile
 
 ESTIMATED, ON_BOUND, UNIDENTIFIED = "estimated", "on bound", "not identified"
 THRESHOLD, COLLAPSED = "threshold", "collapsed"
 MOST_PROFILES = 200
 UNASKED_PROFILES = 12
+MOST_CHECKED = 32
 _VAGUE = 1.5  # an unconstrained sd at which the curvature no longer describes the interval
-_FLAT = 0.02  # a drop that is no evidence at all
+_KEPT = 0.05  # the log of a factor on a Wald interval's end that is too slight to apply
+_FAR = 0.3  # and one so large that only a profile can give that end
 _ADVICE = {
     ON_BOUND: "The best value lies on a bound: {}. If the bound is arbitrary, widen it; an sd of 0 "
     "means that the data show no sign of that noise.",
     UNIDENTIFIED: "The data cannot determine {}: other values fit as well. Fix a parameter at a "
     "known value, or measure an output that depends on it.",
-    THRESHOLD: "There is no gradient in {}, as with a hard threshold, so values were searched on "
-    "ever finer grids, and the interval comes from the profile of the likelihood.",
+    THRESHOLD: "There is no gradient in {}, as with a hard threshold, so it was searched without "
+    "one, and the interval comes from the profile of the likelihood.",
     COLLAPSED: "The model passes exactly through the measurements, so {} collapsed to 0 and the "
     "likelihood has no upper limit. Fix that sd, share it with `same_as`, or add measurements.",
 }
 
 
 class Assessment(NamedTuple):
-    """For the curvatures of many fits, the arrays have a row for each, and the table a `fit`."""
+    """The arrays have a row for each fit, and the table has a column `fit`."""
 
     estimates: Estimates
     covariance: np.ndarray
+    higher: np.ndarray  # a point above the peak, if a profile came upon one; else NaN
     profiles: Columns
-    higher: np.ndarray | None  # a point above the peak, if a profile came upon one; else NaN
 
     def revised(self, fits: np.ndarray, newer: "Assessment") -> "Assessment":
         """With some fits assessed again."""
         names = self.estimates.names
         old, new = (own.estimates._replace(names=own.covariance) for own in (self, newer))  # type: ignore[arg-type]
         covariance, *columns = replaced(old, fits, new)
-        kept = ~np.isin(self.profiles["fit"], fits)
-        added = newer.profiles | {"fit": fits[newer.profiles["fit"]]}
+        higher, kept = self.higher.copy(), ~np.isin(self.profiles["fit"], fits)
+        higher[fits], added = newer.higher, newer.profiles | {"fit": fits[newer.profiles["fit"]]}
         table = {key: np.append(self.profiles[key][kept], added[key]) for key in added}
-        return Assessment(Estimates(names, *columns), covariance, table, None)
+        return Assessment(Estimates(names, *columns), covariance, higher, table)
+
+    def take(self, rows: np.ndarray) -> "Assessment":
+        """The fits of this mask."""
+        names, *columns = self.estimates
+        kept = rows[self.profiles["fit"]]
+        table = {key: column[kept] for key, column in self.profiles.items()}
+        table["fit"] = rows.cumsum()[table["fit"]] - 1
+        estimates = Estimates(names, *(column[rows] for column in columns))
+        return Assessment(estimates, self.covariance[rows], self.higher[rows], table)
+
+    @property
+    def passed(self) -> np.ndarray:
+        """Whether each peak stood the check: no value that was tried lies above it."""
+        return ~np.isfinite(self.higher).any(1)
+
+    def alone(self) -> Estimates:
+        """The estimates of the only fit."""
+        names, *numbers, status = self.estimates
+        return Estimates._make([names, *(column[0] for column in numbers), status[0].tolist()])
 
 
-def needs_profile(bend: Curvature, flat: np.ndarray) -> np.ndarray:
+def needs_profile(bend: Curvature) -> np.ndarray:
     """The coordinates whose interval the curvature cannot give."""
-    return flat | (bend.spread > _VAGUE)
+    return bend.spread > _VAGUE
 
 
 def assess(
-    space: Space,
-    ascend: Callable[..., Summits],
-    peak: Summits,
-    bend: Curvature,
-    freedom: Freedom,
-    flat: np.ndarray,
-    profiled: bool,
-    progress: Progress,
-    unasked: int = UNASKED_PROFILES,
-    measure: Callable[..., Curvature] | None = None,
+    optimum: Optimum,
+    profiled: np.ndarray | bool = False,
+    progress: Progress = silent,
+    *,
+    rough: np.ndarray | bool = False,
+    flat: np.ndarray | bool = False,
     noises: np.ndarray | bool = False,
     unprofiled: np.ndarray | bool = False,
 ) -> Assessment:
-    """Intervals from the curvature or, if `profiled`, from profiles.
+    """Intervals from the curvature, checked by values or, if `profiled`, from profiles.
 
-    Where the curvature fails, up to `unasked` coordinates are profiled anyway, and the rest get
-    their whole range. Given a way to `measure` the curvature elsewhere, weak coordinates and the
-    `noises` are profiled too, and the others' intervals allow for where those may lie. Those that
-    are `unprofiled` never are.
+    Some coordinates are profiled anyway: where the curvature or the check fails, and the `rough`
+    ones, in which the likelihood jumps. Among those, the `flat` ones have no gradient at all.
+    Given a way to measure the curvature elsewhere, weak coordinates and the `noises` are profiled
+    too, and the others' intervals allow for where those may lie. The `unprofiled` never are.
     """
-    alone, point = bend.sizes.ndim == 1, peak.points
-    if alone:
-        bend, freedom = Curvature(*(a[None] for a in bend)), Freedom(*(a[None] for a in freedom))
-    flat, reach = np.broadcast_to(flat, point.shape), abs(point - space.origin)
-    value, slope = space.constrain_with_slope(point)
-    doubtful, quantile = needs_profile(bend, flat), freedom.quantile
-    logs = np.isfinite(space.lower) != np.isfinite(space.upper)
-    weak = (logs & (bend.spread > WEAK) | noises) & ~doubtful & (measure is not None)
-    turn = np.hstack([doubtful, weak]).cumsum(1).reshape(len(point), 2, len(space))
-    vague = doubtful & (turn[:, 0] <= unasked) | weak & (turn[:, 1] <= unasked)
-    vague &= ~np.asarray(unprofiled)
-    report = partial(progress, "profiling")
-    sides = profile(ascend, peak, bend, vague | profiled, freedom.drop, reach, report)
+    space, (peak, bend, freedom) = optimum.surface.space, optimum[1:4]
+    point, quantile, allowed = peak.points, freedom.quantile, ~np.asarray(unprofiled)
+    (value, slope), reach = space.constrain_with_slope(point), abs(point - space.origin)
+    rough, flat = np.broadcast_to(rough, point.shape), np.broadcast_to(flat, point.shape)
+    doubtful, logs = needs_profile(bend), np.isfinite(space.lower) != np.isfinite(space.upper)
+    weak = (logs & (bend.spread > WEAK) | noises) & ~doubtful & (optimum.measure is not None)
+    weak &= ~rough.any(1, keepdims=True)
+    vague = (_first(doubtful) | _first(weak)) & allowed
+    traced = vague | _first(rough) & allowed | profiled
 
-    covariance = _covariance(bend, freedom, flat, sides)
-    spread = np.where(doubtful, np.inf, np.sqrt(diagonal(covariance)))
-    ends = _wald(space, point, quantile * spread, freedom.bias)
+    covariance = bend.covariance * np.sqrt(outer(freedom.inflation))
+    margin = quantile * np.where(doubtful, np.inf, np.sqrt(diagonal(covariance)))
+    ends, failed = _checked_wald(space, optimum, margin, ~traced & ~doubtful & allowed)
+    report = partial(progress, "profiling")
+    sides = profile(optimum, traced | failed, rough, reach, report)
+
     stuck = (reach > 5) & (np.minimum(value - space.lower, space.upper - value) < 2 * abs(slope))
     status = np.where(doubtful, np.where(stuck, ON_BOUND, UNIDENTIFIED), ESTIMATED)
+    own, found = (sides.fit[::2], sides.place[::2]), sides.at(sides.end, sides.place).reshape(-1, 2)
+    ends[:, *own] = np.where(np.isnan(found), [-np.inf, np.inf], found).T
+    widths = np.ptp(_constrained_or_bound(space, ends), axis=0)[own]
+    # Between its jumps, a profile is a plateau however well the data place it.
+    steps, word = (
+        (rough | flat)[own] & np.isfinite(found).all(1),
+        np.where(flat, THRESHOLD, ESTIMATED),
+    )
+    status[own] = np.where(steps, word[own], _diagnose(space, sides, widths, optimum))
 
-    traced = sides.fit[::2], sides.place[::2]
-    found = sides.at(sides.end, sides.place).reshape(-1, 2)
-    ends[:, *traced] = np.where(np.isnan(found), [-np.inf, np.inf], found).T
-    widths = np.ptp(_constrained_or_bound(space, ends), axis=0)[traced]
-    # Between its jumps, a threshold's profile is a plateau however well the data place it.
-    jumps = flat[traced] & np.isfinite(found).all(1)
-    status[traced] = np.where(jumps, THRESHOLD, _diagnose(space, sides, widths))
-
-    if measure:
-        smooth = (vague & np.isin(status, (ESTIMATED, ON_BOUND)))[sides.fit, sides.place]
-        further = envelope(space, ascend, measure, peak.values, sides.take(smooth), freedom)
-        wider = np.array([np.fmin(ends[0], further[0]), np.fmax(ends[1], further[1])])
+    if rough.any():
+        ends = hull(optimum, sides, rough, ends)
+    with np.errstate(invalid="ignore", divide="ignore"):
+        halves = abs(ends - point) / (quantile * np.sqrt(diagonal(covariance)))
+    # A skewed interval has one half longer than the curvature says, and the other shorter.
+    misleading = (halves.min(0) > 1.4) | (halves.max(0) < 0.75) | rough.any(1, keepdims=True)
+    misleading &= np.isfinite(halves).all(0) & halves.any(0) & (~doubtful | rough | flat)
+    covariance = covariance * outer(np.where(misleading, halves.mean(0), ~flat))
+    if optimum.measure:
+        smooth = vague & np.isin(status, (ESTIMATED, ON_BOUND)) & ~rough.any(1, keepdims=True)
+        wider = envelope(optimum, sides.take(smooth[sides.fit, sides.place]), ends)
         plain, growth = ~doubtful & np.isfinite(ends).all(axis=0), np.ones(point.shape)
         plain &= ends[0] < ends[1]  # an interval can be narrower than the rounding
         growth[plain] = np.ptp(wider[:, plain], axis=0) / np.ptp(ends[:, plain], axis=0)
@@ -126,23 +150,49 @@ def assess(
     nearer = np.where(value - space.lower < space.upper - value, space.lower, space.upper)
     value = np.where(status == ON_BOUND, nearer, value)
     sd = np.sqrt(diagonal(covariance)) * abs(slope)
-    sd = np.where(doubtful, (upper - lower) / (2 * quantile), sd)
+    sd = np.where(doubtful | rough, (upper - lower) / (2 * quantile), sd)
     sd[(status == ON_BOUND) | (status == UNIDENTIFIED)] = np.nan
-
-    table, higher = _table(space, sides, peak.values), _higher(sides, point)
-    if not alone:
-        estimates = Estimates(space.names, value, sd, lower, upper, status)
-        return Assessment(estimates, covariance, table, higher)
-    estimates = Estimates(space.names, value[0], sd[0], lower[0], upper[0], status[0].tolist())
-    del table["fit"]
-    return Assessment(estimates, covariance[0], table, None if higher is None else higher[0])
+    estimates = Estimates(space.names, value, sd, lower, upper, status)
+    rise = np.where(rough.any(1), 0.25, 0.03) + optimum.level
+    higher = _higher(sides, point, rise)
+    return Assessment(estimates, covariance, higher, _table(space, sides, peak.values))
 
 
-def findings(estimates: Estimates) -> list[Finding]:
+def _first(chosen: np.ndarray) -> np.ndarray:
+    return chosen & (chosen.cumsum(1) <= UNASKED_PROFILES)
+
+
+def _checked_wald(
+    space: Space, optimum: Optimum, margin: np.ndarray, chosen: np.ndarray
+) -> tuple[np.ndarray, np.ndarray]:
+    """Wald intervals whose `chosen` ends have been checked, and those that need a profile.
+
+    Among very many coordinates, every parameter's first level comes before any second one.
+    """
+    point, bias = optimum.peak.points, optimum.freedom.bias
+    order = np.argsort(np.tril(space.column[:, None] == space.column).sum(1), kind="stable")
+    chosen = chosen & (chosen[:, order].cumsum(1) <= MOST_CHECKED)[:, np.argsort(order)]
+    own = np.nonzero(chosen)
+    fit, place = (np.tile(axis, 2) for axis in own)
+    signed = np.concatenate([-margin[own], margin[own]])
+    moves = along_ridges(optimum.bend, fit, place, signed)
+    rays = Rays(fit, place, point[fit], np.zeros(len(fit)), moves)
+    factors, ends = checked(optimum, rays), _wald(space, point, margin, bias)
+    # The interval of an sd allows for its skew already.
+    moved = (abs(np.log(factors)) > _KEPT + optimum.error / 4) & (bias[fit, place] == 1)
+    ends[np.repeat([0, 1], len(own[0]))[moved], fit[moved], place[moved]] = rays.ends(factors)[
+        moved
+    ]
+    failed = np.zeros(point.shape, bool)
+    failed[own] = (abs(np.log(factors)) > _FAR).reshape(2, -1).any(0)
+    return ends, failed
+
+
+def findings(estimates: Estimates, space: Space | None = None) -> list[Finding]:
     """A warning for each kind of estimate that is not ordinary.
 
     Beside model error, its shape and the measurement errors are often on a bound or poorly known,
-    and that does no harm.
+    and that does no harm. Given their `space`, estimates with one limit only are named too.
     """
     found, beside = [], any(name.startswith(PREFIX) for name in estimates.names)
     harmless = (*SHAPE, "error.") if beside else ()
@@ -152,7 +202,24 @@ def findings(estimates: Estimates) -> list[Finding]:
             name for name, status in pairs if status == word and not name.startswith(harmless)
         ]:
             found.append(Finding(advice.format(listed(names))))
+    limits = _lone_limits(estimates, space) if space is not None else {}
+    if said := [text for name, text in limits.items() if not name.startswith(harmless)]:
+        found.append(Finding(f"The data give a limit on one side only: {listed(said)}."))
     return found
+
+
+def _lone_limits(estimates: Estimates, space: Space) -> dict[str, str]:
+    """Where one end of an interval is the parameter's bound. An ordinary estimate may reach 0."""
+    lower, upper, status = estimates.lower, estimates.upper, np.array(estimates.status)
+    below, above = lower <= space.lower, upper >= space.upper
+    told = (below != above) & (status != ON_BOUND) & (status != COLLAPSED)
+    told &= (status == UNIDENTIFIED) | (np.where(below, lower, upper) != 0)
+    return {
+        (name := space.names[at]): f"{name} is at most {upper[at]:.4g}"
+        if below[at]
+        else f"{name} is at least {lower[at]:.4g}"
+        for at in np.flatnonzero(told)
+    }
 
 
 def _wald(space: Space, point: np.ndarray, margin: np.ndarray, bias: np.ndarray) -> np.ndarray:
@@ -163,17 +230,6 @@ def _wald(space: Space, point: np.ndarray, margin: np.ndarray, bias: np.ndarray)
     factors = bias * np.exp(np.where(sds, margins, 0) * slope / np.where(sds, value, 1))
     logged = space.unconstrain((value * factors).clip(space.lower, space.upper))
     return np.where(sds, logged, point + margins)
-
-
-def _covariance(bend: Curvature, freedom: Freedom, flat: np.ndarray, sides: Sides) -> np.ndarray:
-    """A threshold has no curvature, so its part is read from the ends of its profile."""
-    covariance = bend.covariance * outer(~flat)
-    bounded = np.repeat(sides.closed.reshape(-1, 2).all(1), 2)
-    sides = sides.take(bounded & flat[sides.fit, sides.place])
-    last = sides.at(sides.points, sides.inner)
-    shifts = (last[1::2] - last[::2]) / (2 * np.sqrt(2 * sides.target[::2, None]))
-    np.add.at(covariance, sides.fit[::2], outer(shifts))
-    return covariance * np.sqrt(outer(freedom.inflation))
 
 
 def _constrained_or_bound(space: Space, points: np.ndarray) -> np.ndarray:
@@ -189,23 +245,27 @@ def _own_values(space: Space, sides: Sides, points: np.ndarray) -> np.ndarray:
     return space.constrain_with_slope(sides.at(points.mT, sides.place), positions[:, None])[0]
 
 
-def _diagnose(space: Space, sides: Sides, widths: np.ndarray) -> np.ndarray:
-    """On a bound if the interval has one side only; not identified if its profile has a plateau."""
+def _diagnose(space: Space, sides: Sides, widths: np.ndarray, optimum: Optimum) -> np.ndarray:
+    """On a bound if the interval has one side only. Not identified if its profile has a plateau,
+    or if the interval has no end.
+    """
+    flat = optimum.level
     values, closed, widths = _own_values(space, sides, sides.points), sides.closed, widths.repeat(2)
     away = abs(values - values[:, :1])
     to_end = abs(_own_values(space, sides, sides.end[:, None]) - values[:, :1])[:, 0]
     span = np.where(closed, to_end, sides.at(away, sides.last))
-    level = sides.at(sides.drops, sides.last) < _FLAT
+    level = sides.at(sides.drops, sides.last) < flat
     on_bound = ~closed & (span < 0.1 * widths) & (widths < np.inf) & level
-    plateau = ((sides.drops < _FLAT) & (away > span[:, None] / 2)).any(1)
+    # Halfway to an end the fall is slight, and Monte Carlo error could hide it.
+    outer_part = away > span[:, None] * min(0.5 + optimum.error, 0.8)
+    plateau = ((sides.drops < np.where(closed, FLAT, flat)[:, None]) & outer_part).any(1)
+    plateau |= np.isinf(widths)
     ends, bound, vague = (said[::2] | said[1::2] for said in (closed, on_bound, plateau))
     return np.select([~ends, bound, vague], [UNIDENTIFIED, ON_BOUND, UNIDENTIFIED], ESTIMATED)
 
 
-def _higher(sides: Sides, peaks: np.ndarray) -> np.ndarray | None:
-    rows, columns = np.nonzero(sides.drops < -0.05)
-    if not len(rows):
-        return None
+def _higher(sides: Sides, peaks: np.ndarray, rise: np.ndarray) -> np.ndarray:
+    rows, columns = np.nonzero(sides.drops < -rise[sides.fit, None])
     order, higher = np.argsort(-sides.drops[rows, columns]), np.full(peaks.shape, np.nan)
     higher[sides.fit[rows[order]]] = sides.points[rows[order], columns[order]]  # the last one stays
     return higher

@@ -120,6 +120,7 @@ class _Lanes:
     basis: np.ndarray  # shared by all, or [size, size, lanes]
     lane: np.ndarray
     mask: np.ndarray
+    barred: np.ndarray  # the unit vector in the basis that would move a lone frozen coordinate
     tolerance: np.ndarray
     slack: np.ndarray
     first: np.ndarray
@@ -159,12 +160,16 @@ class _Lanes:
         basis = basis[0] if basis.ndim == 3 and len(basis) == 1 else basis
         lanes = cls(
             np.moveaxis(basis[fits], 0, -1).copy() if basis.ndim == 3 else basis,
-            *(np.arange(count), np.ascontiguousarray(mask), tolerance, slack, points, points),
+            *(np.arange(count), np.ascontiguousarray(mask), np.zeros(points.shape)),
+            *(tolerance, slack, points, points),
             *np.tile(start.values, (2, 1)),
             *np.ones((2, count), bool),
             *np.zeros((4, *points.shape)),
             *np.zeros((8, count)),
         )
+        if basis.ndim > 1 and frozen is not None:
+            row = _times(lanes.basis.swapaxes(0, 1), (1 - mask) * ((1 - mask).sum(0) == 1))
+            lanes.barred = row / np.maximum(np.linalg.norm(row, axis=0), 1e-300)
         lanes.gradients = lanes._in_basis(gradients)
         return lanes
 
@@ -219,7 +224,8 @@ class _Lanes:
 
     def _in_basis(self, gradients: np.ndarray) -> np.ndarray:
         transposed = self.basis.swapaxes(0, 1) if self.basis.ndim > 1 else self.basis
-        return _times(transposed, self.mask * gradients.T)
+        whole = _times(transposed, self.mask * gradients.T)
+        return whole - self.barred * (self.barred * whole).sum(0)
 
 
 def _times(basis: np.ndarray, vectors: np.ndarray) -> np.ndarray:

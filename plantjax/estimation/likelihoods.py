@@ -1,4 +1,4 @@
-"""Differentiable log-likelihoods of one unit: exact, by importance sampling, and by particles."""
+"""Differentiable log-likelihoods of one unit: exact, or by importance sampling."""
 
 import dataclasses
 from collections.abc import Callable, Mapping
@@ -19,7 +19,6 @@ from plantjax.core.task import Task
 from plantjax.core.trial import Trial
 from plantjax.estimation.guide import find_guide, log_weight
 from plantjax.filters.resampling import Weights
-from plantjax.filters.smoothing import lineages
 
 Likelihood = Callable[[Array, Array], Array]
 """A pytree that takes a unit and its free parameters' values to that unit's log-likelihood."""
@@ -107,29 +106,6 @@ class Guided(Sampled):
     @property
     def weights(self) -> int:
         return self.draws
-
-
-@jax.tree_util.register_dataclass
-@dataclasses.dataclass(frozen=True, eq=False)
-class Particle(Sampled):
-    """The bootstrap filter's estimate, with a consistent score in place of its gradient.
-
-    The score is the mean gradient of the data's density over smoothed paths of the noise (Fisher's
-    identity), which is what Ścibior and Wood's (2021) differentiable filter computes.
-    """
-
-    particles: int = dataclasses.field(default=20_000, metadata=_STATIC)
-    paths: int = dataclasses.field(default=1_000, metadata=_STATIC)
-
-    def estimator(self, unit: Array, near: Array) -> Estimator:
-        held = self.exact.season(unit, jax.lax.stop_gradient(near))
-
-        def estimate(key: noise.Key, values: Array) -> tuple[Array, Array]:
-            *noises, value = lineages(held, key, self.particles, self.paths)
-            replayed = jax.vmap(self.exact.season(unit, values).log_likelihood, -1)(*noises).mean()
-            return value + (replayed - jax.lax.stop_gradient(replayed)), value[None]
-
-        return estimate
 
 
 def log_likelihood(

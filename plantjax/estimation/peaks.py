@@ -1,25 +1,32 @@
-"""The highest peak of an exact likelihood and its intervals, for one fit or for a whole stack."""
+"""The highest peak of an exact likelihood, for one fit or for a whole stack."""
 
 from collections.abc import Callable, Sequence
 from functools import partial
+from typing import Any
 
 import jax
 import numpy as np
 
-from plantjax.core.outcome import Estimates
 from plantjax.core.refusal import InputError
 from plantjax.core.space import Space
 from plantjax.core.task import Progress
 from plantjax.estimation import intervals
-from plantjax.estimation.curvature import MAX_COORDINATES, Curvature, curvature
-from plantjax.estimation.freedom import Scale, freedom, of_scales
-from plantjax.estimation.intervals import Assessment
+from plantjax.estimation.curvature import (
+    MAX_COORDINATES,
+    Curvature,
+    curvature,
+    information,
+    whitened,
+)
+from plantjax.estimation.ends import Optimum
+from plantjax.estimation.freedom import Freedom, Scale, collapsed, freedom, of_scales, sparse
 from plantjax.estimation.lbfgs import Summits, climb, replaced
 from plantjax.estimation.search import ROUGH, Survey, explore, improve
 from plantjax.estimation.surface import USUAL_LANES, Surface
 
 SAME_PEAK = 0.02
-COLLAPSE = 1e-6  # of an error's starting size
+_FINISHES = 5
+_CURVED = 20.0  # a gain which shows that a start lay far off the ridge
 _SCOUTS = 2  # the starts of each fit in a stack, unless they disagree
 
 
@@ -53,6 +60,8 @@ def highest_peak(
             every = Summits(*(np.concatenate(pair, axis=1) for pair in pairs))
             best = replaced(best, unsure, _best(some.space, every, own))
             survey.flat[unsure] = again.flat
+            widened = survey.summits.take((slice(None), np.arange(every.values.shape[1]) % _SCOUTS))
+            survey = survey._replace(summits=replaced(widened, unsure, every))
 
     for scale in scales:
         idle = idle | scale.coordinates & (np.expand_dims(scale.readings, -1) == 0)
@@ -70,6 +79,13 @@ def check_count(space: Space, profile: bool) -> None:
         )
 
 
+def other_peaks(space: Space, survey: Survey, scales: Sequence[Scale]) -> Summits:
+    """The ends of each fit's starts, as [fits, starts]. One whose error collapsed does not count."""
+    summits = survey.summits.take(None) if survey.summits.values.ndim == 1 else survey.summits
+    gone = collapsed(space, summits.points.swapaxes(0, 1), scales).any(-1).T
+    return summits._replace(values=np.where(gone, -np.inf, summits.values))
+
+
 def _best(space: Space, summits: Summits, scales: Sequence[Scale]) -> Summits:
     """Each fit's best start. One that passes exactly through a few values does not count."""
     summits = summits.take(None) if summits.values.ndim == 1 else summits
@@ -79,15 +95,14 @@ def _best(space: Space, summits: Summits, scales: Sequence[Scale]) -> Summits:
     return summits.take((np.arange(space.fits), order[:, 0]))
 
 
-def settle(
-    surface: Surface, peak: Summits, finest: float = 1e-9
-) -> tuple[Summits, Curvature, Callable[..., Summits]]:
+def finish(surface: Surface, peak: Summits, finest: float = 1e-9) -> Optimum:
     """Finish with the Hessian as a guide, which also shows whether L-BFGS had stalled."""
     types = [leaf.dtype for leaf in jax.tree.leaves(surface.likelihood) if leaf.dtype.kind == "f"]
-    rounding = max(np.finfo(kind).eps for kind in types) * (1 + abs(peak.values))
+    precision = max(np.finfo(kind).eps for kind in types)
+    rounding = precision * (1 + abs(peak.values))
     ascend = partial(climb, surface, slack=10 * rounding, rounds=200)
     fits, bend = np.arange(len(peak.values)), curvature(surface, peak.points)
-    for turn in range(5):
+    for turn in range(_FINISHES):
         if turn:
             bend = replaced(bend, fits, curvature(surface, peak.points[fits], bend, fits))
         tolerance = np.maximum(finest, rounding / 10)
@@ -96,77 +111,61 @@ def settle(
         peak, fits = replaced(peak, fits, reached), fits[rose]
         if not len(fits):
             break
-    return peak, bend, partial(ascend, basis=bend.basis, tolerance=ROUGH)
+    if precision < 1e-10:
+        bend = whitened(surface, peak.points, bend)
+    ascend = partial(ascend, basis=bend.basis, tolerance=ROUGH)
+    if bend.is_thin.any():
+        ascend = partial(_renewing, ascend, surface, bend)
+    return Optimum(surface, peak, bend, Freedom.unlimited(peak.points.shape), ascend)
 
 
-def examine(
+def _renewing(
+    ascend: Callable[..., Summits],
     surface: Surface,
-    peak: Summits,
-    flat: np.ndarray,
-    scales: Sequence[Scale],
-    profile: bool,
-    progress: Progress,
-    tries: int = 3,
-    unprofiled: np.ndarray | bool = False,
-) -> tuple[Summits, Assessment]:
-    """Settle each peak and find its intervals. If a profile finds higher ground, go there."""
-    space, flat = surface.space, np.broadcast_to(flat, peak.points.shape)
+    bend: Curvature,
+    points: np.ndarray,
+    fits: np.ndarray,
+    frozen: np.ndarray | bool = False,
+    **limits: Any,
+) -> Summits:
+    """`ascend`, and where a thin ridge has curved away from the start, again with its curvature."""
+    frozen, start = np.broadcast_to(frozen, points.shape), points
+    reached = ascend(points, fits=fits, frozen=frozen, **limits)
+    lanes = np.flatnonzero(bend.is_thin[fits] & (reached.iterations > 0))
+    lanes = (
+        lanes[reached.values[lanes] > surface(start[lanes], fits[lanes])[0] + _CURVED]
+        if len(lanes)
+        else lanes
+    )
+    for _ in range(_FINISHES):
+        if not len(lanes):
+            break
+        some, own = surface.take(fits[lanes]), reached.points[lanes]
+        basis = curvature(surface, own, bend, fits[lanes]).given(frozen[lanes]).basis
+        again = climb(
+            some,
+            own,
+            basis=basis,
+            frozen=frozen[lanes],
+            **{"tolerance": ROUGH, "rounds": 50} | limits,
+        )
+        rose = again.values > reached.values[lanes] + 0.01
+        reached, lanes = replaced(reached, lanes[rose], again.take(rose)), lanes[rose]
+    return reached
+
+
+def settle(surface: Surface, scales: Sequence[Scale], peak: Summits, fits: np.ndarray) -> Optimum:
+    """`finish` for some fits of a stack, with the allowance for their estimated errors."""
+    surface, scales = surface.take(fits), [scale.take(fits) for scale in scales]
     # Beside model error some measurement errors are 0, which a log reaches only slowly.
     slow = any(scale.kind != "measurement" for scale in scales)
-    peak, bend, ascend = settle(surface, peak, ROUGH if slow else 1e-9)
-    allowance = freedom(surface, peak.points, bend, scales)
-    measure = partial(curvature, surface, guess=bend)
-    assessed = intervals.assess(
-        space,
-        ascend,
-        peak,
-        bend,
-        allowance,
-        flat,
-        profile,
-        progress,
-        measure=measure,
-        unprofiled=unprofiled,
+    found = finish(surface, peak, ROUGH if slow else 1e-9)
+    # On a thin ridge, two informations can be subtracted only if they were measured alike.
+    alike = (
+        partial(information, surface, steps=found.bend.steps) if found.bend.is_thin.any() else None
     )
-    if (higher := assessed.higher) is None or tries == 1:
-        return peak, assessed
-    fits = np.flatnonzero(np.isfinite(higher).all(1) & ~collapsed(space, higher, scales).any(1))
-    if not len(fits):
-        return peak, assessed
-    start, own = ascend(higher[fits], fits=fits), [scale.take(fits) for scale in scales]
-    top, again = examine(
-        surface.take(fits), start, flat[fits], own, profile, progress, tries - 1, unprofiled
+    return found._replace(
+        freedom=freedom(surface, found.peak.points, found.bend, scales, alike),
+        measure=partial(curvature, surface, guess=found.bend),
+        scales=scales,
     )
-    return replaced(peak, fits, top), assessed.revised(fits, again)
-
-
-def collapsed(
-    space: Space, points: np.ndarray, scales: Sequence[Scale], share: float = COLLAPSE
-) -> np.ndarray:
-    """Which coordinates belong to an error that has shrunk to nothing in some unit."""
-    tiny, found = space.constrain(points) < share * space.start, np.zeros(points.shape, bool)
-    for scale in scales if tiny.any() else ():
-        together = np.unique(space.index[:, np.unique(space.column[scale.coordinates])], axis=0)
-        gone = tiny[..., together].all(-1).any(-1, keepdims=True)
-        found |= scale.coordinates & tiny & gone & scale.whole
-    return found
-
-
-def with_collapses(
-    space: Space, estimates: Estimates, gone: np.ndarray, scales: Sequence[Scale]
-) -> tuple[Estimates, np.ndarray]:
-    """The estimates with these coordinates marked, and whether too few values were the cause."""
-    status = np.where(gone, intervals.COLLAPSED, estimates.status)
-    return estimates._replace(status=status), (gone & sparse(space, scales)).any(-1)
-
-
-def sparse(space: Space, scales: Sequence[Scale]) -> np.ndarray:
-    """Which coordinates size an error whose values the model could pass through exactly."""
-    found = np.zeros((space.fits, len(space)), bool)
-    for scale in scales:
-        found |= (
-            scale.coordinates
-            & (np.expand_dims(scale.readings, -1) <= len(space))
-            & (scale.kind == "measurement")
-        )
-    return found

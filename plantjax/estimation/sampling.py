@@ -1,33 +1,40 @@
-"""Maximising the likelihood of a stochastic model, and checking the estimate of it."""
+"""Maximising the Laplace estimate of a stochastic model's likelihood, with the filter as a check."""
 
 import dataclasses
 from collections.abc import Callable
 from functools import partial
 from typing import NamedTuple
 
+import jax
 import numpy as np
 
 from plantjax.core.outcome import Finding, Outcome
 from plantjax.core.task import Progress, Task
-from plantjax.estimation.curvature import Curvature, curvature, information, unit_roots
-from plantjax.estimation.lbfgs import CONVERGED, Summits, climb
-from plantjax.estimation.likelihoods import Exact, Guided, Particle
+from plantjax.estimation.curvature import Curvature, curvature
+from plantjax.estimation.ends import Optimum
+from plantjax.estimation.freedom import Freedom
+from plantjax.estimation.lbfgs import Summits, climb
+from plantjax.estimation.likelihoods import Exact, Guided
 from plantjax.estimation.pooling import PARETO_LIMIT, Pooled, Quality
 from plantjax.estimation.search import improve, probe
 from plantjax.estimation.surface import Surface
-from plantjax.filters.running import bootstrap
+from plantjax.filters.running import bootstrap, followed
 
 _CHECK_PARTICLES = 2_000
 _LOSS = 0.025  # the most that fresh draws may promise, some of which is their own noise
 _NEAR = 0.25
 _ERROR = 0.012  # a standard error of one unit's log-likelihood that needs no more draws
+_MOST_BATCHES = 16
+_COMPARED_UNITS = 8
+_RELEVANT = 15.0  # how far below the peak a failure of the estimate could hide a higher one
+_DIFFERENCE_ERROR = 0.04  # between nearby points, with the same draws
 
 
 class Polished(NamedTuple):
     """A peak that fresh random numbers have confirmed."""
 
-    surface: Surface
-    ascend: Callable[..., Summits]
+    surface: Pooled
+    start: np.ndarray  # the point from which it was reached
     peak: Summits
     bend: Curvature
     log_likelihood: float
@@ -35,65 +42,143 @@ class Polished(NamedTuple):
     error: float
     pareto_k: float
 
-    @property
-    def by_particles(self) -> bool:
-        return isinstance(self.surface.likelihood, Particle)
 
+@dataclasses.dataclass(eq=False)
+class LaplaceFit:
+    """A search from the peaks of the model without its noise, whose curvature is a first `guess`."""
 
-def sampled_peak(
-    task: Task,
-    points: np.ndarray,
-    guess: Curvature,
-    noises: np.ndarray,
-    flat: np.ndarray,
-    seed: int,
-    progress: Progress,
-) -> tuple[Polished, Outcome]:
-    """Climb from the peaks of the model without its noise, whose curvature is a first `guess`.
+    task: Task
+    guess: Curvature
+    freedom: Freedom
+    seed: int
+    progress: Progress
+    polished: list[tuple[Polished, Outcome]] = dataclasses.field(default_factory=list)
 
-    `noises` marks the coordinates that size the noise, and `flat` those with no gradient.
-    The outcome holds the log-likelihood and all that the checks found.
-    """
-    space, surface = task.space, _guided(task, seed)
-    progress("fitting with process noise", 0, None)
-    ascend = partial(climb, surface, basis=guess.basis, tolerance=2e-3, slack=0.3, rounds=200)
-    if noises.any():
-        points = np.array([_sized(surface, point, noises) for point in points])
-    if len(points) > 1:
-        values = surface(points)[0]
-        points = points[values >= values.max() - 3 * (1 + noises.sum())]
-    reached = ascend(points)
-    peak = improve(surface, reached.take([reached.values.argmax()]), flat, ascend)
-    if noises.any():  # a climb only nears 0, so try what is as good as 0
-        point = probe(surface, peak.points[0], noises, space.origin[None] - 12)[None]
-        peak = peak._replace(points=point, values=surface(point)[0])
-    found = _polish(surface, peak, curvature(surface, peak.points[0], guess))
-    check = _filtered(task, found, seed, _CHECK_PARTICLES)
+    def explored(
+        self, points: np.ndarray, given: np.ndarray, noises: np.ndarray, flat: np.ndarray
+    ) -> Summits:
+        """Rough peaks, the highest first. The noise of the `points` is sized, and not the `given`.
 
-    if not _trusted(found, check):
-        check = _filtered(task, found, seed, None)
-    # Both estimates are unbiased, so on the log scale the one that fails is the lower.
-    sound = check.converged and (
-        _agrees(found, check) or check.log_likelihood > found.log_likelihood
-    )
-    if not _trusted(found, check) and sound:
-        progress("fitting with particles", 0, None)
-        surface = dataclasses.replace(
-            surface, likelihood=Particle(Exact(task.trial, task.free), None)
+        `noises` marks the coordinates that size the noise, and `flat` those with no gradient.
+        """
+        space, surface = self.task.space, _guided(self.task, self.seed)
+        self.progress("fitting with process noise", 0, None)
+        ascend = partial(
+            climb, surface, basis=self.guess.basis[0], tolerance=2e-3, slack=0.3, rounds=200
         )
-        # Bad weights can make the curvature look flat; that of the model without noise is sound.
-        bend = guess if (found.bend.spread > 10 * guess.spread).any() else found.bend
-        peak = _ascent(surface, bend)(found.peak.points)
-        bend = _rough_curvature(surface, peak.points[0], bend)
-        found = _polish(surface, peak, bend)._replace(pareto_k=found.pareto_k)
-        check = _filtered(task, found, seed, None)
-        # Four filters show their scatter poorly, but each can tell its own error.
-        found = found._replace(error=max(found.error, check.log_likelihood_se / 2))
-    return found, _verdict(found, check)
+        if noises.any():
+            points = np.array([_sized(surface, point, noises) for point in points])
+        if len(points := np.vstack([given, points])) > 1:
+            values = surface(points)[0]
+            points = points[values >= values.max() - 3 * (1 + noises.sum())]
+        reached = ascend(points)
+        reached = reached.take(np.argsort(-reached.values, kind="stable"))
+        peak = improve(surface, reached.take([0]), flat, ascend)
+        if noises.any():  # a climb only nears 0, so try what is as good as 0
+            point = probe(surface, peak.points[0], noises, space.origin[None] - 12)[None]
+            peak = peak._replace(points=point, values=surface(point)[0])
+        reached.points[0], reached.values[0] = peak.points[0], peak.values[0]
+        return reached
+
+    def holds(self, peak: Summits, noises: np.ndarray) -> bool:
+        """Whether this estimate is to be preferred to the filter's, at the peak and away from it."""
+        if self._fails_elsewhere(peak.points[0], noises):
+            return False
+        self._polished(peak)
+        return self.is_reliable or not self.filter_works
+
+    @property
+    def is_reliable(self) -> bool:
+        return _trusted(*self.polished[0])
+
+    @property
+    def filter_works(self) -> bool:
+        """Both estimates are unbiased, so on the log scale the one that fails is the lower."""
+        found, check = self.polished[0]
+        higher = check.log_likelihood > found.log_likelihood
+        return check.converged and (_agrees(found, check) or higher)
+
+    def settle(self, peak: Summits, fits: np.ndarray) -> Optimum:
+        found = self._polished(peak)[0]
+        surface, bend = found.surface, found.bend
+        measure = partial(curvature, surface, guess=bend)
+        ascend = _ascent(surface, bend)
+        return Optimum(surface, found.peak, bend, self.freedom, ascend, _DIFFERENCE_ERROR, measure)
+
+    def outcome(self, peak: Summits) -> Outcome:
+        """The log-likelihood at the peak, and what the filter says of it."""
+        found, check = self._polished(peak)
+        self.polished.insert(0, (found, check))
+        findings = []
+        if found.pareto_k > PARETO_LIMIT:
+            text = (
+                f"The likelihood is uncertain: its weights are uneven (Pareto k "
+                f"{found.pareto_k:.2f}), and a particle filter does no better. Look for a wrong "
+                "value in the data, or allow more measurement error."
+            )
+            findings.append(Finding(text))
+        if not (settled := found.loss < 0.5):
+            text = f"Fresh random numbers put the peak about {found.loss:.1f} log units higher."
+            findings.append(Finding(f"{text} Estimate fewer parameters."))
+        diagnostics = check.diagnostics | {
+            "likelihood": "Laplace with importance sampling",
+            "pareto_k": found.pareto_k,
+            "filter_log_likelihood": check.log_likelihood,
+            "filter_log_likelihood_se": check.log_likelihood_se,
+        }
+        return Outcome(
+            log_likelihood=found.log_likelihood,
+            log_likelihood_se=found.error,
+            converged=settled and _trusted(found, check),
+            findings=findings,
+            diagnostics=diagnostics,
+            tables=check.tables,
+        )
+
+    def above(self, point: np.ndarray) -> float:
+        """How far the peak lies above a point, beyond any doubt."""
+        found = self.polished[0][0]
+        top, other = found.surface(np.array([found.peak.points[0], point]))[0]
+        return float(top - other - 2 * min(found.error, 0.5))
+
+    def _polished(self, peak: Summits) -> tuple[Polished, Outcome]:
+        """The polished peak and the filter's run there, which are kept."""
+        for found, check in self.polished:
+            if (peak.points == found.start).all() or (peak.points == found.peak.points).all():
+                return found, check
+        surface = _guided(self.task, self.seed)
+        peak = peak._replace(values=surface(peak.points)[0]) if self.polished else peak
+        found = _polish(surface, peak, curvature(surface, peak.points, self.guess))
+        run = partial(bootstrap, self.task, seed=self.seed)
+        values = self.task.space.constrain(found.peak.points[0])
+        if not _trusted(found, check := run(particles=_CHECK_PARTICLES, values=values)):
+            check = run(values=values)
+        self.polished.append((found, check))
+        return found, check
+
+    def _fails_elsewhere(self, point: np.ndarray, noises: np.ndarray) -> bool:
+        """Whether the filter finds far more likelihood at the start, or with more noise.
+
+        With little noise the estimate is always right, so that agreement there proves nothing.
+        """
+        task, space = self.task, self.task.space
+        noisier = np.where(noises, np.maximum(point + 0.5, space.origin), point)
+        points = np.array([point, space.origin, noisier][: 2 + noises.any()])
+        units = np.unique(np.linspace(0, task.trial.units - 1, _COMPARED_UNITS).astype(int))
+        local = points[:, space.index[units]].reshape(len(points) * len(units), -1)
+        terms = _guided(task, self.seed).terms(np.tile(units, len(points)), local)
+        top, *ours = terms.value.reshape(len(points), -1).sum(1)
+        each = [
+            task.jobs(space.constrain(own), task.keys(self.seed, "filter")) for own in points[1:]
+        ]
+        jobs = jax.tree.map(lambda *parts: np.concatenate([part[units] for part in parts]), *each)
+        health = followed(task.trial, jobs, _CHECK_PARTICLES)[0]
+        theirs = health.log_likelihood.reshape(len(ours), -1).sum(1)
+        return bool(((theirs > np.array(ours) + 3) & (theirs > top - _RELEVANT)).any())
 
 
 def rehearsals(task: Task) -> list[Callable[[], object]]:
-    """Calls that need the same programs as `sampled_peak`, the slowest to compile first."""
+    """Calls that need the same programs as a `LaplaceFit`, the slowest to compile first."""
     return [
         lambda: _guided(task, 0)(task.space.origin[None]),
         lambda: bootstrap(task, seed=0, particles=_CHECK_PARTICLES),
@@ -121,17 +206,15 @@ def _sized(surface: Surface, point: np.ndarray, noises: np.ndarray) -> np.ndarra
 
 def _ascent(surface: Surface, bend: Curvature) -> Callable[..., Summits]:
     """A climb from near the peak, which does not chase gains as small as the noise."""
-    tolerance, rounds = (0.02, 10) if isinstance(surface.likelihood, Particle) else (0.005, 25)
-    return partial(climb, surface, basis=bend.basis, tolerance=tolerance, slack=0.3, rounds=rounds)
+    return partial(climb, surface, basis=bend.basis, tolerance=0.005, slack=0.3, rounds=25)
 
 
 def _polish(surface: Pooled, peak: Summits, bend: Curvature) -> Polished:
     """Climb again on ever more draws, until fresh ones find nothing left to gain."""
-    index, guided = surface.space.index, isinstance(surface.likelihood, Guided)
-    most, fresh = (16, surface.afresh(2)) if guided else (4, surface.afresh(4))
+    index, start, most, fresh = surface.space.index, peak.points, _MOST_BATCHES, surface.afresh(2)
     while True:
         value, local, log_weights = fresh.terms(np.arange(len(index)), peak.points[0][index])
-        score = np.bincount(index.ravel(), local.ravel(), len(surface.space)) @ bend.basis
+        score = np.bincount(index.ravel(), local.ravel(), len(surface.space)) @ bend.basis[0]
         loss = float(score @ score / 2 / max(1, len(score) / 10))
         quality = Quality.of(np.asarray(log_weights))
         # With uneven weights the score is noisy too, and may be small by chance.
@@ -139,37 +222,19 @@ def _polish(surface: Pooled, peak: Summits, bend: Curvature) -> Polished:
         if loss > _NEAR and len(surface.turns) < most:
             surface = fresh.afresh(4 * len(surface.turns))
             peak = _ascent(surface, bend)(peak.points)
-            bend = curvature(surface, peak.points[0], bend) if guided else bend
+            bend = curvature(surface, peak.points, bend)
             fresh = surface.afresh(min(2 * len(surface.turns), most))
         elif loss > _LOSS and len(surface.turns) < most:
             # So near that a Newton step is safe. The earlier draws keep their say.
             share = len(fresh.turns) / (len(fresh.turns) + len(surface.turns))
-            point, surface = peak.points + share * bend.basis @ score, fresh
+            point, surface = peak.points + share * bend.basis[0] @ score, fresh
             peak = peak._replace(points=point, values=surface(point)[0])
             fresh = surface.afresh(min(2 * len(surface.turns), most))
-        elif guided and rough and len(fresh.turns) < most:
+        elif rough and len(fresh.turns) < most:
             # All at once, since stopping when the error looks small favours runs with no tail.
             fresh = fresh.afresh(most)
         else:
-            break
-    # Fresh draws have confirmed it, however its last climb ended.
-    peak = peak._replace(status=np.array([CONVERGED]))
-    return Polished(surface, _ascent(surface, bend), peak, bend, float(value.sum()), loss, *quality)
-
-
-def _rough_curvature(surface: Pooled, point: np.ndarray, guess: Curvature) -> Curvature:
-    """From a particle score, which is so noisy that differences must span a standard error."""
-    moves = unit_roots(guess.basis @ guess.basis.T, surface.space.index)
-    found = information(surface.afresh(2), point, moves)
-    # Where it falls far below the guess, noise is the likelier cause.
-    ratios, axes = np.linalg.eigh(guess.basis.T @ found @ guess.basis)
-    back = np.linalg.solve(guess.basis.T, axes)
-    return Curvature.of((back * np.maximum(ratios, 0.1)) @ back.T, guess.sizes)
-
-
-def _filtered(task: Task, found: Polished, seed: int, particles: int | None) -> Outcome:
-    values = task.space.constrain(found.peak.points[0])
-    return bootstrap(task, seed=seed, particles=particles, values=values)
+            return Polished(surface, start, peak, bend, float(value.sum()), loss, *quality)
 
 
 def _agrees(found: Polished, check: Outcome) -> bool:
@@ -183,39 +248,3 @@ def _trusted(found: Polished, check: Outcome) -> bool:
     # A filter that has collapsed, or falls short, is no witness.
     refuted = check.converged and check.log_likelihood > found.log_likelihood
     return not found.pareto_k > PARETO_LIMIT and (_agrees(found, check) or not refuted)
-
-
-def _verdict(found: Polished, check: Outcome) -> Outcome:
-    by_particles = found.by_particles
-    findings = list(check.findings) if by_particles else []
-    if not by_particles and found.pareto_k > PARETO_LIMIT:
-        findings.append(
-            Finding(
-                f"The likelihood is uncertain: its weights are uneven (Pareto k "
-                f"{found.pareto_k:.2f}), and a particle filter does no better. Look for a wrong "
-                "value in the data, allow more measurement error, or try --method smc-em."
-            )
-        )
-    settled = found.loss < 0.5
-    if not settled:
-        findings.append(
-            Finding(
-                f"Fresh random numbers put the peak about {found.loss:.1f} log units higher. "
-                "Run again from this fit (--from), or estimate fewer parameters."
-            )
-        )
-    diagnostics = check.diagnostics | {
-        "likelihood": "particle filter" if by_particles else "Laplace with importance sampling",
-        "pareto_k": found.pareto_k,
-        "filter_log_likelihood": check.log_likelihood,
-        "filter_log_likelihood_se": check.log_likelihood_se,
-    }
-    reliable = check.converged if by_particles else _trusted(found, check)
-    return Outcome(
-        log_likelihood=found.log_likelihood,
-        log_likelihood_se=found.error,
-        converged=settled and reliable,
-        findings=findings,
-        diagnostics=diagnostics,
-        tables=check.tables,
-    )

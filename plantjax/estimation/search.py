@@ -40,7 +40,7 @@ def explore(
     starts, fits, size = starts or default_starts(space), np.arange(space.fits), len(space)
     origin, count = space.origin.reshape(len(fits), 1, size), _SCREENED * starts
     spread = scatter(space, count, seed).reshape(count, len(fits), size).swapaxes(0, 1)
-    candidates = np.where(held, origin, spread)
+    candidates = np.where(held, origin, _rescaled(space, spread, seed))
     values, gradients = surface(np.concatenate(candidates), fits.repeat(count))
     best = np.argsort(-values.reshape(-1, count), axis=1, kind="stable")[:, : starts - 1]
     points = np.concatenate([origin, candidates[fits[:, None], best]], axis=1)
@@ -50,6 +50,21 @@ def explore(
     flat = unmoved & ~gradients.reshape(candidates.shape).any(axis=1)
     lanes = np.arange(len(summits.values)).reshape(*space.start.shape[:-1], starts)
     return Survey(summits.take(lanes), flat.reshape(space.start.shape))
+
+
+def _rescaled(space: Space, points: np.ndarray, seed: int) -> np.ndarray:
+    """In a third of the points [fits, count, coordinates], coordinates with no bounds and no prior
+    take another order of magnitude, since their starting values may be far off in that too.
+    """
+    free = np.isinf(space.lower) & np.isinf(space.upper) & [not c.prior for c in space.coordinates]
+    random, count = np.random.default_rng(seed), points.shape[1]
+    powers = random.uniform(-2.5, 1.5, (count, 1)) + random.normal(
+        0, 0.3, (count, space.index.shape[1])
+    )
+    chosen = np.atleast_2d(free)[:, None] & (np.arange(count) % 3 == 0)[:, None]
+    return np.where(
+        chosen, np.atleast_2d(space.origin)[:, None] * 10 ** powers[:, space.column], points
+    )
 
 
 def default_starts(space: Space) -> int:

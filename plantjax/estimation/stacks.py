@@ -1,17 +1,19 @@
 """What a method gives back for a stack of fits, of which a lone fit is the stack of one."""
 
+from collections.abc import Sequence
 from typing import NamedTuple, Self
 
 import numpy as np
 
-from plantjax.core.outcome import Estimates, Finding, Outcome
+from plantjax.core.outcome import Estimates, Outcome
 from plantjax.core.space import Space
 from plantjax.estimation import intervals
+from plantjax.estimation.checking import NOT_A_PEAK, SEVERAL_PEAKS, Peaks, concluded
+from plantjax.estimation.freedom import Scale, sparse
 from plantjax.estimation.lbfgs import replaced
 
 FAILED = "failed"
 NOWHERE = "The likelihood is zero or undefined at every start. Check the starts and the data."
-STILL_CLIMBING = "The search was still climbing when it stopped. Run again from this fit (--from)."
 
 
 class Fits(NamedTuple):
@@ -39,23 +41,32 @@ class Fits(NamedTuple):
         )
 
     @classmethod
-    def of(
-        cls,
-        assessed: intervals.Assessment,
-        log_likelihood: np.ndarray,
-        unfinished: np.ndarray,
-        unbounded: np.ndarray,
-    ) -> Self:
-        verdict = ~(unfinished | unbounded), np.where(unfinished, STILL_CLIMBING, "")
-        return cls._make([*assessed.estimates[1:], assessed.covariance, log_likelihood, *verdict])
+    def of(cls, space: Space, found: Peaks, gone: np.ndarray, scales: Sequence[Scale]) -> Self:
+        """From checked peaks, at which the errors that are `gone` have collapsed.
+
+        If too few values were the cause, the likelihood has no upper limit, and nothing is known.
+        """
+        assessed, unbounded = found.best.assessed, (gone & sparse(space, scales)).any(-1)
+        _, value, *numbers, status = assessed.estimates
+        blind = unbounded[:, None] & ~gone
+        numbers = [
+            np.where(blind, *pair)
+            for pair in zip((np.nan, space.lower, space.upper), numbers, strict=True)
+        ]
+        status = np.select([gone, blind], [intervals.COLLAPSED, intervals.UNIDENTIFIED], status)
+        warning = np.select(
+            [~assessed.passed, found.several], [NOT_A_PEAK, f"{SEVERAL_PEAKS}."], ""
+        )
+        verdict = found.best.peak.values, assessed.passed & ~unbounded, warning
+        return cls._make([value, *numbers, status, assessed.covariance, *verdict])
 
     def among(self, alive: np.ndarray) -> Self:
         """These fits where a mask is true, and failures elsewhere."""
         return replaced(self.failed(len(alive), self.value.shape[1]), alive, self)
 
-    def alone(self, space: Space) -> Outcome:
+    def alone(self, space: Space, found: Peaks) -> Outcome:
         """The outcome of a stack of one."""
-        *numbers, status, covariance, log_likelihood, converged, warning = (a[0] for a in self)
+        *numbers, status, covariance, log_likelihood, converged, _ = (a[0] for a in self)
         estimates = Estimates._make([space.names, *numbers, status.tolist()])
-        findings = [Finding(str(warning))] * bool(warning) + intervals.findings(estimates)
-        return Outcome(float(log_likelihood), 0.0, bool(converged), estimates, covariance, findings)
+        outcome = Outcome(float(log_likelihood), 0.0, bool(converged), estimates, covariance)
+        return concluded(outcome, space, found)

@@ -85,7 +85,7 @@ class Surface:
                 above, below = (self._run(unit[job], local[job] + s).value for s in (step, -step))
                 usable = np.isfinite(above) & np.isfinite(below)
                 rise = np.subtract(above, below, np.zeros(len(job)), where=usable)
-                gradient[job, column] = rise / (2 * DIFFERENCE)
+                gradient[job, column] = rise.clip(-1e300, 1e300) / (2 * DIFFERENCE)
         return Terms(value, gradient, log_weights)
 
     @property

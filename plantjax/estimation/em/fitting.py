@@ -11,17 +11,11 @@ from plantjax.core.outcome import Columns, Finding, Outcome
 from plantjax.core.refusal import InputError
 from plantjax.core.structure import noise_parameters
 from plantjax.core.task import Progress, Task, silent
-from plantjax.estimation import intervals
 from plantjax.estimation.bands import fitted_bands
-from plantjax.estimation.curvature import Curvature, curvature
 from plantjax.estimation.em.expectation import FEWEST_STAGES, Chains, Filters, Sampler
 from plantjax.estimation.em.iteration import PRECISION, Run, iterate
-from plantjax.estimation.em.walks import interpolate, on_bound, walk
-from plantjax.estimation.freedom import Freedom, estimated_scales, freedom
-from plantjax.estimation.lbfgs import CONVERGED, Summits
-from plantjax.estimation.likelihoods import Exact
-from plantjax.estimation.mle import failure, quiet_peak
-from plantjax.estimation.surface import Surface
+from plantjax.estimation.mle import failure
+from plantjax.estimation.stochastic import Start, confirmed
 from plantjax.filters.running import bootstrap
 
 ITERATIONS = 60
@@ -73,40 +67,32 @@ def _check(task: Task) -> None:
 def _fit(
     task: Task, sampler: Sampler, seed: int, progress: Progress, starts: int | None, iterations: int
 ) -> Outcome:
-    space, exact, scales = task.space, Exact(task.trial, task.free), estimated_scales(task)
-    surface = Surface.of(exact, space)
-    survey, plain, noises = quiet_peak(task, surface, scales, seed, progress, starts)
-    thresholds, point = survey.flat, np.where(noises, space.origin, plain.points[0])
-    guess = curvature(surface, point)
-    allowance = freedom(surface, point, guess, scales)
-
-    start = _start(task, sampler, point, noises, thresholds)
-    run = iterate(task, sampler, start, guess, thresholds, iterations, progress)
+    space, quiet = task.space, Start.of(task, seed, progress, starts)
+    thresholds = quiet.survey.flat
+    start = _start(task, sampler, quiet.points[0], quiet.noises, thresholds)
+    run = iterate(task, sampler, start, quiet.guess.take(0), thresholds, iterations, progress)
     if not run.trace:
-        failed = failure(space, survey)  # and the filter says which measurement is at fault
+        failed = failure(space, quiet.survey)  # and the filter says which measurement is at fault
         return replace(failed, findings=[*failed.findings, *bootstrap(task, seed=seed).findings])
 
-    assessed = _assess(task, sampler, run, allowance, thresholds, progress)
-    values = assessed.estimates.value
+    outcome = confirmed(task, "EM", run.point, quiet, seed, progress)
+    values = outcome.values(space)
     fit, doubt, diagnostics = _log_likelihood(task, sampler, values, seed)
-    findings = _findings(run, iterations)
     diagnostics |= {
         "iterations": len(run.trace),
         "paths": run.trace[-1]["paths"],
         "monte_carlo_error": run.error,
         "closed_form": [name for name, has in zip(space.names, run.closed, strict=True) if has],
-        "intervals": "louis",
     }
-    return Outcome(
+    assert outcome.covariance is not None
+    return replace(
+        outcome,
         log_likelihood=fit,
         log_likelihood_se=doubt,
-        converged=not findings,
-        estimates=assessed.estimates,
-        covariance=assessed.covariance,
-        findings=findings + intervals.findings(assessed.estimates),
-        diagnostics=diagnostics,
-        predictions=partial(fitted_bands, task, values, assessed.covariance, seed),
-        tables={"em_trace": partial(_trace_table, task, run)},
+        findings=[*outcome.findings, *([] if outcome.converged else _findings(run, iterations))],
+        diagnostics=outcome.diagnostics | diagnostics,
+        predictions=partial(fitted_bands, task, values, outcome.covariance, seed),
+        tables=outcome.tables | {"em_trace": partial(_trace_table, task, run)},
     )
 
 
@@ -138,28 +124,6 @@ def _start(
     return point
 
 
-def _assess(
-    task: Task,
-    sampler: Sampler,
-    run: Run,
-    allowance: Freedom,
-    thresholds: np.ndarray,
-    progress: Progress,
-) -> intervals.Assessment:
-    """Intervals from Louis' information or, where that is too flat, from coarse profiles."""
-    bend, point = Curvature.at(task.space, run.point, run.information), run.point
-    walks: dict = {}
-    places = np.flatnonzero(intervals.needs_profile(bend, thresholds)).tolist()
-    for place in places:
-        progress("profiling", len(walks), len(places))
-        target = allowance.drop[place]
-        walks[place] = walk(task, sampler, run.point, run.information, thresholds, place, target)
-        point = on_bound(point, place, walks[place])
-    peak = Summits(point[None], np.zeros(1), np.array([CONVERGED]), np.zeros(1, int))
-    ascend = partial(interpolate, walks)
-    return intervals.assess(task.space, ascend, peak, bend, allowance, thresholds, False, silent)
-
-
 def _log_likelihood(
     task: Task, sampler: Sampler, values: np.ndarray, seed: int
 ) -> tuple[float, float, dict[str, Any]]:
@@ -174,12 +138,11 @@ def _log_likelihood(
 
 def _findings(run: Run, iterations: int) -> list[Finding]:
     if not run.settled:
-        advice = "Run again from this fit (--from), or allow more `iterations` under [fit]."
-        return [Finding(f"EM had not reached a peak in {iterations:,} iterations. {advice}")]
+        return [Finding(f"EM had not reached a peak in {iterations:,} iterations.")]
     if run.error > _TOLERATED_ERROR:
         text = (
             f"The Monte Carlo error of an estimate is {run.error:.1f} of its standard error, "
-            "even with the largest sample. Look for a wrong value in the data, or use mle."
+            "even with the largest sample. Look for a wrong value in the data."
         )
         return [Finding(text)]
     return []

@@ -129,7 +129,7 @@ def _sure_information(
         if len(found) * task.trial.units >= _FEWEST_ROUNDS and len(found) > 1:
             variances = np.diag(bend.covariance)
             shifts = ((bend.covariance @ found) * bend.covariance).sum(axis=2) / variances / 2
-            plain = ~needs_profile(bend, np.zeros(len(point), bool))
+            plain = ~needs_profile(bend)
             if (shifts.var(axis=0, ddof=1)[plain] < _STEADY**2 * len(found)).all():
                 break
     return bend.information

@@ -54,7 +54,6 @@ class Ascent:
     pins: bool = False  # whether some trait acts through a hard threshold
     pinned: np.ndarray | None = None
     frozen: np.ndarray | None = None
-    settled: bool = False
     bend: Curvature | None = None
 
     @classmethod
@@ -123,8 +122,8 @@ class Ascent:
             summit: Summits = ascent.climber(bend)(ascent.point[None])
             ascent = ascent.replace(point=summit.points[0], bend=bend)
             if summit.values[0] - before < max(_SETTLED * units, 0.3 * (units > 100), 0.02):
-                return ascent.replace(settled=True)
-        return ascent.replace(settled=False)
+                break
+        return ascent
 
     def score(self) -> Score:
         """From two fresh sets of nodes. Their disagreement also undoes the bias of the log."""

@@ -6,14 +6,18 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from plantjax.core.outcome import Columns, Finding, Outcome
+from plantjax.core.outcome import Columns, Estimates, Finding, Outcome
 from plantjax.core.population import Population
 from plantjax.core.refusal import InputError
 from plantjax.core.task import Progress, Task, silent
 from plantjax.estimation import intervals
-from plantjax.estimation.curvature import MAX_COORDINATES
+from plantjax.estimation.checking import Check, Peaks, concluded
+from plantjax.estimation.curvature import MAX_COORDINATES, Curvature
+from plantjax.estimation.ends import Optimum
 from plantjax.estimation.failures import failed_fit
 from plantjax.estimation.freedom import Freedom, estimated_scales
+from plantjax.estimation.jumps import suspects
+from plantjax.estimation.lbfgs import Summits, climb
 from plantjax.estimation.likelihoods import Exact
 from plantjax.estimation.populations import checks, hypotheses, individuals
 from plantjax.estimation.populations.ascent import Ascent
@@ -25,6 +29,7 @@ from plantjax.estimation.surface import Surface
 
 _WIDEST_LOG_SCALE = 0.5
 _TOLERATED_ERROR = 0.5  # of a standard error: a Monte Carlo error that widens it by an eighth
+_DIFFERENCE_ERROR = 0.02  # between nearby points, with the same nodes
 _REFINEMENTS = 2  # each with four times the nodes
 
 
@@ -115,7 +120,9 @@ def _population(task: Task) -> Population:
 
 class _Peak(NamedTuple):
     ascent: Ascent
-    assessed: intervals.Assessment
+    found: Peaks
+    estimates: Estimates
+    covariance: np.ndarray
     log_likelihood: float
     se: float
     errors: np.ndarray  # Monte Carlo error of each estimate, in its standard errors
@@ -134,32 +141,29 @@ def _finish(task: Task, ascent: Ascent, progress: Progress, profile: bool, tests
             break
         ascent = ascent.replace(count=4 * ascent.count)
     assert peak is not None
-    ascent, assessed = peak.ascent, peak.assessed
+    ascent = peak.ascent
 
     progress("testing", 0, None)
     tested = hypotheses.Tests(ascent, peak.log_likelihood)
-    estimates, findings = tested.flag_vanishing(assessed.estimates)
+    estimates, findings = tested.flag_vanishing(peak.estimates)
     population = _population(task)
-    estimates, covariance = plain_estimates(population, task.space, estimates, assessed.covariance)
-    findings += intervals.findings(estimates)
-    if not ascent.settled:
-        advice = "The search was still climbing when it stopped. Run again with more iterations."
-        findings.append(Finding(advice))
+    estimates, covariance = plain_estimates(population, task.space, estimates, peak.covariance)
     if (error := peak.errors.max()) > _TOLERATED_ERROR:
         name = task.space.names[peak.errors.argmax()]
         advice = f"Another seed may move {name} by {error:.1f} of its standard error."
         findings.append(Finding(f"{advice} Make fewer parameters random, or fix one."))
 
     tables: dict[str, Any] = {}
-    if (plain := ~np.isin(assessed.profiles["parameter"], population.correlation_names)).any():
-        profiles = {key: np.array(column)[plain] for key, column in assessed.profiles.items()}
-        tables["profiles"] = profiles.copy
+    # The profile of a correlation is that of a partial one, which the table would misname.
+    profiles = peak.found.best.assessed.profiles
+    plain = ~np.isin(profiles["parameter"], population.correlation_names)
+    profiles |= {key: column[plain] for key, column in profiles.items()}
     if tests:
         tables["tests"] = tested.table(progress).copy
     outcome = Outcome(
         log_likelihood=peak.log_likelihood,
         log_likelihood_se=peak.se,
-        converged=ascent.settled and error < 1,
+        converged=bool(error < 1),
         estimates=estimates,
         covariance=covariance,
         findings=findings,
@@ -170,7 +174,7 @@ def _finish(task: Task, ascent: Ascent, progress: Progress, profile: bool, tests
         },
         tables=tables,
     )
-    return described(outcome, task, ascent, assessed.covariance)
+    return described(concluded(outcome, task.space, peak.found), task, ascent, peak.covariance)
 
 
 def described(outcome: Outcome, task: Task, ascent: Ascent, covariance: np.ndarray) -> Outcome:
@@ -193,47 +197,56 @@ def described(outcome: Outcome, task: Task, ascent: Ascent, covariance: np.ndarr
 
 
 def _assess(task: Task, ascent: Ascent, progress: Progress, profile: bool) -> _Peak | None:
-    """The curvature at the top, a last step with it, and the intervals."""
+    """The curvature at the top, a last step with it, and the check that gives the intervals."""
     space, freedom = task.space, _freedom(task)
     if ascent.bend is None:
         return None
-    flat = np.diag(ascent.bend.information) == 0
-    for _ in range(3):
-        surface = ascent.surface()
-        bend = ascent.curvature()
-        ascend = ascent.climber(bend)
-        summit = ascent.climber(bend, tolerance=1e-8 * min(len(space.index), 100) ** 2.5)(
-            ascent.point[None]
-        )
-        summit = improve(surface, summit, flat, ascend) if flat.any() else summit
-        move = summit.points[0] - ascent.point
-        ascent = ascent.replace(point=summit.points[0], bend=bend)
-        assessed = intervals.assess(space, ascend, summit, bend, freedom, flat, profile, progress)
-        if assessed.higher is None and move @ bend.information @ move < 1:
-            break
-        ascent = ascent.replace(point=ascent.point if assessed.higher is None else assessed.higher)
-        ascent = ascent.climbed()
+    flat, visited = np.diag(ascent.bend.information) == 0, [ascent]
+
+    def settle(peak: Summits, fits: np.ndarray) -> Optimum:
+        own = visited[-1]
+        if (peak.points[0] != own.point).any():
+            own = own.replace(point=peak.points[0]).climbed()
+        for _ in range(3):
+            bend = own.curvature()
+            finest = 1e-8 * min(len(space.index), 100) ** 2.5
+            top = own.climber(bend, tolerance=finest)(own.point[None])
+            top = improve(own.surface(), top, flat, own.climber(bend)) if flat.any() else top
+            move, own = top.points[0] - own.point, own.replace(point=top.points[0], bend=bend)
+            if move @ bend.information @ move < 1:
+                break
+            own = own.climbed()
+        visited.append(own)
+        rows = Curvature(*(part[None] for part in bend)), Freedom(*(part[None] for part in freedom))
+        return Optimum(own.surface(), top, *rows, own.climber(bend), _DIFFERENCE_ERROR)
+
+    # A random parameter's own jumps are smoothed out by its spread.
+    shared = suspects(task) & ~np.isin(
+        [c.parameter for c in space.coordinates], _population(task).names
+    )
+    check = Check(space, settle, ascent.seed, shared, flat, profile=profile, progress=progress)
+    found = check(climb(ascent.surface(), ascent.point[None], basis=ascent.bend.basis, rounds=0))
+    ascent, assessed = visited[-1].replace(point=found.best.peak.points[0]), found.best.assessed
+    bend = ascent.bend
+    assert bend is not None
     score = ascent.score()
     if not np.isfinite(score.value):
         return None
     # The allowance for few units widens the intervals only: standard errors are the usual ones.
-    estimates, widening = assessed.estimates, np.sqrt(freedom.inflation)
-    assessed = assessed._replace(
-        estimates=estimates._replace(sd=estimates.sd / widening),
-        covariance=assessed.covariance / np.outer(widening, widening),
-    )
+    estimates, widening = assessed.alone(), np.sqrt(freedom.inflation)
+    estimates = estimates._replace(sd=estimates.sd / widening)
+    covariance = assessed.covariance[0] / np.outer(widening, widening)
     chance = np.diag(bend.covariance @ score.gradient_covariance @ bend.covariance)
     ordinary = np.array(estimates.status) == intervals.ESTIMATED
     errors = np.sqrt(chance / np.diag(bend.covariance)) * ordinary
     # The Monte Carlo error adds in squares to the error of sampling.
-    estimates, extra = assessed.estimates, np.hypot(1, errors) - 1
+    extra = np.hypot(1, errors) - 1
     lower, upper = (
         np.clip(end + extra * np.nan_to_num(end - estimates.value), space.lower, space.upper)
         for end in (estimates.lower, estimates.upper)
     )
     estimates = estimates._replace(sd=estimates.sd * (1 + extra), lower=lower, upper=upper)
-    assessed = assessed._replace(estimates=estimates)
-    return _Peak(ascent, assessed, score.value, score.se, errors)
+    return _Peak(ascent, found, estimates, covariance, score.value, score.se, errors)
 
 
 def _freedom(task: Task) -> Freedom:

@@ -1,0 +1,85 @@
+"""Checking the ends of intervals by likelihood values.
+
+At each end the other parameters are fitted again. The log-likelihood must then have fallen by the
+amount that defines the interval. The root of that fall is nearly linear in the distance from the
+peak, so an end that is somewhat off is moved to where the fall is right.
+"""
+
+from collections.abc import Callable, Sequence
+from typing import NamedTuple
+
+import numpy as np
+
+from plantjax.estimation.curvature import Curvature
+from plantjax.estimation.freedom import Freedom, Scale
+from plantjax.estimation.lbfgs import Summits
+from plantjax.estimation.surface import Surface
+
+FLAT = 0.02
+"""A difference in exact log-likelihoods that is no evidence at all."""
+
+_TOLERANCE, _ROUNDS = 0.01, 25
+
+
+class Optimum(NamedTuple):
+    """Some fits' peaks, and the means to explore around them. Arrays have a row for each fit."""
+
+    surface: Surface
+    peak: Summits
+    bend: Curvature
+    freedom: Freedom
+    ascend: Callable[..., Summits]  # (points, fits=…, frozen=…), and `climb`'s limits
+    error: float = 0.0  # the Monte Carlo error of a difference between two values
+    measure: Callable[..., Curvature] | None = None  # the curvature at other points
+    scales: Sequence[Scale] = ()  # from which the `freedom` was found, if on this surface
+
+    @property
+    def is_exact(self) -> bool:
+        return self.error == 0
+
+    @property
+    def level(self) -> float:
+        """The same as `FLAT`, for these values."""
+        return FLAT + 2.5 * self.error
+
+
+class Rays(NamedTuple):
+    """Straight paths, each from a point inside the interval of one coordinate to a supposed end."""
+
+    fit: np.ndarray
+    place: np.ndarray
+    start: np.ndarray
+    fall: np.ndarray  # below the peak, at the start
+    move: np.ndarray
+
+    def take(self, rows: np.ndarray) -> "Rays":
+        return Rays(*(column[rows] for column in self))
+
+    def ends(self, factors: np.ndarray | float = 1.0) -> np.ndarray:
+        """Where each ray's own coordinate ends, if its move is multiplied by so much."""
+        own = np.arange(len(self.fit)), self.place
+        return self.start[own] + factors * self.move[own]
+
+
+def along_ridges(
+    bend: Curvature, fit: np.ndarray, place: np.ndarray, margin: np.ndarray
+) -> np.ndarray:
+    """Moves of one coordinate each, in which the others follow as the curvature says."""
+    lone = len(bend.basis) == 1
+    rows = bend.basis[fit, place]
+    follow = rows @ bend.basis[0].T if lone else (bend.basis[fit] @ rows[..., None])[..., 0]
+    return follow * (margin / follow[np.arange(len(fit)), place])[:, None]
+
+
+def checked(optimum: Optimum, rays: Rays) -> np.ndarray:
+    """The factor on each ray's move at which the fall would be right, if it is a parabola."""
+    own, freedom = (rays.fit, rays.place), optimum.freedom
+    if not len(rays.fit):
+        return np.ones(0)
+    alone = rays.place[:, None] == np.arange(rays.move.shape[1])
+    limits = {"tolerance": max(_TOLERANCE, optimum.error), "rounds": _ROUNDS}
+    reached = optimum.ascend(rays.start + rays.move, fits=rays.fit, frozen=alone, **limits)
+    fall = optimum.peak.values[rays.fit] - reached.values
+    # Estimated errors grow as the fit worsens, and so lessen the fall. Errors held fixed do not.
+    target = fall.clip(freedom.drop[own], (freedom.inflation * freedom.quantile**2 / 2)[own])
+    return np.sqrt((target - rays.fall) / np.clip(fall - rays.fall, 1e-9, 1e9))

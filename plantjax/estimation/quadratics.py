@@ -1,0 +1,140 @@
+"""A peak and its curvature from likelihood values alone, for a likelihood that is rough or noisy.
+
+A quadratic is fitted by least squares to the values on a design about a standard error wide. The
+design then moves to that quadratic's peak and takes its shape, until both settle. So neither the
+origin nor the scale of a parameter matters. Each unit has a quadratic in its own parameters, which
+keeps the cost linear in the number of units.
+"""
+
+from typing import NamedTuple
+
+import numpy as np
+
+from plantjax.estimation.curvature import Curvature, outer, unit_roots
+from plantjax.estimation.surface import Surface
+
+_ROUNDS = 30
+_WIDER, _NARROWER = 3.0, 25.0  # the most that a variance of the design changes in a round
+_LONGEST_STEP = 3.0  # in sds of the design
+_LEAST_SHARE = 0.1  # of the design's precision: less information than that cannot be measured
+_CELLS = 4_000_000  # in the points that are evaluated at once
+
+
+class Quadratic(NamedTuple):
+    """Each array has a row for each point."""
+
+    level: np.ndarray  # the typical value on the design
+    gradient: np.ndarray
+    information: np.ndarray
+
+
+def design(size: int, random: np.random.Generator, times: int = 1) -> np.ndarray:
+    """Antithetic normals with unit covariance: so many `times` what a quadratic needs."""
+    half = random.standard_normal((times * ((size + 1) * (size + 2) // 2 + 6), size))
+    half = half @ np.linalg.inv(np.linalg.cholesky(half.T @ half / len(half))).T
+    return np.vstack([half, -half])
+
+
+def quadratic(
+    surface: Surface, points: np.ndarray, covariance: np.ndarray, normals: np.ndarray
+) -> Quadratic:
+    """The quadratic around each point, on a design of this covariance."""
+    (count, size), free = points.shape, normals.shape[1]
+    row, unit = surface.jobs(count)
+    index = surface.space.index[unit]
+    place = row[:, None] * size + index
+    cells = place[:, :, None] * size + index[:, None, :]
+    roots = unit_roots(covariance.take(cells), index)
+
+    def values(jobs: np.ndarray) -> np.ndarray:
+        local = points.take(place[jobs])[:, None] + normals @ roots[jobs]
+        found = surface.terms(unit[jobs].repeat(len(normals)), local.reshape(-1, free)).value
+        return found.reshape(len(jobs), -1)
+
+    blocks = np.array_split(
+        np.arange(len(unit)), min(1 + len(unit) * normals.size // _CELLS, len(unit))
+    )
+    found = np.vstack(list(map(values, blocks)))
+    first, second = np.triu_indices(free)
+    terms = np.column_stack(
+        [np.ones(len(normals)), normals, normals[:, first] * normals[:, second]]
+    )
+    fitted = _compressed(found) @ np.linalg.pinv(terms).T
+    bends, back = np.zeros((len(unit), free, free)), np.linalg.inv(roots)
+    bends[:, first, second] = -fitted[:, 1 + free :]
+    slopes, bends = back @ fitted[:, 1 : 1 + free, None], back @ (bends + bends.mT) @ back.mT
+    return Quadratic(
+        np.bincount(row, np.median(found, axis=1), count),
+        np.bincount(place.ravel(), slopes.ravel(), points.size).reshape(points.shape),
+        np.bincount(cells.ravel(), bends.ravel(), points.size * size).reshape(covariance.shape),
+    )
+
+
+def _compressed(values: np.ndarray) -> np.ndarray:
+    """Values less the median of their row. One far below it counts by its logarithm."""
+    finite = np.where(np.isfinite(values), values, -1e100)
+    offsets = finite - np.median(finite, axis=1, keepdims=True)
+    limit = 10 + 3 * np.quantile(abs(offsets), 0.3, axis=1, keepdims=True)
+    far = -limit * (1 + np.log(np.clip(-offsets / limit, 1, 20)))
+    return np.where(offsets < -limit, far, offsets)
+
+
+def smoothed_peak(
+    surface: Surface,
+    points: np.ndarray,
+    root: np.ndarray,
+    sizes: np.ndarray,
+    random: np.random.Generator,
+    times: int = 1,
+    rounds: int = _ROUNDS,
+) -> tuple[np.ndarray, Curvature, np.ndarray]:
+    """Each fit's peak and curvature, and whether they settled, from a `root` of a first covariance.
+
+    No design is wider than the coordinates' `sizes`, so that it stays near on a plateau.
+    """
+    points, root, going = points.copy(), _capped(root, sizes), np.arange(len(points))
+    information, earlier = np.zeros(root.shape), points.copy()
+    level, free = np.full(len(points), -np.inf), surface.space.index.shape[1]
+    for _ in range(rounds):
+        own = root[going]
+        found = quadratic(
+            surface.take(going), points[going], own @ own.mT, design(free, random, times)
+        )
+        bends, axes = np.linalg.eigh(own.mT @ found.information @ own)
+        axes, bends = own @ axes, np.where(bends < -_WIDER, -bends, bends)
+        back = np.linalg.inv(axes)
+        information[going] = back.mT * np.maximum(bends, _LEAST_SHARE)[:, None] @ back
+        slopes = (found.gradient[:, None] @ axes)[:, 0]
+        step = (slopes / np.maximum(bends, 1 / _WIDER)).clip(-_LONGEST_STEP, _LONGEST_STEP)
+        shaped = _capped(axes / np.sqrt(bends.clip(1 / _WIDER, _NARROWER))[:, None], sizes[going])
+        change = np.log(np.linalg.svd(back @ shaped, compute_uv=False))
+        settled = ((step * slopes).mean(1) < 0.15) & (abs(change).max(1) < 0.5)
+
+        # A step that led far down is taken back, and the design is narrowed.
+        fell = ~(found.level >= level[going] - 5 - points.shape[1]) | np.isinf(found.level)
+        kept = going[~fell]
+        earlier[kept], level[kept] = points[kept], found.level[~fell]
+        points[going] += (axes @ step[..., None])[..., 0]
+        points[going[fell]] = earlier[going[fell]]
+        root[going] = np.where(fell[:, None, None], own / 3, shaped)
+        if not len(going := going[fell | ~settled]):
+            break
+    return points, Curvature.of(information, sizes), ~np.isin(np.arange(len(points)), going)
+
+
+def design_root(bend: Curvature) -> np.ndarray:
+    """A root of the covariance, shortened where that is wider than the coordinates' sizes."""
+    return _capped(bend.basis, bend.sizes)
+
+
+def _capped(root: np.ndarray, sizes: np.ndarray) -> np.ndarray:
+    axes, lengths, _ = np.linalg.svd(root / sizes[..., None])
+    return sizes[..., None] * axes * lengths.clip(1e-12, 1)[..., None, :]
+
+
+def conditional(covariance: np.ndarray, held: np.ndarray) -> np.ndarray:
+    """The covariance of the other coordinates when these are held. Theirs is zero."""
+    sds = np.sqrt(np.diagonal(covariance, axis1=-2, axis2=-1))
+    precision = np.linalg.inv(covariance / outer(sds))
+    inverse = np.linalg.inv(precision * outer(~held) + held[..., None] * np.eye(held.shape[-1]))
+    return inverse * outer(sds * ~held)

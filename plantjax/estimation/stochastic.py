@@ -1,0 +1,187 @@
+"""The checked peak of a stochastic model's likelihood.
+
+The Laplace approximation with importance sampling is tried first, because it is quick and has a
+gradient. Where noise carries the state across a threshold, or the bootstrap filter's values
+contradict it, the fit goes on with those values alone.
+"""
+
+import dataclasses
+from collections.abc import Callable
+from typing import NamedTuple, Self
+
+import numpy as np
+
+from plantjax.core.outcome import Finding, Outcome
+from plantjax.core.refusal import listed
+from plantjax.core.spreading import rehearse
+from plantjax.core.structure import noise_parameters
+from plantjax.core.task import Progress, Task
+from plantjax.estimation import peaks
+from plantjax.estimation.checking import Check, Peaks, concluded
+from plantjax.estimation.curvature import Curvature, curvature
+from plantjax.estimation.failures import failed_fit
+from plantjax.estimation.filtered import NOISIEST, Filtered, FilteredFit
+from plantjax.estimation.freedom import Freedom, estimated_scales, freedom, of_scales
+from plantjax.estimation.intervals import ON_BOUND
+from plantjax.estimation.jumps import jumps, suspects
+from plantjax.estimation.lbfgs import Summits
+from plantjax.estimation.likelihoods import Exact
+from plantjax.estimation.sampling import LaplaceFit, rehearsals
+from plantjax.estimation.search import Survey
+from plantjax.estimation.stacks import NOWHERE
+from plantjax.estimation.surface import Surface
+from plantjax.filters.running import bootstrap
+
+_RIVALS = 3  # how many peaks of the model without noise are tried with it
+_SHORT = 0.5  # below the peak, in log-likelihood, beyond which an estimator has not converged
+_TOO_NOISY = (
+    "The likelihood is too uncertain to confirm this peak: even with the most particles, its log "
+    "varies by {:.1f} from run to run. Look for a wrong value in the data, or allow more error."
+)
+
+
+class Start(NamedTuple):
+    """What the model without its noise has to say. The masks mark coordinates."""
+
+    survey: Survey  # whose `flat` leaves out the `noises`
+    points: np.ndarray  # its best few peaks, with the noise at its starting size
+    guess: Curvature
+    freedom: Freedom
+    noises: np.ndarray
+    crossed: bool  # whether a parameter moves a jump that the noise moves too
+
+    @classmethod
+    def of(cls, task: Task, seed: int, progress: Progress, starts: int | None) -> Self:
+        rehearse(*rehearsals(task))
+        space, scales = task.space, estimated_scales(task)
+        surface, sizes = (
+            Surface.of(Exact.of(task), space),
+            noise_parameters(task.trial.structure.blueprint),
+        )
+        noises = np.array([c.parameter in sizes for c in space.coordinates], bool)
+        survey, peak = peaks.highest_peak(surface, scales, seed, progress, starts, idle=noises)
+        noises &= survey.flat
+        survey = survey._replace(flat=survey.flat & ~noises)
+        points = np.where(noises, space.origin, _rivals(peak, survey.summits))
+        guess, shared = curvature(surface, points[:1]), suspects(task, with_noise=True)
+        crossed = shared & survey.flat | jumps(surface, points[:1], guess, shared & ~noises)
+        allowance = freedom(surface, points[:1], guess, scales)
+        return cls(survey, points, guess, allowance, noises, bool(crossed.any()))
+
+
+class Found(NamedTuple):
+    outcome: Outcome
+    above: Callable[[np.ndarray], float]  # how far the peak lies above a point, beyond any doubt
+
+
+def checked_peak(
+    task: Task,
+    start: Start,
+    seed: int,
+    progress: Progress,
+    profile: bool = False,
+    point: np.ndarray | None = None,
+) -> Found | None:
+    """From the `start`, and from the `point` that another estimator reached. None if all fail."""
+    space, points = task.space, start.points
+    if start.noises.any():  # without noise, the errors have taken up all that the model misses
+        values, errors = space.constrain(points[0]), of_scales(estimated_scales(task), len(space))
+        halved = np.where(errors, np.maximum(values / 2, space.lower), values)
+        points = np.vstack([points, np.maximum(space.unconstrain(halved), points[0] - 3)])
+    given = points[:0] if point is None else point[None]
+    if not start.crossed:
+        laplace = LaplaceFit(task, start.guess, start.freedom, seed, progress)
+        reached = laplace.explored(points, given, start.noises, start.survey.flat)
+        if np.isfinite(reached.values[0]) and laplace.holds(reached.take([0]), start.noises):
+            # A profile means nothing on a likelihood that cannot be trusted.
+            masks = suspects(task), start.survey.flat, start.noises, not laplace.is_reliable
+            check = Check(space, laplace.settle, seed, *masks, profile, progress)
+            found = check(reached.take([0]), reached.take(None))
+            outcome = concluded(laplace.outcome(found.best.peak), space, found)
+            if outcome.converged or not laplace.filter_works:
+                return Found(outcome, laplace.above)
+        given = np.vstack([given, reached.points[:1]])
+    return _by_particles(
+        task, start, np.vstack([given, space.origin, points]), seed, progress, profile
+    )
+
+
+def confirmed(
+    task: Task, method: str, point: np.ndarray, start: Start, seed: int, progress: Progress
+) -> Outcome:
+    """Another estimator's point, with the checked peak's intervals. It has converged only if it
+    lies about as high as that peak. The log-likelihood at the point is left to the caller.
+    """
+    space = task.space
+    if (found := checked_peak(task, start, seed, progress, point=point)) is None:
+        failed = failed_fit(space, Finding(NOWHERE))
+        return dataclasses.replace(failed, covariance=np.zeros((len(space), len(space))))
+    outcome, gap, values = found.outcome, found.above(point), space.constrain(point)
+    assert outcome.estimates is not None
+    own, findings = outcome.estimates, list(outcome.findings)
+    if short := not gap < _SHORT:
+        peak = listed([f"{name} = {value:.4g}" for name, value in zip(*own[:2], strict=True)])
+        text = (
+            f"{method} stopped at least {gap:.1f} log units below the peak, which is at {peak}. "
+            "The intervals are those of that peak. Use --method mle for its estimates."
+        )
+        findings.insert(0, Finding(text))
+    else:  # an iteration only nears a bound
+        values = np.where(np.array(own.status) == ON_BOUND, own.value, values)
+    estimates = own._replace(
+        value=values, lower=np.fmin(own.lower, values), upper=np.fmax(own.upper, values)
+    )
+    return dataclasses.replace(
+        outcome,
+        converged=outcome.converged and not short,
+        estimates=estimates,
+        findings=findings,
+        diagnostics=outcome.diagnostics | {"intervals": "wald", "below_peak": max(gap, 0.0)},
+    )
+
+
+def _by_particles(
+    task: Task, start: Start, points: np.ndarray, seed: int, progress: Progress, profile: bool
+) -> Found | None:
+    fit = FilteredFit(Filtered.for_task(task, seed), start.freedom, progress)
+    reached = fit.explored(points, seed)
+    if not np.isfinite(reached.values[0]):
+        return None
+    check = Check(task.space, fit.settle, seed, profile=profile, progress=progress)
+    found: Peaks = check(reached.take([0]), reached.take(None))
+    point, noise = found.best.peak.points[0], float(fit.surface.noise)
+    value, error = fit.log_likelihood(point)
+    health = bootstrap(task, seed=seed, values=task.space.constrain(point))
+    outcome = dataclasses.replace(
+        health,
+        log_likelihood=value,
+        log_likelihood_se=error,
+        converged=health.converged and noise < NOISIEST,
+        findings=[*health.findings, *[Finding(_TOO_NOISY.format(noise))] * (noise >= NOISIEST)],
+        diagnostics=health.diagnostics
+        | {
+            "likelihood": "particle filter",
+            "search": "gradient-free",
+            "filter_log_likelihood": health.log_likelihood,
+            "filter_log_likelihood_se": health.log_likelihood_se,
+        },
+    )
+
+    def above(other: np.ndarray) -> float:
+        lower, doubt = fit.log_likelihood(other)
+        return value - lower - 2 * float(np.nan_to_num(np.hypot(error, doubt)))
+
+    return Found(concluded(outcome, task.space, found), above)
+
+
+def _rivals(best: Summits, summits: Summits) -> np.ndarray:
+    """The best point, and the next few peaks that noise might lift above it."""
+    points, last = [best.points[0]], best.values[0]
+    for lane in np.argsort(-summits.values):
+        value, point = summits.values[lane], summits.points[lane]
+        # Two peaks of one height are mirror images, unless they lie on one ridge.
+        apart = value < last - 0.5 or abs(point - points).max(1, initial=0).min() > 1
+        if value > best.values[0] - 10 and apart and len(points) < _RIVALS:
+            points.append(point)
+            last = value
+    return np.array(points)
