@@ -7,6 +7,7 @@ standard deviation is enough.
 from collections.abc import Callable
 
 import numpy as np
+from scipy.sparse import csr_array
 
 _LEAST_EXPONENT, _LEAST_MASS = -400, 1e-100  # products stay normal floats, which are the fast ones
 
@@ -18,8 +19,19 @@ def transitions(mean: np.ndarray, sd: np.ndarray | float, grid: np.ndarray) -> n
     return np.exp(np.maximum(exponent, _LEAST_EXPONENT)) / (sd * np.sqrt(2 * np.pi))
 
 
+def banded_transitions(mean: np.ndarray, sd: float, grid: np.ndarray) -> csr_array:
+    """The same within 12 standard deviations of each mean, for a grid of thousands of points."""
+    first, last = grid.searchsorted([mean - 12 * sd, mean + 12 * sd])
+    counts = last - first
+    starts = np.append(0, counts.cumsum())
+    columns = np.arange(starts[-1]) + np.repeat(first - starts[:-1], counts)
+    scores = (grid[columns] - np.repeat(mean, counts)) / sd
+    densities = np.exp(-0.5 * scores**2) / (sd * np.sqrt(2 * np.pi))
+    return csr_array((densities, columns, starts), shape=(len(mean), len(grid)))
+
+
 def forward(
-    kernel: np.ndarray,
+    kernel: np.ndarray | csr_array,
     widths: np.ndarray | float,
     log_densities: np.ndarray,
     adjust: Callable[[int, np.ndarray], np.ndarray] = lambda step, density: density,
@@ -31,7 +43,7 @@ def forward(
     """
     largest = log_densities.max(1, keepdims=True)
     weights = widths * np.exp(np.maximum(log_densities - largest, _LEAST_EXPONENT / 2))
-    total, density = largest.sum(), kernel[-1]
+    total, density, moves = largest.sum(), np.ones(1) @ kernel[-1:], kernel[:-1].T
     for step, weight in enumerate(weights):
         mass = adjust(step, density) * weight
         evidence = mass.sum()
@@ -40,5 +52,5 @@ def forward(
         total += np.log(evidence)
         mass /= evidence
         mass[mass < _LEAST_MASS] = 0
-        density = mass @ kernel[:-1]
+        density = moves @ mass
     return float(total)
