@@ -15,6 +15,7 @@ METHODS = {
     "fit": {
         "mle": "estimation.mle:mle",
         "icpf": "estimation.icpf:icpf",
+        "if2": "estimation.if2:if2",
         "gls": "estimation.gls:gls",
         "smc-em": "estimation.em.fitting:smc_em",
         "mcmc-em": "estimation.em.fitting:mcmc_em",

@@ -28,7 +28,7 @@ LEFT_OUT, DEFAULT = "left out", "default"
 
 CANNOT_TAKE = ("gls", "smc-em", "mcmc-em")
 """The methods whose steps need independent errors."""
-_MAXIMISERS = ("mle", "protocol", "saem", "icpf")
+_MAXIMISERS = ("mle", "protocol", "saem", "icpf", "if2")
 
 DEFAULT_NOTE = (
     "The fit could not measure how far the model misses a new unit, so a default model error of "

@@ -152,12 +152,13 @@ class Problem:
 
     def log_likelihood(self, values: Mapping[str, ArrayLike] | None = None) -> Array:
         """The log density of the data, with these parameters changed. It works under jit, vmap
-        and grad. For a stochastic model it is a smooth estimate, whose noise the seed fixes.
+        and grad. For a stochastic model it is an estimate, whose noise the seed fixes.
+        Where a gradient would be wrong it is refused.
         Random parameters are integrated out. So is model error, which under "auto" is there
         only if the values name it, as those of a fit that chose it do.
         """
-        from plantjax.estimation.likelihoods import log_likelihood
         from plantjax.estimation.populations.total import marginal_total
+        from plantjax.estimation.whole_likelihood import log_likelihood
 
         population, seed = self.task.population, self.config.seed
         total = partial(marginal_total, population, seed) if population else None

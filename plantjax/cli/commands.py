@@ -13,7 +13,8 @@ from plantjax.cli.examples import CONFIG, copy_example, description, examples
 from plantjax.cli.jobs import Job, computing, refusals
 
 _FIT_METHODS = (
-    "mle (default), gls, smc-em, mcmc-em, icpf, protocol; saem (default with random parameters); "
+    "mle (default), gls, smc-em, mcmc-em, icpf, if2, protocol; "
+    "saem (default with random parameters); "
     "posterior, importance, metropolis, nuts, smc, pmmh; em (default for trees)."
 )
 

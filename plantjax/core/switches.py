@@ -22,6 +22,7 @@ _UNSEEN = {"floor", "ceil", "round", "sign", "rem", "stop_gradient", "pure_callb
 class Switches(NamedTuple):
     parameters: frozenset[str]  # that reach a switch
     with_noise: frozenset[str]  # that reach a switch which the noise reaches too
+    noise: bool  # whether the noise reaches any
 
 
 @lru_cache(maxsize=64)
@@ -48,7 +49,8 @@ def switches(structure: Structure) -> Switches:
             break
         state = reached
     noisy = [sources for sources in found if _NOISE in sources]
-    return Switches(*(frozenset().union(*own) - {_NOISE} for own in (found, noisy)))
+    reaching, shared = (frozenset[str]().union(*own) - {_NOISE} for own in (found, noisy))
+    return Switches(reaching, shared, bool(noisy))
 
 
 def _sources(jaxpr: Any, inputs: list[set[str]]) -> tuple[list[set[str]], list[set[str]]]:

@@ -39,7 +39,7 @@ _FAR, _NEAR = 1.0, 0.4  # the sd of a value that is aimed at, far from the peak 
 _MOST_PARTICLES = 65_536  # for one value of one unit
 _REPLICATES, _LANES, _TURNS = 12, 3, 8
 _REACH = 1.5  # of a difference, in standard errors
-_AVERAGED = 4  # values at each point of a profile
+_AVERAGED = 6  # values at each point of a profile
 _AT_BOUND = 14.0
 
 
@@ -69,7 +69,7 @@ class Filtered(Surface):
 
     def replicated(self, point: np.ndarray, count: int) -> np.ndarray:
         """Values [count, units] at one point."""
-        row, unit = self.jobs(count)
+        unit = self.jobs(count)[1]
         return self.terms(unit, point[self.space.index[unit]]).value.reshape(count, -1)
 
     def tuned(self, point: np.ndarray, wanted: float) -> Self:
@@ -120,9 +120,18 @@ class FilteredFit:
         # The noise is greatest far from the peak, where it matters least.
         points, bend, _ = smoothed_peak(self.surface, points, root, sizes, random, rounds=3)
         self.surface = self.surface.tuned(points[self.surface(points)[0].argmax()], 2 * _FAR)
-        points, bend, _ = smoothed_peak(
-            self.surface, points, design_root(bend), sizes, random, rounds=10
-        )
+        for _ in range(3):
+            # Starts that have come together go on as one.
+            root = design_root(bend)
+            apart = np.linalg.norm(
+                (points[None] - points[:, None]) @ np.linalg.inv(root).mT, axis=2
+            )
+            kept = ~np.triu(apart < 1 + np.sqrt(len(space)), 1).any(0)
+            points, bend, settled = smoothed_peak(
+                self.surface, points[kept], root[kept], bend.sizes[kept], random, rounds=3
+            )
+            if settled.all():
+                break
         values = _mean_values(self.surface, points, 2 * _AVERAGED)
         order = np.argsort(-values)
         self.root = design_root(bend)[order[:1]]
@@ -132,7 +141,7 @@ class FilteredFit:
         assert self.root is not None
         space, random, points = self.surface.space, self.surface.random, peak.points
         sizes, far = sizes_at(space, points), self.surface.tuned(points[0], _FAR)
-        points, bend, _ = smoothed_peak(far, points, self.root, sizes, random, 2, rounds=12)
+        points, bend, _ = smoothed_peak(far, points, self.root, sizes, random, 2, rounds=6)
         self.surface = surface = far.tuned(points[0], _NEAR)
         points, bend, settled = smoothed_peak(
             surface, points, design_root(bend), sizes, random, 2, rounds=6
@@ -161,7 +170,7 @@ class FilteredFit:
 def _at_bounds(
     surface: Filtered, points: np.ndarray, bend: Curvature, error: float
 ) -> tuple[np.ndarray, Curvature]:
-    """Put a vague coordinate on its nearer bound, if that fits as well. No design would get there."""
+    """Put a vague coordinate on its nearer bound if that fits as well: no design gets there."""
     space = surface.space
     bounded = np.isfinite(space.lower) | np.isfinite(space.upper)
     for place in np.flatnonzero(bounded & (bend.spread[0] > 0.5)):
@@ -196,8 +205,8 @@ class NewtonAscent:
         used = np.arange(size) >= held.sum(1, keepdims=True)
         going = used.any(1)
         for _ in range(min(rounds, 4)):
-            lane, axis = cells = np.nonzero(used & going[:, None])
-            if not len(lane):
+            cells = np.nonzero(used & going[:, None])
+            if not len(lane := cells[0]):
                 break
             moves = _REACH * axes[cells]
             values = self.surface(np.vstack([points[lane] + moves, points[lane] - moves]))[0]

@@ -13,15 +13,14 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from plantjax.core import noise
-from plantjax.core.outcome import Columns, Estimates, Finding, Outcome
+from plantjax.core.outcome import Columns, Outcome
 from plantjax.core.refusal import InputError
 from plantjax.core.task import Progress, Task, silent
 from plantjax.core.trial import Readings
-from plantjax.estimation import intervals
-from plantjax.estimation.bands import fitted_bands
+from plantjax.estimation.confirming import confirmed
 from plantjax.estimation.lbfgs import climb
 from plantjax.estimation.parametric import FEWEST_REPLICATES, bootstrapped, surface_of
-from plantjax.estimation.passes import PASSES, USUAL_VISITS, VAGUEST, groups_of, run_round
+from plantjax.estimation.passes import PASSES, USUAL_VISITS, groups_of, run_round
 from plantjax.estimation.replicates import with_readings
 from plantjax.estimation.search import probe, scatter
 from plantjax.filters import running
@@ -198,7 +197,7 @@ def icpf(
     best = lanes.take([np.nan_to_num(lanes.log_likelihood, nan=-np.inf).argmax()])
     run = dataclasses.replace(run, members=members[:1])
     best, cost = run.average(run.arrive(best), _LOSS * min(len(groups_of(trial)), 4), iterations)
-    fit = _concluded(run, best, cost[0])
+    fit = _concluded(run, best.points[0], float(cost[0]), progress)
 
     def refit(sets: list[Readings], start: np.ndarray) -> np.ndarray:
         many, report = with_readings(task, *sets), partial(progress, "bootstrap")
@@ -212,7 +211,8 @@ def icpf(
     if bootstrap is None:
         affordable = _BOOTSTRAP_WORK // (particles * max(int(trial.steps.sum()), 1))
         bootstrap = int(np.clip(affordable, FEWEST_REPLICATES, REPLICATES))
-    if bootstrap:
+    # Replicates of an estimator that has failed would describe only its failure.
+    if bootstrap and fit.converged:
         return bootstrapped(task, fit, refit, bootstrap, seed)
     return fit
 
@@ -240,36 +240,13 @@ def _cost(peaks: np.ndarray, covariance: np.ndarray) -> np.ndarray:
     return np.maximum(scatter, drift / 2) / (2 * size)
 
 
-def _concluded(run: _Iteration, best: Lanes, cost: float) -> Outcome:
-    task, space, places, point = run.task, run.task.space, run.unknowns.places, best.points[0]
-    values, blank = space.constrain(point), np.full(len(space), np.nan)
-    check = running.bootstrap(task, seed=run.seed, values=values)
-    covariance = np.zeros((len(space), len(space)))
-    covariance[np.ix_(places, places)] = best.cloud.covariance[0]
-    vague = np.diag(covariance) > VAGUEST / 3 / len(groups_of(task.trial))
-    at_bound = (point == _NOTHING) | vague & (np.ptp(space.layout[3:], axis=0) < np.inf) & (
-        abs(point) > 3
-    )
-    words = intervals.ON_BOUND, intervals.UNIDENTIFIED
-    status = np.select([at_bound, vague], words, intervals.ESTIMATED)
-    values = np.where(point == _NOTHING, space.lower, values)
-    ends = (np.where(status == words[1], bound, np.nan) for bound in (space.lower, space.upper))
-    estimates = Estimates._make([space.names, values, blank, *ends, list(status)])
-    findings, loss = [*check.findings, *intervals.findings(estimates)], cost * len(places)
-    if not (settled := bool(loss < max(0.25, _LOSS * len(places)))):
-        advice = (
-            "The passes had not settled. Run again from this fit (--from), with more particles."
-        )
-        findings.append(Finding(advice))
-    diagnostics = {"passes": PASSES * len(run.history), "loss": float(loss)}
+def _concluded(run: _Iteration, point: np.ndarray, cost: float, progress: Progress) -> Outcome:
+    outcome = confirmed(run.task, "ICPF", point, run.seed, progress)
+    diagnostics = {"passes": PASSES * len(run.history), "loss": cost * len(run.unknowns.places)}
     return dataclasses.replace(
-        check,
-        converged=settled and check.converged,
-        estimates=estimates,
-        findings=findings,
-        diagnostics=check.diagnostics | diagnostics | {"likelihood": "particle filter"},
-        predictions=partial(fitted_bands, task, values, covariance, run.seed),
-        tables=check.tables | {"passes": partial(_history_table, run)},
+        outcome,
+        diagnostics=outcome.diagnostics | diagnostics,
+        tables=outcome.tables | {"passes": partial(_history_table, run)},
     )
 
 

@@ -7,15 +7,21 @@ of a kink twice. The mismatch of a jump stays.
 
 from collections.abc import Callable
 
+import jax
+import jax.numpy as jnp
 import numpy as np
+from jax import Array
 
+from plantjax.core.compiling import batch_width, batched
 from plantjax.core.switches import switches
 from plantjax.core.task import Task
+from plantjax.core.trial import Trial
 from plantjax.estimation.curvature import Curvature
 from plantjax.estimation.surface import Surface
 
 _SMALLEST = 0.02  # a jump in one unit's log-likelihood that is worth knowing of
 _HALVINGS = 14
+_NOISE_LINES = 64
 _REACHES = np.array([2.0, 10.0])  # how far to look on each side, in standard errors
 
 Line = Callable[[np.ndarray, np.ndarray], tuple[np.ndarray, np.ndarray]]
@@ -24,7 +30,8 @@ Line = Callable[[np.ndarray, np.ndarray], tuple[np.ndarray, np.ndarray]]
 
 def suspects(task: Task, with_noise: bool = False) -> np.ndarray:
     """The coordinates that reach a switch in the model, or one that the noise reaches too."""
-    names = switches(task.trial.structure)[with_noise]
+    found = switches(task.trial.structure)
+    names = found.with_noise if with_noise else found.parameters
     return np.array([coordinate.parameter in names for coordinate in task.space.coordinates], bool)
 
 
@@ -48,6 +55,35 @@ def jumps(surface: Surface, points: np.ndarray, bend: Curvature, chosen: np.ndar
 
     found.put(own[has_jump(along, len(own))], True)
     return found
+
+
+def noise_crosses_a_jump(task: Task) -> bool:
+    """Whether the data's density jumps as the noise changes, at the starting values."""
+    trial, random = task.trial, np.random.default_rng(0)
+    if not switches(trial.structure).noise:
+        return False
+    first, each = trial.structure.noise_sizes
+    units = random.integers(trial.units, size=_NOISE_LINES)
+    normals = [
+        random.standard_normal((_NOISE_LINES, 2, *shape))
+        for shape in ((first,), (len(trial.clock), each))
+    ]
+
+    def along(lines: np.ndarray, at: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        jobs = units[lines], at, *(own[lines].astype(trial.dtype) for own in normals)
+        return batched(_along_noise, trial, jobs, batch_width(_NOISE_LINES))
+
+    return bool(has_jump(along, _NOISE_LINES).any())
+
+
+def _along_noise(trial: Trial, job: tuple[Array, ...]) -> tuple[Array, Array]:
+    unit, at, *normals = job
+
+    def density(at: Array) -> Array:
+        moved = (own[0] + 0.2 * at.astype(own.dtype) * own[1] for own in normals)
+        return trial.season(unit).log_likelihood(*moved)
+
+    return jax.jvp(density, (at,), (jnp.ones_like(at),))
 
 
 def has_jump(along: Line, count: int) -> np.ndarray:

@@ -50,6 +50,12 @@ def replaced(whole: Any, rows: Any, part: Any) -> Any:
     return whole._make(columns)
 
 
+def higher(first: Summits, second: Summits) -> Summits:
+    """The better of the two in each lane."""
+    rose = second.values > first.values
+    return replaced(first, rose, second.take(rose))
+
+
 def climb(
     objective: Objective,
     points: np.ndarray,
@@ -202,11 +208,11 @@ class _Lanes:
         """Accept each trial, or choose the next stride. Say which lanes can go on."""
         new, slope, stride = self._in_basis(gradients), self.slope, self.stride
         rise, later, promised = values - self.values, (new * self.direction).sum(0), stride * slope
-        higher = (rise >= 1e-4 * promised) | ((rise > -self.slack) & (later > -0.8 * slope))
-        higher &= np.isfinite(later)
+        rose = (rise >= 1e-4 * promised) | ((rise > -self.slack) & (later > -0.8 * slope))
+        rose &= np.isfinite(later)
         self.trials += 1
         tired = (stride >= self.longest) | (self.trials > _MOST_TRIALS / 2)
-        self.moved = moved = higher & ((later < 0.9 * slope) | tired)
+        self.moved = moved = rose & ((later < 0.9 * slope) | tired)
         self.forget = moved & (later >= slope)  # the surface bends upwards, which BFGS cannot hold
         self.points = np.where(moved, tried, self.points)
         self.values = np.where(moved, values, self.values)
@@ -215,12 +221,12 @@ class _Lanes:
         self.gained = np.where(moved, rise, self.gained)
         self.iterations += moved
 
-        low = self.low = np.where(higher, stride, self.low)
-        high = self.high = np.where(higher, self.high, stride)
+        low = self.low = np.where(rose, stride, self.low)
+        high = self.high = np.where(rose, self.high, stride)
         parabola = np.fmin(np.fmax(promised / (promised - rise) / 2, 0.1), 0.5)
         shorter = np.where(low > 0, (low + high) / 2, stride * parabola)
         self.stride = np.where(high < np.inf, shorter, np.minimum(4 * stride, self.longest))
-        return higher | ((promised > self.tolerance / 10) & (self.trials < 3 * _MOST_TRIALS))
+        return rose | ((promised > self.tolerance / 10) & (self.trials < 3 * _MOST_TRIALS))
 
     def _in_basis(self, gradients: np.ndarray) -> np.ndarray:
         transposed = self.basis.swapaxes(0, 1) if self.basis.ndim > 1 else self.basis

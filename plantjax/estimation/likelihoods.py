@@ -1,20 +1,16 @@
 """Differentiable log-likelihoods of one unit: exact, or by importance sampling."""
 
 import dataclasses
-from collections.abc import Callable, Mapping
+from collections.abc import Callable
 from functools import partial
 from typing import Any, Self
 
 import jax
 import jax.numpy as jnp
-import numpy as np
 from jax import Array
-from jax.typing import ArrayLike
 
 from plantjax.core import noise
-from plantjax.core.refusal import InputError, unknown
 from plantjax.core.season import Season
-from plantjax.core.structure import trace
 from plantjax.core.task import Task
 from plantjax.core.trial import Trial
 from plantjax.estimation.guide import find_guide, log_weight
@@ -26,8 +22,6 @@ Likelihood = Callable[[Array, Array], Array]
 Estimator = Callable[[noise.Key, Array], tuple[Array, Array]]
 
 _STATIC = {"static": True}
-_PUBLIC_DRAWS = 512
-_PUBLIC_ITERATIONS = 10
 
 
 @jax.tree_util.register_dataclass
@@ -106,46 +100,3 @@ class Guided(Sampled):
     @property
     def weights(self) -> int:
         return self.draws
-
-
-def log_likelihood(
-    task: Task, changes: Mapping[str, ArrayLike], seed: int, total: Any = None
-) -> Array:
-    """The whole trial's log-likelihood, with parameters or their single levels changed by name."""
-    trial, space = task.trial, task.space
-    levels = dict(zip(space.names, range(len(space)), strict=True))
-    columns: dict[str, Any] = {}
-    for name in sorted(changes, key=lambda name: name not in trial.parameters):
-        value = jnp.asarray(changes[name], float)
-        if value.ndim:
-            raise InputError(f"{name} must be one number; use jax.vmap for many")
-        if name in trial.parameters:
-            columns[name] = jnp.broadcast_to(value, trial.units)
-        elif name in levels:
-            parameter = space.coordinates[levels[name]].parameter
-            own = space.index[:, space.column[levels[name]]] == levels[name]
-            columns[parameter] = jnp.where(
-                own, value, columns.get(parameter, task.changes()[parameter])
-            )
-        else:
-            raise InputError(unknown("parameter", name, [*trial.parameters, *levels]))
-    # An sd that was fixed at 0 brings its draw back when it is changed.
-    kept = (name for name in trial.parameters if name not in columns and name not in task.free)
-    known = dict(zip(trial.parameters, np.asarray(trial.values).T, strict=True))
-    structure = trace(trial.structure.blueprint, frozenset(n for n in kept if not known[n].any()))
-    structure = structure.with_discrepancy(trial.structure.discrepancy)
-    keys = noise.unit_keys(seed, trial.units, "likelihood")
-    return (total or _total)(dataclasses.replace(trial, structure=structure), columns, keys)
-
-
-@jax.jit
-def _total(trial: Trial, columns: dict[str, Array], keys: Array) -> Array:
-    likelihood: Likelihood = Exact(trial, tuple(columns))
-    if trial.structure.is_stochastic:
-        likelihood = Guided(Exact(trial, tuple(columns)), keys, _PUBLIC_DRAWS, _PUBLIC_ITERATIONS)
-    values = jnp.array(list(columns.values())).reshape(len(columns), trial.units).T
-    if not trial.structure.is_stochastic:
-        return jax.vmap(likelihood)(jnp.arange(trial.units), values).sum()
-    # One unit at a time, and recomputed for the gradient, so that memory does not grow with units.
-    of_unit = jax.checkpoint(lambda job: likelihood(*job))
-    return jax.lax.map(of_unit, (jnp.arange(trial.units), values)).sum()

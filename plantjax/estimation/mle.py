@@ -16,11 +16,11 @@ from plantjax.estimation.checking import Check, Peaks
 from plantjax.estimation.failures import failed_fit
 from plantjax.estimation.freedom import Scale, collapsed, estimated_scales, of_scales
 from plantjax.estimation.jumps import suspects
-from plantjax.estimation.lbfgs import Summits
+from plantjax.estimation.lbfgs import Summits, climb, higher
 from plantjax.estimation.likelihoods import Exact, Likelihood
-from plantjax.estimation.search import Survey
+from plantjax.estimation.search import ROUGH, Survey
 from plantjax.estimation.stacks import NOWHERE, Fits
-from plantjax.estimation.stochastic import Start, checked_peak
+from plantjax.estimation.stochastic import Found, Start, checked_peak
 from plantjax.estimation.surface import Surface
 from plantjax.filters.running import bootstrap
 
@@ -59,6 +59,22 @@ def mle(
             scales = [s if s.kind == "model error" else s._replace(kind="nuisance") for s in scales]
         options = {"suspects": suspects(task), "unprofiled": minor, "progress": progress}
         outcome = _exact(surface, scales, survey, peak, seed, profile, **options)
+    return with_bands(task, outcome, seed)
+
+
+def exact_peak(task: Task, seed: int, progress: Progress, point: np.ndarray) -> Found | None:
+    """A deterministic model's checked peak, from the usual starts and from this point."""
+    surface, scales = Surface.of(Exact.of(task), task.space), estimated_scales(task)
+    survey, peak = peaks.highest_peak(surface, scales, seed, progress, None)
+    peak = higher(peak, climb(surface, point[None], basis=surface.scales, tolerance=ROUGH))
+    if not np.isfinite(peak.values[0]):
+        return None
+    outcome = _exact(surface, scales, survey, peak, seed, False, suspects=suspects(task))
+    return Found(outcome, lambda other: outcome.log_likelihood - float(surface(other[None])[0][0]))
+
+
+def with_bands(task: Task, outcome: Outcome, seed: int) -> Outcome:
+    """A fit with its predictions or, if it failed, with the cause."""
     if outcome.covariance is None or outcome.estimates is None:
         # The filter says which unit, date and output the model cannot explain.
         culprits = [] if task.trial.structure.is_curve else bootstrap(task, seed=seed).findings

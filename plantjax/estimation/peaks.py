@@ -128,7 +128,7 @@ def _renewing(
     frozen: np.ndarray | bool = False,
     **limits: Any,
 ) -> Summits:
-    """`ascend`, and where a thin ridge has curved away from the start, again with its curvature."""
+    """`ascend`, and where a thin ridge has curved away, again with the curvature there."""
     frozen, start = np.broadcast_to(frozen, points.shape), points
     reached = ascend(points, fits=fits, frozen=frozen, **limits)
     lanes = np.flatnonzero(bend.is_thin[fits] & (reached.iterations > 0))

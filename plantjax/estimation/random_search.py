@@ -13,7 +13,7 @@ from typing import Any
 import numpy as np
 
 from plantjax.estimation.curvature import Curvature, outer
-from plantjax.estimation.lbfgs import CONVERGED, Summits, climb, replaced
+from plantjax.estimation.lbfgs import CONVERGED, Summits, climb, higher, replaced
 from plantjax.estimation.quadratics import conditional, design_root, smoothed_peak
 from plantjax.estimation.search import ROUGH, improve, scatter
 from plantjax.estimation.surface import USUAL_LANES, Surface
@@ -41,7 +41,7 @@ def search(
 
         peak = improve(surface, peak, rough, smooth)
         if rough.sum(1).max() > 1:
-            peak = _better(peak, _best_of(smooth, _evolved(surface, peak, seed)))
+            peak = higher(peak, _best_of(smooth, _evolved(surface, peak, seed)))
     first = 0.1 * design_root(bend) if afar else design_root(bend)
     spread = (
         first @ first.mT
@@ -58,9 +58,9 @@ def search(
         [peak.points[None], centre + np.einsum("fij,sj->sfi", design_root(bend), normals)]
     )
     ascend = RandomAscent(surface, bend, rough, seed)
-    peak = _better(peak, _best_of(ascend, starts))
+    peak = higher(peak, _best_of(ascend, starts))
     finished = dataclasses.replace(ascend, seed=seed + 1)(peak.points, fits=every, tolerance=1e-7)
-    return _better(peak, finished), bend
+    return higher(peak, finished), bend
 
 
 @dataclasses.dataclass(frozen=True, eq=False)
@@ -88,7 +88,7 @@ class RandomAscent:
         if rounds and len(lanes := np.flatnonzero(moving.any(1))):
             moved = self._mutated(reached.points[lanes], fits[lanes], held[lanes], moving[lanes])
             again = smooth(moved, fits=fits[lanes], frozen=held[lanes])
-            reached = replaced(reached, lanes, _better(reached.take(lanes), again))
+            reached = replaced(reached, lanes, higher(reached.take(lanes), again))
         return reached._replace(status=np.full(len(points), CONVERGED, object))
 
     def _mutated(
@@ -161,8 +161,3 @@ def _best_of(ascend: Callable[..., Summits], starts: np.ndarray) -> Summits:
     options, fits = starts.shape[:2]
     reached = ascend(np.concatenate(starts), fits=np.tile(np.arange(fits), options))
     return reached.take(reached.values.reshape(options, fits).argmax(0) * fits + np.arange(fits))
-
-
-def _better(first: Summits, second: Summits) -> Summits:
-    rose = second.values > first.values
-    return replaced(first, rose, second.take(rose))

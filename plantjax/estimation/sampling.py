@@ -1,4 +1,4 @@
-"""Maximising the Laplace estimate of a stochastic model's likelihood, with the filter as a check."""
+"""Maximising the Laplace estimate of a stochastic model's likelihood, checked by the filter."""
 
 import dataclasses
 from collections.abc import Callable
@@ -45,7 +45,7 @@ class Polished(NamedTuple):
 
 @dataclasses.dataclass(eq=False)
 class LaplaceFit:
-    """A search from the peaks of the model without its noise, whose curvature is a first `guess`."""
+    """A search from the peaks of the model without noise, whose curvature is a first `guess`."""
 
     task: Task
     guess: Curvature
@@ -81,7 +81,7 @@ class LaplaceFit:
         return reached
 
     def holds(self, peak: Summits, noises: np.ndarray) -> bool:
-        """Whether this estimate is to be preferred to the filter's, at the peak and away from it."""
+        """Whether this estimate is better than the filter's, at the peak and away from it."""
         if self._fails_elsewhere(peak.points[0], noises):
             return False
         self._polished(peak)

@@ -12,28 +12,23 @@ from typing import NamedTuple, Self
 import numpy as np
 
 from plantjax.core.outcome import Finding, Outcome
-from plantjax.core.refusal import listed
 from plantjax.core.spreading import rehearse
 from plantjax.core.structure import noise_parameters
 from plantjax.core.task import Progress, Task
 from plantjax.estimation import peaks
 from plantjax.estimation.checking import Check, Peaks, concluded
 from plantjax.estimation.curvature import Curvature, curvature
-from plantjax.estimation.failures import failed_fit
 from plantjax.estimation.filtered import NOISIEST, Filtered, FilteredFit
 from plantjax.estimation.freedom import Freedom, estimated_scales, freedom, of_scales
-from plantjax.estimation.intervals import ON_BOUND
 from plantjax.estimation.jumps import jumps, suspects
 from plantjax.estimation.lbfgs import Summits
 from plantjax.estimation.likelihoods import Exact
 from plantjax.estimation.sampling import LaplaceFit, rehearsals
 from plantjax.estimation.search import Survey
-from plantjax.estimation.stacks import NOWHERE
 from plantjax.estimation.surface import Surface
 from plantjax.filters.running import bootstrap
 
 _RIVALS = 3  # how many peaks of the model without noise are tried with it
-_SHORT = 0.5  # below the peak, in log-likelihood, beyond which an estimator has not converged
 _TOO_NOISY = (
     "The likelihood is too uncertain to confirm this peak: even with the most particles, its log "
     "varies by {:.1f} from run to run. Look for a wrong value in the data, or allow more error."
@@ -103,40 +98,6 @@ def checked_peak(
         given = np.vstack([given, reached.points[:1]])
     return _by_particles(
         task, start, np.vstack([given, space.origin, points]), seed, progress, profile
-    )
-
-
-def confirmed(
-    task: Task, method: str, point: np.ndarray, start: Start, seed: int, progress: Progress
-) -> Outcome:
-    """Another estimator's point, with the checked peak's intervals. It has converged only if it
-    lies about as high as that peak. The log-likelihood at the point is left to the caller.
-    """
-    space = task.space
-    if (found := checked_peak(task, start, seed, progress, point=point)) is None:
-        failed = failed_fit(space, Finding(NOWHERE))
-        return dataclasses.replace(failed, covariance=np.zeros((len(space), len(space))))
-    outcome, gap, values = found.outcome, found.above(point), space.constrain(point)
-    assert outcome.estimates is not None
-    own, findings = outcome.estimates, list(outcome.findings)
-    if short := not gap < _SHORT:
-        peak = listed([f"{name} = {value:.4g}" for name, value in zip(*own[:2], strict=True)])
-        text = (
-            f"{method} stopped at least {gap:.1f} log units below the peak, which is at {peak}. "
-            "The intervals are those of that peak. Use --method mle for its estimates."
-        )
-        findings.insert(0, Finding(text))
-    else:  # an iteration only nears a bound
-        values = np.where(np.array(own.status) == ON_BOUND, own.value, values)
-    estimates = own._replace(
-        value=values, lower=np.fmin(own.lower, values), upper=np.fmax(own.upper, values)
-    )
-    return dataclasses.replace(
-        outcome,
-        converged=outcome.converged and not short,
-        estimates=estimates,
-        findings=findings,
-        diagnostics=outcome.diagnostics | {"intervals": "wald", "below_peak": max(gap, 0.0)},
     )
 
 

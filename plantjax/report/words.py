@@ -26,6 +26,7 @@ _METHODS = {
     "bootstrap": "bootstrap particle filter",
     "smoother": "particle smoother",
     "convolution": "convolution particle filter",
+    "if2": "iterated filtering",
     "icpf": "iterated convolution filter",
     "enkf": "ensemble Kalman filter",
     "ukf": "unscented Kalman filter",

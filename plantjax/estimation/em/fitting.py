@@ -11,12 +11,11 @@ from plantjax.core.outcome import Columns, Finding, Outcome
 from plantjax.core.refusal import InputError
 from plantjax.core.structure import noise_parameters
 from plantjax.core.task import Progress, Task, silent
-from plantjax.estimation.bands import fitted_bands
+from plantjax.estimation.confirming import confirmed
 from plantjax.estimation.em.expectation import FEWEST_STAGES, Chains, Filters, Sampler
 from plantjax.estimation.em.iteration import PRECISION, Run, iterate
-from plantjax.estimation.mle import failure
-from plantjax.estimation.stochastic import Start, confirmed
-from plantjax.filters.running import bootstrap
+from plantjax.estimation.mle import failure, with_bands
+from plantjax.estimation.stochastic import Start
 
 ITERATIONS = 60
 _MOST_PARAMETERS = 1_000
@@ -72,10 +71,9 @@ def _fit(
     start = _start(task, sampler, quiet.points[0], quiet.noises, thresholds)
     run = iterate(task, sampler, start, quiet.guess.take(0), thresholds, iterations, progress)
     if not run.trace:
-        failed = failure(space, quiet.survey)  # and the filter says which measurement is at fault
-        return replace(failed, findings=[*failed.findings, *bootstrap(task, seed=seed).findings])
+        return with_bands(task, failure(space, quiet.survey), seed)
 
-    outcome = confirmed(task, "EM", run.point, quiet, seed, progress)
+    outcome = confirmed(task, "EM", run.point, seed, progress, quiet)
     values = outcome.values(space)
     fit, doubt, diagnostics = _log_likelihood(task, sampler, values, seed)
     diagnostics |= {
@@ -84,14 +82,12 @@ def _fit(
         "monte_carlo_error": run.error,
         "closed_form": [name for name, has in zip(space.names, run.closed, strict=True) if has],
     }
-    assert outcome.covariance is not None
     return replace(
         outcome,
         log_likelihood=fit,
         log_likelihood_se=doubt,
         findings=[*outcome.findings, *([] if outcome.converged else _findings(run, iterations))],
         diagnostics=outcome.diagnostics | diagnostics,
-        predictions=partial(fitted_bands, task, values, outcome.covariance, seed),
         tables=outcome.tables | {"em_trace": partial(_trace_table, task, run)},
     )
 

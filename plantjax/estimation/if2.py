@@ -1,0 +1,123 @@
+"""Iterated filtering, IF2 (Ionides, Nguyen, Atchadé, Stoev and King 2015).
+
+Each particle has its own parameters, which take a step of a random walk at every visit. A pass of
+the filter starts from the last one's parameters, and the steps shrink from pass to pass, so that
+the particles gather at the maximum of the likelihood. Units are filtered in turn (Bretó, Ionides
+and King 2020). The last steps to the peak, and its intervals, come from likelihood values.
+"""
+
+import dataclasses
+from functools import partial
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax import Array
+
+from plantjax.core import noise
+from plantjax.core.compiling import batch_width, batched
+from plantjax.core.outcome import Columns, Outcome
+from plantjax.core.refusal import InputError
+from plantjax.core.space import constrained
+from plantjax.core.task import Job, Progress, Task, silent
+from plantjax.core.trial import Trial
+from plantjax.estimation.confirming import confirmed
+from plantjax.estimation.search import scatter
+from plantjax.filters.bootstrap import Particles
+from plantjax.filters.convolution import Bandwidths, Convolution, Kernel
+from plantjax.filters.joint import Chart, Rows, subkey
+from plantjax.filters.relay import Points, Unknowns, relay
+from plantjax.filters.resampling import Weights, systematic
+from plantjax.filters.running import check_filterable
+
+MOST_COORDINATES = 100
+STARTS, PASSES, PARTICLES = 4, 60, 2_000
+_FIRST_WALK, _LAST_WALK = 0.7, 0.03  # a whole pass's sd, as a share of the range of the starts
+
+
+@dataclasses.dataclass(frozen=True, kw_only=True)
+class Perturbed(Convolution):
+    """Resampling at every visit, after which only the parameters are moved."""
+
+    step: Array  # the sd of each parameter's move, unconstrained
+
+    def start(self) -> Particles:
+        moved = self._walked(self.prior.rows, subkey(self.key, 2**32 - 1))
+        return Convolution.start(dataclasses.replace(self, prior=Points(moved)))
+
+    def _redrawn(self, belief: Particles, weights: Weights, key: noise.Key) -> Particles:
+        chart, offset = self.chart, noise.uniform(key, jnp.zeros(()))
+        belief = self._take(belief, systematic(weights.relative, offset, self.particles))
+        points = self._walked(chart.parameter_points(belief.state, self.particles), key)
+        values = constrained(chart.parameter_layout[..., None], points)[0].astype(self.season.dtype)
+        names = [field.name for field in chart.fields[-len(points) :]]
+        return belief._replace(state=belief.state | dict(zip(names, values, strict=True)))
+
+    def _walked(self, points: Rows, key: noise.Key) -> Rows:
+        normals = noise.normals(key, 0, len(points), self.particles, points.dtype)
+        return points + self.step[:, None] * normals
+
+
+def if2(
+    task: Task,
+    *,
+    seed: int,
+    progress: Progress = silent,
+    particles: int | None = None,
+    starts: int = STARTS,
+    iterations: int = PASSES,
+) -> Outcome:
+    """The maximum likelihood estimate, from so many `iterations` of a filter for each start."""
+    trial, space, particles = task.trial, task.space, particles or PARTICLES
+    check_filterable(trial, particles)
+    if not 0 < len(space) <= MOST_COORDINATES:
+        raise InputError(
+            f"if2 takes 1 to {MOST_COORDINATES} free parameters, not {len(space):,}; use mle"
+        )
+    spread, unknowns = scatter(space, starts * particles, seed), Unknowns.of(task, ())
+    rows = spread.reshape(starts, particles, -1).mT.copy()
+    rows[0] = space.origin[:, None]
+    # A parameter moves at each visit to the units that it belongs to, and before each of those.
+    moves = np.repeat(np.asarray(trial.visits) + 1, space.index.shape[1])
+    step = spread.std(0) / np.sqrt(np.bincount(space.index.ravel(), moves, len(space)))
+    history = []
+    for turn, walk in enumerate(np.geomspace(_FIRST_WALK, _LAST_WALK, iterations)):
+        progress("iterating", turn, iterations)
+        keys = np.array([task.keys(seed, "if2", turn * starts + lane) for lane in range(starts)])
+        shared = trial, unknowns, task.changes(), walk * step
+        rows, fits = batched(_pass, shared, (rows, keys), batch_width(starts, particles))
+        history.append((rows.mean(2), np.nan_to_num(fits, nan=-np.inf, neginf=-np.inf)))
+    means, fits = map(np.array, zip(*history, strict=True))
+    late = slice(-max(iterations // 10, 1), None)
+    point = means[late, fits[late].mean(0).argmax()].mean(0)
+    outcome = confirmed(task, "IF2", point, seed, progress, finished_within=2.0 + len(space))
+    return dataclasses.replace(
+        outcome,
+        diagnostics=outcome.diagnostics | {"passes": iterations},
+        tables=outcome.tables | {"passes": partial(_history_table, task, means, fits)},
+    )
+
+
+def _pass(shared: tuple[Trial, Unknowns, Any, Array], job: tuple[Array, Array]) -> Any:
+    """The parameters after every unit has been filtered, and the log-likelihood of that filter."""
+    (trial, unknowns, changes, step), (rows, keys) = shared, job
+
+    def of_unit(known: Points, job: Job) -> tuple[Points, Array]:
+        def make(chart: Chart, key: noise.Key, prior: Points) -> Perturbed:
+            plain = Convolution.of(chart, key, prior, Kernel(shrink=False), Bandwidths())
+            return Perturbed(**vars(plain), step=step[unknowns.index[job.unit]])
+
+        one = jax.tree.map(lambda leaf: leaf[None], job)
+        known, health = relay(trial, unknowns, one, known, make)
+        return known, health.log_likelihood.sum()
+
+    known, fits = jax.lax.scan(of_unit, Points(rows), Job(jnp.arange(trial.units), changes, keys))
+    return known.rows, fits.sum()
+
+
+def _history_table(task: Task, means: np.ndarray, fits: np.ndarray) -> Columns:
+    """The start that ended highest, pass by pass."""
+    lane = fits[-1].argmax()
+    values = dict(zip(task.space.names, task.space.constrain(means[:, lane]).T, strict=True))
+    return {"pass": np.arange(len(fits)) + 1, "log_likelihood": fits[:, lane]} | values
