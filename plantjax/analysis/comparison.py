@@ -29,6 +29,9 @@ LEARNERS = ("convolution", "enkf", "ukf", "ekf")
 SCORES = ("bias", "rmse", "coverage", "crps")
 _LEVELS = (np.arange(200) + 0.5) / 200
 
+Method = partial[Outcome]
+"""A method with its options."""
+
 
 class Entry(NamedTuple):
     """One method at one size, and what it made of every data set."""
@@ -54,19 +57,30 @@ def compare(
     filters: Sequence[str],
     estimators: Sequence[str],
     particles: Sequence[int],
+    find: Callable[[str, str], Method],
     seed: int,
     progress: Progress,
 ) -> Outcome:
-    """Filters are told the parameters and scored on the outputs; estimators, on the parameters."""
-    trackers = [(name, methods.find("filter", name)) for name in filters]
-    learners = [(name, _estimator(name)) for name in estimators]
+    """Filters are told the parameters and scored on the outputs; estimators, on the parameters.
+
+    `find` gives a command's method by its name.
+    """
+
+    def runs(command: str, name: str) -> list[tuple[str, Method]]:
+        method = find(command, name)
+        return [
+            (name, run) for run in (_sized(method, particles) if command == "filter" else [method])
+        ]
+
+    trackers = [run for name in filters for run in runs("filter", name)]
+    learners = [run for name in estimators for run in runs(_command(name), name)]
     check_size("data sets × measurements", datasets, len(task.readings.value), 10)
     data = synthesise(task, truth, datasets, seed)
     if not np.isfinite(data.truths).all():
         raise InputError("the model gives values that are not finite at the `truth`; change it")
     entries = [
-        *_estimated(task, truth, data, learners, particles, seed + 1, progress),
-        *_filtered(task, truth, data, trackers, particles, seed + 1, progress),
+        *_estimated(task, truth, data, learners, seed + 1, progress),
+        *_filtered(task, truth, data, trackers, seed + 1, progress),
     ]
     rows = [_rows(entry) for entry in entries]
     totals = [_total(entry, own) for entry, own in zip(entries, rows, strict=True)]
@@ -96,26 +110,24 @@ def crps(found: Band, truths: np.ndarray) -> np.ndarray:
     return 2 * total / len(_LEVELS)
 
 
-def _estimator(name: str) -> Callable[..., Outcome]:
-    if name not in (known := [*methods.METHODS["fit"], *LEARNERS]):
-        raise InputError(unknown("estimator", name, known))
-    return methods.find("filter" if name in LEARNERS else "fit", name)
+def _command(estimator: str) -> str:
+    if estimator not in (known := [*methods.METHODS["fit"], *LEARNERS]):
+        raise InputError(unknown("estimator", estimator, known))
+    return "filter" if estimator in LEARNERS else "fit"
 
 
-def _sizes(method: Callable[..., Outcome], particles: Sequence[int]) -> list[dict[str, Any]]:
-    """The options of each run of a method. One that is not a filter chooses its own size."""
-    taken = inspect.signature(method).parameters
-    joint = {"joint": True} if "joint" in taken else {}
-    counted = "particles" in taken and "bootstrap" not in taken and "ess" not in taken
-    return [joint | {"particles": count} for count in particles] if counted else [joint]
+def _sized(filter: Method, particles: Sequence[int]) -> list[Method]:
+    """A filter at each size, if it has one. It learns any parameter that is free."""
+    taken = inspect.signature(filter).parameters
+    joint = partial(filter, joint=True) if "joint" in taken else filter
+    return [partial(joint, particles=n) for n in particles] if "particles" in taken else [joint]
 
 
 def _filtered(
     task: Task,
     truth: np.ndarray,
     data: Synthetic,
-    filters: Sequence[tuple[str, Callable[..., Outcome]]],
-    particles: Sequence[int],
+    filters: Sequence[tuple[str, Method]],
     seed: int,
     progress: Progress,
 ) -> Iterator[Entry]:
@@ -129,34 +141,31 @@ def _filtered(
     told = dataclasses.replace(told, trial=dataclasses.replace(trial, values=values))  # type: ignore[arg-type]
     many = with_readings(told, *data.readings)
     outputs = np.array([error.output for error in trial.errors])[task.readings.output]
-    runs = [(name, method, size) for name, method in filters for size in _sizes(method, particles)]
-    for turn, (name, method, options) in enumerate(runs):
-        progress("running the filters", turn, len(runs))
+    for turn, (name, method) in enumerate(filters):
+        progress("running the filters", turn, len(filters))
         with stopwatch() as timing:
-            bands = method(many, seed=seed, **options).predictions
+            bands = method(many, seed=seed).predictions
         assert bands is not None
         made = bands()
         edges = (courses.at_readings(many.trial, made, e, many.readings) for e in Band._fields)
         found = Band(*(edge.reshape(data.truths.shape) for edge in edges))
         seconds = timing["run"] / len(data.truths)
-        yield Entry(
-            "filter", name, options.get("particles", 0), seconds, outputs, found, data.truths
-        )
+        size = method.keywords.get("particles", 0)
+        yield Entry("filter", name, size, seconds, outputs, found, data.truths)
 
 
 def _estimated(
     task: Task,
     truth: np.ndarray,
     data: Synthetic,
-    estimators: Sequence[tuple[str, Callable[..., Outcome]]],
-    particles: Sequence[int],
+    estimators: Sequence[tuple[str, Method]],
     seed: int,
     progress: Progress,
 ) -> Iterator[Entry]:
     """Data sets are dealt to the devices and machines, one at a time each, so times are fair."""
     names, count = task.space.names, len(data.readings)
 
-    def fit(name: str, method: Callable[..., Outcome], turn: int) -> Arrays:
+    def fit(name: str, method: Method, turn: int) -> Arrays:
         progress(f"fitting by {name}", turn, count)
         with on_device(turn // jax.process_count()):
             own = with_readings(task, data.readings[turn])
@@ -165,12 +174,11 @@ def _estimated(
         return [_bands(outcome, names), np.array(timing["run"])]
 
     for name, method in estimators:
-        for options in _sizes(method, particles):
-            run = partial(fit, name, partial(method, **options))
-            bands, seconds = zip(*across_machines(run, range(count), len(devices())), strict=True)
-            size, typical = options.get("particles", 0), float(np.median(seconds))
-            found, truths = Band(*np.stack(bands, axis=1)), np.tile(truth, (count, 1))
-            yield Entry("estimator", name, size, typical, np.array(names), found, truths)
+        run = partial(fit, name, method)
+        bands, seconds = zip(*across_machines(run, range(count), len(devices())), strict=True)
+        size, typical = method.keywords.get("particles", 0), float(np.median(seconds))
+        found, truths = Band(*np.stack(bands, axis=1)), np.tile(truth, (count, 1))
+        yield Entry("estimator", name, size, typical, np.array(names), found, truths)
 
 
 def _bands(fit: Outcome, names: list[str]) -> np.ndarray:

@@ -2,21 +2,24 @@
 
 import os
 from collections.abc import Mapping, Sequence
+from functools import partial
 
 import numpy as np
 
+from plantjax import methods
 from plantjax.analysis import comparison
 from plantjax.api.model_error import inherited
 from plantjax.api.problem import Problem
 from plantjax.api.publishing import publish
 from plantjax.api.result import Result, load_result
-from plantjax.api.running import Start, settle
+from plantjax.api.running import Start, settle, taken_options
 from plantjax.core.compiling import stopwatch
 from plantjax.core.refusal import InputError, unknown
 from plantjax.core.space import Space
 from plantjax.core.task import Progress, silent
+from plantjax.estimation.parametric import is_sampler, with_bootstrap
 from plantjax.estimation.replicates import starting_at
-from plantjax.io.config import ConfigError, blaming
+from plantjax.io.config import Config, ConfigError, blaming
 from plantjax.report.sentences import comparison_sentences
 
 
@@ -35,7 +38,8 @@ def compare(
     """Score filters and estimators on data sets simulated with the problem's dates and outputs.
 
     The true values are the `truth`, or else the estimates to `start_from`, or else the config's
-    starts. The arguments are the keys of the config's [compare].
+    starts. The arguments are the keys of the config's [compare]. Each method runs with the
+    options of the config's [fit] or [filter].
     """
     given = {"datasets": datasets, "filters": filters, "estimators": estimators, "truth": truth}
     start_from = (
@@ -46,13 +50,17 @@ def compare(
     started, seed, options = settle(
         problem, "compare", seed, start_from, particles=particles, **given
     )
-    task = started.task
+    task, config = started.task, started.config
     if not len(task.readings.value):
         raise InputError("give `observations` under [data]: their dates and outputs are simulated")
     if options["filters"] is None:
-        options["filters"] = comparison.FILTERS if task.trial.structure.is_stochastic else ()
+        usual = [*dict.fromkeys([*comparison.FILTERS, config.filter.method])]
+        options["filters"] = usual if task.trial.structure.is_stochastic else []
     if options["estimators"] is None:
-        options["estimators"] = ["mle"] if len(task.space) else []
+        options["estimators"] = [config.fit.method] if len(task.space) else []
+    unsized = particles is None and "particles" not in config.compare.model_fields_set
+    if unsized and config.filter.particles:
+        options["particles"] = [config.filter.particles]
     with blaming(None):
         values = _truth(task.space, options.pop("truth"))
         if options["estimators"] and not len(task.space):
@@ -63,11 +71,21 @@ def compare(
     if start_from is not None:  # an estimator that started at the truth would be flattered
         starts = dict(zip(problem.task.space.names, problem.task.space.start, strict=True))
         task = starting_at(task, [starts.get(c.name, c.start) for c in task.space.coordinates])
+    options["find"] = partial(_configured, config)
     with stopwatch() as timing:
         outcome = comparison.compare(task, values, seed=seed, progress=progress, **options)
     result = publish(started, outcome, command="compare", method="", seed=seed, timing=timing)
     result.summary["highlights"] = comparison_sentences(result.comparison)
     return result
+
+
+def _configured(config: Config, command: str, name: str) -> comparison.Method:
+    """A method with those options of the command's section that it takes."""
+    method, options = methods.find(command, name), dict(getattr(config, command))
+    taken = taken_options(method, options)
+    if options.get("bootstrap") and "bootstrap" not in taken and not is_sampler(method):
+        method = with_bootstrap(method, name, options["bootstrap"])
+    return partial(method, **taken)
 
 
 def _truth(space: Space, given: Mapping[str, float]) -> np.ndarray:

@@ -1,6 +1,7 @@
 """The parametric bootstrap: simulate data sets from a fit, and fit them all again (Efron 1979)."""
 
 import dataclasses
+import inspect
 from collections.abc import Callable
 from functools import partial
 from typing import Any
@@ -11,7 +12,7 @@ from plantjax.core import courses, noise
 from plantjax.core.cloud import TAIL
 from plantjax.core.outcome import Columns, Estimates, Finding, Outcome
 from plantjax.core.refusal import InputError
-from plantjax.core.task import Progress, Task
+from plantjax.core.task import Progress, Task, silent
 from plantjax.core.trial import Readings
 from plantjax.estimation.bands import fitted_bands
 from plantjax.estimation.curvature import Curvature
@@ -23,7 +24,6 @@ from plantjax.estimation.replicates import starting_at, synthesise, with_reading
 from plantjax.estimation.surface import Surface
 
 FEWEST_REPLICATES = 40
-_LIKELIHOOD_METHODS = ("mle", "smc-em", "mcmc-em")
 _REPLICATE_DRAWS = 32
 _UNSTUCK = 3.0  # from its start: a coordinate further out has no gradient to bring it back
 
@@ -31,25 +31,36 @@ Refit = Callable[[list[Readings], np.ndarray], np.ndarray]
 """From data sets and a point to start at, to each one's unconstrained estimate, or NaN."""
 
 
+def is_sampler(method: Callable[..., Outcome]) -> bool:
+    """A method that draws from a posterior takes an effective sample size."""
+    return "ess" in inspect.signature(method).parameters
+
+
 def with_bootstrap(
     method: Callable[..., Outcome], name: str, replicates: int
 ) -> Callable[..., Outcome]:
     """Any estimator, with its intervals replaced by those of so many replicates."""
+    if is_sampler(method):
+        raise InputError("a posterior has intervals of its own; leave `bootstrap` out")
 
-    def estimator(task: Task, *, seed: int, progress: Progress, **options: Any) -> Outcome:
+    def estimator(task: Task, *, seed: int, progress: Progress = silent, **options: Any) -> Outcome:
         if task.population:
             raise InputError("`bootstrap` cannot take random parameters; leave it out")
         fit = method(task, seed=seed, progress=progress, **options)
-        if fit.draws:
-            raise InputError("a posterior has intervals of its own; leave `bootstrap` out")
-        smooth = fit.estimates is not None and THRESHOLD not in fit.estimates.status
-        if smooth and fit.covariance is not None and name in _LIKELIHOOD_METHODS:
+        if name == "mle" and fit.covariance is not None and _was_climbed(fit):
             refit = partial(_climbed, task, fit.covariance, seed, progress)
         else:
             refit = partial(_repeated, task, partial(method, **options), seed, progress)
         return bootstrapped(task, fit, refit, replicates, seed)
 
     return estimator
+
+
+def _was_climbed(fit: Outcome) -> bool:
+    """Whether a fit followed the gradient of the likelihood that `surface_of` gives."""
+    smooth = fit.estimates is not None and THRESHOLD not in fit.estimates.status
+    filtered = fit.diagnostics.get("likelihood") == "particle filter"
+    return smooth and not filtered and fit.diagnostics.get("search", "gradient") == "gradient"
 
 
 def bootstrapped(task: Task, fit: Outcome, refit: Refit, replicates: int, seed: int) -> Outcome:
