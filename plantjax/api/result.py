@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import AbstractContextManager
-from functools import cached_property
+from functools import cached_property, partial
 from os import PathLike
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
@@ -154,10 +154,30 @@ class Result:
             and _same(self.samples, other.samples)
         )
 
+    def __reduce__(self) -> tuple[Any, ...]:
+        """Every table is made first, so that the copy needs neither the model nor the data."""
+        texts = {name: make() for name, make in self._texts.items()}
+        return _whole, (self.summary, dict(self.tables), texts, self.draws)
+
     def __repr__(self) -> str:
         from plantjax.report.words import plain_summary
 
         return f"{plain_summary(self.summary)}\ntables: {', '.join(self.tables) or 'none'}"
+
+
+def _whole(
+    summary: dict[str, Any],
+    tables: Mapping[str, DataFrame],
+    texts: Mapping[str, str],
+    tree: DataTree | None,
+) -> Result:
+    """A result with nothing left to compute."""
+    return Result(
+        summary,
+        {name: table.copy for name, table in tables.items()},
+        {name: partial(str, text) for name, text in texts.items()},
+        None if tree is None else lambda _: tree,
+    )
 
 
 def _same(first: DataFrame | None, second: DataFrame | None) -> bool:
@@ -169,6 +189,4 @@ def load_result(folder: str | PathLike[str]) -> Result:
     from plantjax.io.results import read_draws, read_result
 
     summary, tables = read_result(Path(folder))
-    tree = read_draws(Path(folder))
-    draws = None if tree is None else lambda _: tree
-    return Result(summary, {name: table.copy for name, table in tables.items()}, draws=draws)
+    return _whole(summary, tables, {}, read_draws(Path(folder)))

@@ -48,7 +48,21 @@ def _room(on_device: bool) -> float:
     for path in filter(os.path.exists, _CONTAINER_LIMITS):
         with open(path) as file:  # noqa: PTH123
             room = min(room, float(file.read().replace("max", "inf")))
-    return _SHARE * room
+    return _SHARE * min(room, _left_by_ulimit())
+
+
+def _left_by_ulimit() -> float:
+    """These limits count reserved addresses too, of which JAX's threads take a gigabyte or more."""
+    import psutil
+
+    if not psutil.LINUX:
+        return math.inf
+    process = psutil.Process()
+    used = process.memory_info()
+    counted = {psutil.RLIMIT_AS: used.vms, psutil.RLIMIT_DATA: used.data}
+    limits = ((process.rlimit(kind)[0], size) for kind, size in counted.items())
+    left = (max(limit - size, 0) for limit, size in limits if limit != psutil.RLIM_INFINITY)
+    return min(left, default=math.inf)
 
 
 def _rounded_down(number: float) -> int:
