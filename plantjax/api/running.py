@@ -14,6 +14,7 @@ from plantjax.api.earlier import Earlier
 from plantjax.api.problem import Problem
 from plantjax.api.publishing import publish
 from plantjax.api.result import Result, load_result
+from plantjax.core.behaviour import confirming_once
 from plantjax.core.compiling import stopwatch
 from plantjax.core.discrepancy import PREFIX
 from plantjax.core.outcome import Outcome
@@ -109,6 +110,7 @@ def taken_options(method: Callable[..., Any], options: dict[str, Any]) -> dict[s
     return {key: value for key, value in options.items() if key in taken and value is not None}
 
 
+@confirming_once()
 def run_method(
     problem: Problem, command: str, seed: int | None, start: Start, progress: Progress, **given: Any
 ) -> Result:

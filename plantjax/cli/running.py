@@ -3,8 +3,9 @@
 import hashlib
 import json
 import signal
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
+from functools import cache
 from itertools import count
 from pathlib import Path
 from typing import Any
@@ -16,6 +17,8 @@ import plantjax as pj
 from plantjax.cli.jobs import Job
 from plantjax.cli.outputs import WRITTEN
 from plantjax.cli.terminal import progress_bars, show_result
+from plantjax.core.behaviour import confirming_once
+from plantjax.core.journal import digest
 from plantjax.io import checkpoints
 from plantjax.io.edition import edition
 from plantjax.io.folders import finish, locate
@@ -27,6 +30,7 @@ RESULTS = Path("results")
 CHECKPOINT = ".plantjax-checkpoint"
 
 
+@confirming_once()
 def run(command: str, job: Job, out: Path | None, force: bool, resume: bool) -> None:
     """Run a job. In a cluster, only the first process writes and speaks."""
     given = {key: value for key, value in job.options.items() if value is not None}
@@ -34,14 +38,19 @@ def run(command: str, job: Job, out: Path | None, force: bool, resume: bool) -> 
     kept = out / CHECKPOINT if out else _default_checkpoint(command, job, options)
     with refusing_os_errors("read", job.config):
         request = _request(command, job, options)
-    if resume and out and not force and (summary := _finished(out, job, request)):
+    problems = cache(lambda: [pj.load(config) for config in job.configs or [job.config]])
+    if resume and out and not force and (summary := _finished(out, request, problems)):
+        if summary.get("model_digest") == _model_digest(problems()):
+            if first:
+                typer.echo(f"This run had finished; --force would replace {out}.", err=True)
+                with refusing_os_errors("write to", out):
+                    finish(out)
+                checkpoints.discard(kept)
+                _conclude(summary, out / REPORT)
+            return
+        force = True
         if first:
-            typer.echo(f"This run had finished; --force would replace {out}.", err=True)
-            with refusing_os_errors("write to", out):
-                finish(out)
-            checkpoints.discard(kept)
-            _conclude(summary, out / REPORT)
-        return
+            typer.echo(f"The model may have changed, so {out} is computed again.", err=True)
 
     check_destination(out or RESULTS / _free_name(job.config, command), WRITTEN[command], force)
     if resume and first and not checkpoints.holds_progress(kept):
@@ -49,11 +58,12 @@ def run(command: str, job: Job, out: Path | None, force: bool, resume: bool) -> 
     keeping = checkpoints.checkpoint(kept, resume=resume, every=checkpoints.EVERY)
     with _stopping(), keeping, progress_bars(first) as progress:
         progress("reading", 0, None)
-        result = job.function(job.configs or pj.load(job.config), progress=progress, **job.options)
+        models = _model_digest(problems())
+        result = job.function(job.configs or problems()[0], progress=progress, **job.options)
         if not first:
             return
         progress("writing the report", 0, None)
-        result.summary |= {"options": options, "request": request}
+        result.summary |= {"options": options, "request": request, "model_digest": models}
         report = result.save(out or _claim_folder(job.config, command), force)
     _conclude(result.summary, report)
     if job.farewell:
@@ -80,7 +90,7 @@ def _stopping() -> Iterator[None]:
 
 
 def _request(command: str, job: Job, options: dict[str, Any]) -> str:
-    """A digest of all that a result depends on, but for the data, whose checksums it lists."""
+    """A digest of all that a result depends on, but for the model and the data."""
     starts = job.options.get("start_from") or []
     records = (locate(at, RECORD) for at in (starts if isinstance(starts, list) else [starts]))
     files = [job.config, *job.configs, *records]
@@ -88,15 +98,24 @@ def _request(command: str, job: Job, options: dict[str, Any]) -> str:
     return hashlib.sha256(repr((command, options, edition(), contents)).encode()).hexdigest()
 
 
-def _finished(out: Path, job: Job, request: str) -> dict[str, Any] | None:
-    """The summary of the folder's result, if this very job gave it."""
+def _model_digest(problems: list[Any]) -> str:
+    """A model of trees is all in its config, and so in the request."""
+    return digest([own._study.model_digest() for own in problems if isinstance(own, pj.Problem)])
+
+
+def _finished(out: Path, request: str, problems: Callable[[], list[Any]]) -> dict[str, Any] | None:
+    """The summary of the folder's result, if this very job gave it from these very data."""
     if not locate(out, RECORD).is_file():
         return None
     saved = read_record(locate(out, RECORD))
     if saved.get("request") != request:
         return None
-    inputs = pj.load(job.config)._study.checksums
-    return saved if inputs.items() <= saved["checksums"].items() else None
+    records = saved["configs"].values() if "configs" in saved else [saved]
+    for problem, record in zip(problems(), records, strict=True):
+        for name, checksum in problem._study.checksums.items():
+            if not name.endswith(".py") and record["checksums"].get(name) != checksum:
+                return None
+    return saved
 
 
 def _default_checkpoint(command: str, job: Job, options: dict[str, Any]) -> Path:

@@ -11,6 +11,7 @@ import jax.numpy as jnp
 from jax import Array
 from jaxtyping import Float
 
+from plantjax.core.behaviour import confirming_once
 from plantjax.core.model import Outputs, State
 from plantjax.core.season import Season, Visit
 from plantjax.core.structure import Structure, placeholders
@@ -64,6 +65,7 @@ class Cloud:
 
 
 @lru_cache(maxsize=64)
+@confirming_once()
 def varying_fields(structure: Structure) -> tuple[str, ...]:
     """The state fields that noise reaches, found by watching which of them `vmap` batches."""
     found: set[str] = set()
@@ -87,6 +89,7 @@ def varying_fields(structure: Structure) -> tuple[str, ...]:
 
 
 @lru_cache(maxsize=64)
+@confirming_once()
 def outputs_moved(structure: Structure, parameters: tuple[str, ...]) -> frozenset[str]:
     """The outputs that depend on these parameters, or on noise."""
     found: set[str] = set()

@@ -14,6 +14,7 @@ import numpy as np
 from jax.sharding import Mesh, NamedSharding, PartitionSpec
 
 from plantjax.core import memory
+from plantjax.core.behaviour import confirming_once
 from plantjax.core.caching import cached_property
 from plantjax.core.journal import digest, remembered
 from plantjax.core.lockstep import COMPANY
@@ -120,7 +121,7 @@ def _form(key: Any, make: Callable[[], Any], arguments: tuple[Any, ...], quick: 
     leaves, layout = jax.tree.flatten(arguments)
     key = key, devices(), layout, tuple(map(_kind, leaves))
     if (form := _forms.get(key)) is None:
-        with _waiting(), _tracing:
+        with _waiting(), _tracing, confirming_once():
             if (form := _forms.get(key)) is None:
                 options = _OPTIONS | (_QUICK if quick else {}) if on_cpu() else {}
                 traced = jax.jit(recalled(function := make(), key[0], arguments)).trace(*arguments)

@@ -10,6 +10,7 @@ import equinox as eqx
 import jax
 from jax.typing import ArrayLike
 
+from plantjax.core.behaviour import Behaviour
 from plantjax.core.draw import Draw
 from plantjax.core.refusal import InputError
 
@@ -134,14 +135,21 @@ def parameters_of(model: Model | Curve) -> dict[str, Parameter]:
 
 @dataclasses.dataclass(frozen=True)
 class Blueprint:
-    """A model less its parameter values: the part that compiled programs are specialised to."""
+    """A model less its parameter values: the part that compiled programs are specialised to.
 
-    kind: type[Model | Curve]
-    settings: tuple[tuple[str, Any], ...]
+    Two are equal if they compute the same, whatever their classes and settings.
+    """
+
+    kind: type[Model | Curve] = dataclasses.field(compare=False)
+    settings: tuple[tuple[str, Any], ...] = dataclasses.field(compare=False)
     parameters: tuple[str, ...]
+    behaviour: Behaviour | None = dataclasses.field(default=None, kw_only=True)
 
     @classmethod
     def of(cls, model: Model | Curve) -> Self:
+        """The model as it computes now. Each call traces it, so a problem keeps its own."""
+        from plantjax.core.structure import behaviour_of  # which imports this module
+
         fields = [field for field in dataclasses.fields(model) if field.metadata.get("static")]
         settings = tuple((field.name, getattr(model, field.name)) for field in fields)
         for name, value in settings:
@@ -151,10 +159,13 @@ class Blueprint:
                 raise InputError(
                     f"the setting {name!r} must be hashable: use a number, a string or a tuple"
                 ) from None
-        return cls(type(model), settings, tuple(parameters_of(model)))
+        untraced = cls(type(model), settings, tuple(parameters_of(model)))
+        return dataclasses.replace(untraced, behaviour=behaviour_of(untraced))
 
     def build(self, values: Mapping[str, ArrayLike]) -> Any:
         """The model with these values, which may be tracers and so must bypass its `__init__`."""
+        if self.behaviour:
+            self.behaviour.confirm(self.kind.__name__)
         model = object.__new__(self.kind)
         for name, value in self.settings:
             object.__setattr__(model, name, value)

@@ -7,7 +7,7 @@ import dataclasses
 import math
 import traceback
 from collections.abc import Callable, Iterator, Mapping
-from functools import lru_cache
+from functools import lru_cache, partial
 from typing import Any, NamedTuple
 
 import jax
@@ -15,8 +15,9 @@ import jax.numpy as jnp
 import numpy as np
 from jax.extend.core import Jaxpr, Literal
 
+from plantjax.core.behaviour import Behaviour
 from plantjax.core.discrepancy import Discrepancy
-from plantjax.core.draw import Draw, Shape
+from plantjax.core.draw import Draw, Shape, Site
 from plantjax.core.model import Blueprint, Curve, Model, State
 from plantjax.core.refusal import InputError
 
@@ -67,7 +68,8 @@ class Structure:
 
 def trace(blueprint: Blueprint, zeros: frozenset[str] = frozenset()) -> Structure:
     """The structure of a model in which the parameters named in `zeros` are fixed at 0."""
-    structure, initial, step = _trace_all_draws(blueprint)
+    assert blueprint.behaviour
+    structure, initial, step = blueprint.behaviour.traced
     is_zero = [name in zeros for name in blueprint.parameters]
 
     def live(draws: tuple[Field, ...], sds: Jaxpr | None) -> tuple[Field, ...]:
@@ -76,6 +78,7 @@ def trace(blueprint: Blueprint, zeros: frozenset[str] = frozenset()) -> Structur
 
     return dataclasses.replace(
         structure,
+        blueprint=blueprint,
         initial_draws=live(structure.initial_draws, initial),
         step_draws=live(structure.step_draws, step),
     )
@@ -88,17 +91,35 @@ def noise_parameters(blueprint: Blueprint) -> frozenset[str]:
     return frozenset(n for n in blueprint.parameters if trace(blueprint, frozenset([n])) != whole)
 
 
+def behaviour_of(blueprint: Blueprint) -> Behaviour:
+    """Trace each of the model's methods, and refuse a faulty one."""
+    return Behaviour.of(partial(_trace_whole, blueprint))
+
+
+def _trace_whole(blueprint: Blueprint) -> tuple[Any, list[Any]]:
+    """What `trace` needs, and all that a compiled program takes from the model."""
+    parts: list[Any] = [blueprint.kind.__name__, blueprint.parameters]
+    traced = _trace_all_draws(blueprint, parts)
+    if not traced[0].is_curve:
+        unset = blueprint.build(dict.fromkeys(blueprint.parameters, math.nan))
+        try:
+            parts.append(sorted(unset.state_bounds().items()))
+        except Exception as error:
+            raise InputError(_explain(error, blueprint, "state_bounds")) from error
+    return traced, parts
+
+
 class _AnyWeather(Mapping[str, Any]):
     """Weather that has every column, and notes which are read."""
 
-    def __init__(self, value: Any, time: Any, read: set[str]) -> None:
+    def __init__(self, value: Any, time: Any, read: dict[str, int]) -> None:
         self.value, self.time, self.read = value, time, read
 
     def __getitem__(self, name: str) -> Any:
         if name == "time":
             return self.time
-        self.read.add(name)
-        return self.value
+        # The sum tells the columns apart in the jaxpr.
+        return self.value + self.read.setdefault(name, len(self.read))
 
     def __iter__(self) -> Iterator[str]:
         raise TypeError("read the weather by name, as in weather['tmean']")
@@ -107,22 +128,24 @@ class _AnyWeather(Mapping[str, Any]):
         return len(self.read)
 
 
-@lru_cache(maxsize=64)
-def _trace_all_draws(blueprint: Blueprint) -> tuple[Structure, Jaxpr | None, Jaxpr | None]:
+def _trace_all_draws(
+    blueprint: Blueprint, parts: list[Any]
+) -> tuple[Structure, Jaxpr | None, Jaxpr | None]:
+    call = partial(_call, blueprint, parts)
     if issubclass(blueprint.kind, Curve):
-        outputs = _call(blueprint, "outputs", lambda model, draw, time: model.outputs(time), 0.0)
+        outputs = call("outputs", lambda model, draw, time: model.outputs(time), 0.0)
         return Structure(blueprint, _checked_outputs(blueprint, outputs.fields)), None, None
 
-    read: set[str] = set()
+    read: dict[str, int] = {}
 
     def step(model: Any, draw: Draw, state: State, value: Any, time: Any) -> State:
         return model.step(state, _AnyWeather(value, time, read), draw)
 
-    initial = _call(blueprint, "initial", lambda model, draw: model.initial(draw))
+    initial = call("initial", lambda model, draw: model.initial(draw))
     state = initial.fields
     # A field written as 0 in `initial` is a real number as soon as a step makes it one.
     while True:
-        stepped = _call(blueprint, "step", step, placeholders(state), 0.0, 0)
+        stepped = call("step", step, placeholders(state), 0.0, 0)
         _check_same_state(blueprint, state, stepped.fields)
         widened = tuple(
             old if old.discrete is None else new
@@ -131,7 +154,8 @@ def _trace_all_draws(blueprint: Blueprint) -> tuple[Structure, Jaxpr | None, Jax
         if widened == state:
             break
         state = widened
-    outputs = _call(blueprint, "outputs", lambda m, draw, s: m.outputs(s), placeholders(state))
+    parts.append(list(read))
+    outputs = call("outputs", lambda m, draw, s: m.outputs(s), placeholders(state))
     structure = Structure(
         blueprint,
         _checked_outputs(blueprint, outputs.fields),
@@ -139,17 +163,19 @@ def _trace_all_draws(blueprint: Blueprint) -> tuple[Structure, Jaxpr | None, Jax
         tuple(sorted(read)),
         initial.draws,
         stepped.draws,
-        _settling(blueprint, state, outputs.fields),
+        _settling(blueprint, parts, state, outputs.fields),
     )
     return structure, initial.sds, stepped.sds
 
 
 def _settling(
-    blueprint: Blueprint, state: tuple[Field, ...], outputs: tuple[Field, ...]
+    blueprint: Blueprint, parts: list[Any], state: tuple[Field, ...], outputs: tuple[Field, ...]
 ) -> tuple[str, ...]:
     if getattr(blueprint.kind, "settled", None) is Model.settled:
         return ()
-    said = _call(blueprint, "settled", lambda m, draw, s: m.settled(s), placeholders(state)).fields
+    said = _call(
+        blueprint, parts, "settled", lambda m, draw, s: m.settled(s), placeholders(state)
+    ).fields
     shapes = {field.name: field.shape for field in outputs}
     for name, shape, kind in said:
         if shapes.get(name) != shape or kind != np.dtype(bool):
@@ -171,31 +197,45 @@ def placeholders(fields: tuple[Field, ...]) -> dict[str, jax.ShapeDtypeStruct]:
 class _Call(NamedTuple):
     fields: tuple[Field, ...]
     draws: tuple[Field, ...]
-    sds: Jaxpr  # from the parameters, then the other inputs, to the sd of each draw
+    sds: Jaxpr  # from the parameters, then the other inputs, to each draw's sd and then the rest
 
 
-def _call(blueprint: Blueprint, method: str, function: Callable[..., Any], *inputs: Any) -> _Call:
+def _call(
+    blueprint: Blueprint, parts: list[Any], method: str, function: Callable[..., Any], *inputs: Any
+) -> _Call:
+    """Trace one method, and add all that it computes to the `parts`."""
     fields: list[Field] = []
     draws: list[Field] = []
 
     def sds(values: list[Any], *inputs: Any) -> list[Any]:
-        draw = Draw(lambda site: site.value(jnp.zeros(site.shape)))
+        rest: list[Any] = []
+
+        def choose(site: Site) -> Any:
+            parts.append((site.name, site.law, site.shape))
+            rest.extend((site.location, site.value(jnp.zeros(site.shape))))
+            return rest[-1]
+
+        draw = Draw(choose)
         model = blueprint.build(dict(zip(blueprint.parameters, values, strict=True)))
         returned = function(model, draw, *inputs)
         if not isinstance(returned, dict) or not returned:
             raise TypeError("it must return a dict of named numbers or arrays")
         for name, value in returned.items():
             array = jnp.asarray(value)
+            rest.append(array)
             real = jnp.issubdtype(array.dtype, jnp.floating)
             fields.append(Field(name, array.shape, None if real else array.dtype))
         draws.extend(Field(site.name, site.shape) for site in draw.sites.values())
-        return [site.scale for site in draw.sites.values()]
+        return [site.scale for site in draw.sites.values()] + rest
 
     try:
-        jaxpr = jax.make_jaxpr(sds)([0.0] * len(blueprint.parameters), *inputs).jaxpr
+        closed = jax.make_jaxpr(sds)([0.0] * len(blueprint.parameters), *inputs)
     except Exception as error:
         raise InputError(_explain(error, blueprint, method)) from error
-    return _Call(tuple(fields if method == "outputs" else sorted(fields)), tuple(draws), jaxpr)
+    parts.extend([method, [field.name for field in fields], closed])
+    return _Call(
+        tuple(fields if method == "outputs" else sorted(fields)), tuple(draws), closed.jaxpr
+    )
 
 
 def _explain(error: Exception, blueprint: Blueprint, method: str) -> str:

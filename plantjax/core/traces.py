@@ -2,8 +2,8 @@
 
 JAX's compilation cache finds a program by its lowered text, so a command would still spend seconds
 on tracing and lowering. Here that text is found by all that tracing depends on: the code of this
-package and its libraries, JAX's settings, the static arguments, the shapes, and the model. A model
-may read any file or global, so it is known by what it computes, and never by its name or source.
+package and its libraries, JAX's settings, the static arguments, the shapes, and the model's
+`Behaviour`.
 """
 
 import hashlib
@@ -11,18 +11,14 @@ import io
 import pickle
 import uuid
 from collections.abc import Callable
-from functools import lru_cache
 from types import FunctionType
 from typing import Any
 
 import jax
-import jax.numpy as jnp
-from jax.interpreters import mlir
 
 from plantjax.core import shelf
-from plantjax.core.draw import Draw, Site
+from plantjax.core.behaviour import Behaviour
 from plantjax.core.model import Blueprint
-from plantjax.core.structure import placeholders, trace
 
 _KNOWN_CODE = {"plantjax", "builtins", "copyreg", "functools", *shelf.LIBRARIES}
 
@@ -78,9 +74,11 @@ class _Describer(pickle.Pickler):
 
     def persistent_id(self, thing: Any) -> Any:
         if isinstance(thing, Blueprint):
-            rest = vars(thing) | {"kind": None, "settings": None}
-            plain = Blueprint(thing.kind, thing.settings, thing.parameters)
-            return type(thing), rest, _behaviour(plain)
+            return type(thing), vars(thing) | {"kind": None, "settings": None}
+        if isinstance(thing, Behaviour):
+            if thing.token:
+                raise pickle.PicklingError("the model calls code that tracing cannot see")
+            return thing.digest
         if isinstance(thing, set | frozenset):
             return sorted(map(_fingerprint, thing))
         if not isinstance(thing, type | FunctionType):
@@ -96,43 +94,3 @@ def _fingerprint(*things: Any) -> str:
     describer.fast = True  # or the bytes would depend on which equal objects are the same one
     describer.dump(things)
     return hashlib.sha256(buffer.getvalue()).hexdigest()
-
-
-@lru_cache(maxsize=64)
-def _behaviour(blueprint: Blueprint) -> str:
-    """A digest of a model's lowered methods and their derivatives, constants included."""
-    structure, laws = trace(blueprint), []
-    real = tuple(field for field in structure.state if field.discrete is None)
-    number = jax.ShapeDtypeStruct((), float)
-
-    def methods(given: dict[str, Any], discrete: dict[str, Any], time: Any) -> Any:
-        model, state, sites = blueprint.build(given["values"]), discrete | given["state"], []
-        if structure.is_curve:
-            return model.outputs(given["noise"])
-
-        def choose(site: Site) -> Any:
-            laws.append((site.name, site.law))
-            sites.append((site.location, site.scale))
-            return site.value(jnp.full(site.shape, given["noise"]))
-
-        first = model.initial(Draw(choose))
-        later = model.step(dict(state), given["weather"] | {"time": time}, Draw(choose))
-        return first, later, model.outputs(state), model.settled(state), sites
-
-    def with_slopes(given: Any, changes: Any, *rest: Any) -> Any:
-        return jax.jvp(lambda given: methods(given, *rest), (given,), (changes,))
-
-    given = {
-        "values": dict.fromkeys(blueprint.parameters, number),
-        "weather": dict.fromkeys(structure.weather, number),
-        "state": placeholders(real),
-        "noise": number,
-    }
-    discrete = placeholders(tuple(set(structure.state) - set(real)))
-    time = jax.ShapeDtypeStruct((), int)
-    # Exported, because a plain lowering may leave large constants out.
-    whole = jax.export.export(jax.jit(with_slopes, keep_unused=True))(given, given, discrete, time)
-    text = str(mlir.ir.Module.parse(whole.mlir_module(), mlir.make_ir_context()))  # no line numbers
-    unset = blueprint.build(dict.fromkeys(blueprint.parameters, float("nan")))
-    bounds = {} if structure.is_curve else dict(unset.state_bounds())
-    return _fingerprint(text, laws, repr(bounds))

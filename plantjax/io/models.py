@@ -2,9 +2,10 @@
 
 import dataclasses
 import sys
+import sysconfig
 import traceback
-from collections.abc import Mapping
-from functools import cache
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
 from pathlib import Path
 from types import ModuleType
 from typing import Any
@@ -16,6 +17,8 @@ from plantjax.io.organs import greenlab_settings
 from plantjax.io.sources import Sources
 from plantjax.models import MODELS
 from plantjax.models.greenlab import GreenLab
+
+_STANDARD_LIBRARY = Path(sysconfig.get_path("stdlib")).resolve()
 
 
 def load_model(name: str, settings: Mapping[str, Any], sources: Sources) -> Model | Curve:
@@ -60,13 +63,14 @@ def _find(name: str, sources: Sources) -> type[Model | Curve]:
     return defined[class_name]
 
 
-@cache  # Compiled programs are keyed by the class, so an unchanged file must give the same one.
 def _run(path: str, source: str) -> ModuleType:
+    """Run the file each time, since what it reads may have changed."""
     module = ModuleType(f"plantjax_model_{Path(path).stem}")
     module.__file__ = path
     sys.modules[module.__name__] = module  # dataclasses look their module up
     try:
-        exec(compile(source, path, "exec"), vars(module))
+        with _forgetting_imports(Path(path).parent):
+            exec(compile(source, path, "exec"), vars(module))
     except (Exception, SystemExit) as error:
         frames = traceback.extract_tb(error.__traceback__)
         lines = [frame.lineno for frame in frames if frame.filename == path]
@@ -75,6 +79,32 @@ def _run(path: str, source: str) -> ModuleType:
         kind = "" if isinstance(error, InputError) else f"{type(error).__name__}: "
         raise InputError(f"{path}, line {line}: {kind}{cause}") from error
     return module
+
+
+@contextmanager
+def _forgetting_imports(folder: Path) -> Iterator[None]:
+    """Helpers that the block imports from this folder are read again by the next such block."""
+    known, compiled = set(sys.modules), sys.dont_write_bytecode
+    sys.dont_write_bytecode = True  # Python would miss an edit that keeps a file's size and second
+    try:
+        yield
+    finally:
+        sys.dont_write_bytecode = compiled
+        new = {name: module for name, module in list(sys.modules.items()) if name not in known}
+        own = {name for name, module in new.items() if _is_helper(module, folder)}
+        for name in new:
+            if name.partition(".")[0] in own:
+                del sys.modules[name]
+
+
+def _is_helper(module: ModuleType, folder: Path) -> bool:
+    """Whether a module is the modeller's own: in the folder, and no part of an installation."""
+    about = getattr(module, "__dict__", {})
+    if not (place := about.get("__file__") or next(iter(about.get("__path__", ())), None)):
+        return False
+    path = Path(place).resolve()
+    installed = "site-packages" in path.parts or path.is_relative_to(_STANDARD_LIBRARY)
+    return path.is_relative_to(folder) and not installed
 
 
 def _hashable(value: Any) -> Any:

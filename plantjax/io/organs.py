@@ -54,7 +54,11 @@ def read_organs(table: Table) -> tuple[Organ, ...]:
 
 
 def without_unborn(
-    model: GreenLab, tables: Sequence[Observed], seasons: Seasons, choices: Sequence[Choice]
+    model: GreenLab,
+    blueprint: Blueprint,
+    tables: Sequence[Observed],
+    seasons: Seasons,
+    choices: Sequence[Choice],
 ) -> list[Observed]:
     """Drop each 0 for an organ that does not exist at its time, and refuse any other mass.
 
@@ -64,7 +68,7 @@ def without_unborn(
     units = len(seasons.steps)
     values: dict[str, Any] = {choice.request.name: 1.0 for choice in choices}
     values |= {c.request.name: np.broadcast_to(c.values, units)[:, None] for c in timing}
-    births = np.asarray(Blueprint.of(model).build(values).births())
+    births = np.asarray(blueprint.build(values).births())
     births = np.broadcast_to(births, (units, len(model.stem.rank)))
     known = not any(choice.coordinates for choice in timing)
     kept = []

@@ -11,7 +11,6 @@ import numpy as np
 import pandas as pd
 
 from plantjax.analysis.forecast import Outlook
-from plantjax.core.model import Blueprint
 from plantjax.core.refusal import InputError, unknown
 from plantjax.core.structure import trace
 from plantjax.core.trial import Readings
@@ -119,7 +118,7 @@ class _Reader:
         replace: Sequence[str],
     ) -> None:
         self.study, self.sources, self.files = study, study.sources.reopened(frames), files
-        read = trace(Blueprint.of(study.model)).weather
+        read = trace(study.blueprint).weather
         for name in {*replace} - {*read}:
             raise ConfigError(
                 "forecast.replace", unknown("column that the model reads", name, read)

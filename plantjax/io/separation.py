@@ -6,7 +6,7 @@ from collections.abc import Iterator
 
 import numpy as np
 
-from plantjax.core.model import Blueprint, Curve
+from plantjax.core.model import Curve
 from plantjax.core.refusal import InputError, unknown
 from plantjax.core.structure import trace
 from plantjax.core.trial import Readings
@@ -83,7 +83,7 @@ def _curve_defaults(study: Study, groups: Groups) -> dict[str, np.ndarray]:
     if not isinstance(curve := study.model, Curve) or type(curve).guess is Curve.guess:
         return {}
     readings, count = study.readings, len(groups.names)
-    outputs = [field.name for field in trace(Blueprint.of(curve)).outputs]
+    outputs = [field.name for field in trace(study.blueprint).outputs]
     readings = readings._replace(value=np.where(readings.censored, 0, readings.value))
     found: dict[str, np.ndarray] = {}
     for group, rows in enumerate(groups.rows(readings.unit)):

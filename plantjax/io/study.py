@@ -11,13 +11,16 @@ import jax
 import numpy as np
 import pandas as pd
 
+from plantjax.core.behaviour import confirming_once
 from plantjax.core.cloud import outputs_moved
 from plantjax.core.discrepancy import PREFIX, Discrepancy
+from plantjax.core.journal import digest
 from plantjax.core.laws import ErrorModel
 from plantjax.core.model import Blueprint, Curve, Model, parameters_of
 from plantjax.core.refusal import InputError, listed, unknown
 from plantjax.core.structure import trace
 from plantjax.core.task import Task
+from plantjax.core.traces import signature
 from plantjax.core.trial import Readings, Trial, build_trial
 from plantjax.io import observations
 from plantjax.io.clocks import read_clock
@@ -59,6 +62,7 @@ class Study:
 
     config: Config
     model: Model | Curve
+    blueprint: Blueprint
     unit_names: list[str]
     start_dates: np.ndarray
     errors: list[ErrorModel]
@@ -82,13 +86,14 @@ class Study:
             return cls.read(config, Sources(config.data, path.parent, {}))
 
     @classmethod
+    @confirming_once()
     def read(cls, config: Config, sources: Sources, model: Model | Curve | None = None) -> Self:
         """Read a config's inputs. An instance of a model stands in for the one that it names."""
         data = config.data
         if model is None:
             model = load_model(config.model, config.settings, sources)
         requests = model_requests(parameters_of(model), config.parameters)
-        structure = trace(Blueprint.of(model))
+        structure = trace(blueprint := Blueprint.of(model))
         outputs = [field.name for field in structure.outputs]
         wanted = observations.wanted_outputs(data, structure)
         notes: list[str] = []
@@ -102,7 +107,8 @@ class Study:
         ]
         if isinstance(model, GreenLab):
             seasons = read_seasons(data, sources, structure, units, tables, notes)
-            tables = without_unborn(model, tables, seasons, [choose(r, units) for r in requests])
+            asked = [choose(request, units) for request in requests]
+            tables = without_unborn(model, blueprint, tables, seasons, asked)
         measured = {
             output
             for table in tables
@@ -142,6 +148,7 @@ class Study:
         study = cls(
             config,
             model,
+            blueprint,
             units.names,
             np.where(in_days, units.starts, np.datetime64("NaT", "D")),
             errors,
@@ -156,6 +163,14 @@ class Study:
             units.covariates(),
         )
         return study if config.model_error in ("auto", False) else study.with_model_error()
+
+    def model_digest(self) -> str:
+        """Of all that the model decides in a result.
+
+        Its defaults and `guess` show in the parameters, and its `pace` and `births` in the data.
+        """
+        declared = repr((self.parameter_rows(), dict(self.model.output_units)))
+        return digest([signature(self.blueprint), declared, self.readings, self.ends])
 
     @property
     def season_length(self) -> float:
@@ -173,7 +188,7 @@ class Study:
         """
         table = self.config.model_error
         table = table if isinstance(table, ModelError) else ModelError()
-        known = [field.name for field in trace(Blueprint.of(self.model)).outputs]
+        known = [field.name for field in trace(self.blueprint).outputs]
         for name in table.outputs.keys() - known:
             raise ConfigError("errors.model_error", unknown("output", name, known))
         outputs = dict.fromkeys(table.outputs, Extent("positive", None)) | dict(others or {})
@@ -232,7 +247,7 @@ class Study:
         values = {choice.request.name: choice.values for choice in self.choices}
         free, space = build_space(self.choices, len(self.unit_names))
         zeros = frozenset(name for name in values if name not in free and not values[name].any())
-        structure = trace(Blueprint.of(self.model), zeros)
+        structure = trace(self.blueprint, zeros)
         if discrepancy := self.discrepancy:
             growth = tuple(name for name in free if name in structure.blueprint.parameters)
             moved = outputs_moved(structure, growth)
@@ -249,7 +264,7 @@ class Study:
 
     def observations(self) -> pd.DataFrame:
         unit, time, output, rank, value, censored = self.readings
-        shapes = {field.name: field.shape for field in trace(Blueprint.of(self.model)).outputs}
+        shapes = {field.name: field.shape for field in trace(self.blueprint).outputs}
         scalar = np.array([not shapes[error.output] for error in self.errors], bool)
         return pd.DataFrame(
             {
