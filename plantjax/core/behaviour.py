@@ -22,6 +22,9 @@ from jax.sharding import Mesh
 from plantjax.core.refusal import InputError
 
 _confirmed: ContextVar[set[Any] | None] = ContextVar("confirmed", default=None)
+# JAX keeps the trace of a helper under `jit`, `scan` or `cond`, with the globals that it read then.
+# It keeps one for each value of this context.
+_version = jax.make_user_context()
 
 
 @dataclasses.dataclass(frozen=True)
@@ -43,16 +46,21 @@ class Behaviour:
     @classmethod
     def _taken(cls, tracer: Callable[[], tuple[Any, Any]]) -> Self:
         def take() -> Any:
-            traced, parts = tracer()
-            describer = _Describer()
-            digest = describer.digest(parts)
+            with _version(uuid.uuid4()):
+                traced, parts = tracer()
+                digest = (describer := _Describer()).digest(parts)
             return cls(digest, uuid.uuid4().hex if describer.opaque else "", traced, tracer)
 
         # A new thread has none of the caller's transformations, meshes or JAX contexts.
         with ThreadPoolExecutor(1) as thread:
             return thread.submit(copy_context().run, take).result()
 
-    def confirm(self, name: str) -> None:
+    def bound(self, model: Any) -> Any:
+        """The model, to be traced under this key."""
+        self._confirm(type(model).__name__)
+        return _Versioned(model, self.digest + self.token)
+
+    def _confirm(self, name: str) -> None:
         """Refuse a model that has changed, since it would be traced under its earlier key."""
         if self.tracer in (_confirmed.get() or ()):
             return
@@ -71,6 +79,21 @@ class Behaviour:
     def _note(self) -> None:
         if (confirmed := _confirmed.get()) is not None:
             confirmed.add(self.tracer)
+
+
+@dataclasses.dataclass(frozen=True)
+class _Versioned:
+    """A model whose methods share no trace of a helper with another version of it."""
+
+    model: Any
+    version: str
+
+    def __getattr__(self, method: str) -> Callable[..., Any]:
+        def call(*arguments: Any) -> Any:
+            with _version(self.version):
+                return getattr(self.model, method)(*arguments)
+
+        return call
 
 
 @contextmanager

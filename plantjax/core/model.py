@@ -164,15 +164,13 @@ class Blueprint:
 
     def build(self, values: Mapping[str, ArrayLike]) -> Any:
         """The model with these values, which may be tracers and so must bypass its `__init__`."""
-        if self.behaviour:
-            self.behaviour.confirm(self.kind.__name__)
         model = object.__new__(self.kind)
         for name, value in self.settings:
             object.__setattr__(model, name, value)
         for field in _parameter_fields(model):
             members = {member: values[name] for name, member in _names(model, field).items()}
             object.__setattr__(model, field.name, members.get(None, members))
-        return model
+        return self.behaviour.bound(model) if self.behaviour else model
 
 
 def _parameter_fields(model: Model | Curve) -> list[dataclasses.Field[Any]]:

@@ -21,6 +21,11 @@ ERRORS = {"height": {"law": "normal", "sd": 0.2}}
 READ = {}
 
 
+@jax.jit
+def shaded(gain):
+    return gain * READ["light"]
+
+
 class Shoot(pj.Model):
     gain: float = pj.parameter(2.0, bounds=(0, None))
 
@@ -28,7 +33,7 @@ class Shoot(pj.Model):
         return {"height": 0.0}
 
     def step(self, state, weather, draw):
-        grown = READ["helper"](self.gain) * READ["share"] * jnp.asarray(READ["table"])[-1]
+        grown = READ["helper"](shaded(self.gain)) * READ["share"] * jnp.asarray(READ["table"])[-1]
         return {"height": state["height"] + grown}
 
     def outputs(self, state):
@@ -37,7 +42,7 @@ class Shoot(pj.Model):
 
 @pytest.fixture(autouse=True)
 def unedited():
-    READ.update(helper=lambda gain: gain, share=1.0, table=np.ones(3000))
+    READ.update(helper=lambda gain: gain, share=1.0, light=1.0, table=np.ones(3000))
 
 
 def shoot(heights=HEIGHTS):
@@ -51,6 +56,7 @@ def height(problem):
 EDITS = {
     "global": lambda: READ.update(share=4.0),
     "helper": lambda: READ.update(helper=lambda gain: 2 * (gain + gain)),
+    "global of a compiled helper": lambda: READ.update(light=4.0),
     "array": lambda: np.put(READ["table"], -1, 4.0),
 }
 
@@ -100,6 +106,7 @@ def test_an_unchanged_model_shares_its_programs_whatever_its_class():
     assert set(compiling._forms) == forms
 
 
+@pytest.mark.slow
 def test_the_callers_jax_contexts_are_no_edit():
     problem = shoot(HEIGHTS.iloc[:1])
     with jax.disable_jit():

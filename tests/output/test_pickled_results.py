@@ -29,6 +29,12 @@ def roots():
     return pj.Problem(Roots(), table, parameters={"pace": {"prior": "normal(2, 1)"}}, errors=errors)
 
 
+def apple():
+    """Its result has an MTG file besides its tables."""
+    file = examples()["apple"] / "apple.mtg"
+    return pj.fit(pj.TreeProblem(file, attributes={"length": "lognormal"}, scale=2, states=2))
+
+
 RUNS = {
     "filter": lambda: pj.filter(roots(), particles=100),
     "learning filter": lambda: pj.filter(roots(), "convolution", particles=100),
@@ -40,7 +46,7 @@ RUNS = {
     "evaluate": lambda: pj.evaluate(roots()),
     "compare": lambda: pj.compare(roots(), datasets=2, filters=["ekf"], estimators=[]),
     "sensitivity": lambda: pj.sensitivity(roots(), samples=16, trajectories=2),
-    "trees": lambda: pj.fit(pj.load(examples()["apple"] / "config.toml")),
+    "trees": apple,
 }
 
 
