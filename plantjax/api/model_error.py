@@ -28,7 +28,7 @@ LEFT_OUT, DEFAULT = "left out", "default"
 
 CANNOT_TAKE = ("gls", "smc-em", "mcmc-em")
 """The methods whose steps need independent errors."""
-_MAXIMISERS = ("mle", "protocol", "saem", "icpf", "if2")
+_MAXIMISERS = ("mle", "protocol", "saem")
 
 DEFAULT_NOTE = (
     "The fit could not measure how far the model misses a new unit, so a default model error of "
@@ -53,7 +53,8 @@ def decided(problem: Problem, method: str, run: Run, seed: int) -> tuple[Problem
 
     def both(plain: Outcome) -> tuple[Outcome, Outcome]:
         plains.append(plain)
-        peak = run(problem, judge, plain, None) if plain.draws else plain
+        short = plain.draws or plain.diagnostics.get("below_peak")
+        peak = run(problem, judge, plain, None) if short else plain
         return peak, run(larger(), judge, peak, None)
 
     without, groups = partial(run, problem, method, None), study.groups and study.groups.of_unit

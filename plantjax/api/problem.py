@@ -14,6 +14,7 @@ import pandas as pd
 from jax import Array
 from jax.typing import ArrayLike
 
+from plantjax.core.behaviour import confirming_once
 from plantjax.core.discrepancy import PREFIX
 from plantjax.core.model import Curve, Model
 from plantjax.core.refusal import InputError
@@ -150,6 +151,7 @@ class Problem:
         """The same rows, as named tuples."""
         return self._study.parameter_rows()
 
+    @confirming_once()
     def log_likelihood(self, values: Mapping[str, ArrayLike] | None = None) -> Array:
         """The log density of the data, with these parameters changed. It works under jit, vmap
         and grad. For a stochastic model it is an estimate, whose noise the seed fixes.

@@ -12,7 +12,7 @@ A gradient that is wrong agrees with itself, so only values can confirm a fit.
 
 import dataclasses
 from collections.abc import Callable
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -23,12 +23,11 @@ from plantjax.core.task import Progress, silent
 from plantjax.estimation import intervals
 from plantjax.estimation.curvature import diagonal
 from plantjax.estimation.ends import Optimum
-from plantjax.estimation.freedom import collapsed, freedom
+from plantjax.estimation.freedom import collapsed
 from plantjax.estimation.intervals import Assessment
 from plantjax.estimation.jumps import jumps
 from plantjax.estimation.lbfgs import Summits, replaced
-from plantjax.estimation.quadratics import design, design_root, quadratic
-from plantjax.estimation.random_search import RandomAscent, search
+from plantjax.estimation.random_search import without_gradient
 
 NOT_A_PEAK = (
     "Higher likelihoods were still being found when the search stopped, so these estimates are "
@@ -79,7 +78,9 @@ class Peaks(NamedTuple):
         first, *others = (own.assessed.alone() for _, own in self.each)
         apart = np.any([(o.value < first.lower) | (o.value > first.upper) for o in others], axis=0)
         sets = (
-            listed([f"{own.names[at]} = {own.value[at]:.4g}" for at in np.flatnonzero(apart)])
+            listed(
+                [f"{own.names[at]} = {own.value[at]:.4g}" for at in np.flatnonzero(apart).tolist()]
+            )
             for own in (first, *others)
         )
         advice = "The table `peaks` has each one. Bounds can rule out those that make no sense."
@@ -145,10 +146,10 @@ class Check:
             suspects = np.broadcast_to(self.suspects, shape)
             rough = jumps(optimum.surface, optimum.peak.points, optimum.bend, suspects & ~flat)
             rough |= suspects & flat
-        waiting = rough.any(1)
+        waiting: Any = rough.any(1)
         if waiting.all():
             self.progress("searching without a gradient", 0, None)
-            optimum = _without_gradient(optimum, rough, self.seed + turn, afar=not (turn and known))
+            optimum = without_gradient(optimum, rough, self.seed + turn, afar=not (turn and known))
             waiting = ~waiting
         assessed = intervals.assess(
             optimum,
@@ -198,23 +199,6 @@ def concluded(outcome: Outcome, space: Space, found: Peaks) -> Outcome:
         diagnostics={"search": found.best.search} | outcome.diagnostics,
         tables=tables | outcome.tables,
     )
-
-
-def _without_gradient(optimum: Optimum, rough: np.ndarray, seed: int, afar: bool) -> Optimum:
-    surface, allowance = optimum.surface, optimum.freedom
-    peak, bend = search(surface, optimum.peak, optimum.bend, rough, seed, afar)
-    if optimum.scales:
-        root, normals = (
-            design_root(bend),
-            design(surface.space.index.shape[1], np.random.default_rng(seed), 4),
-        )
-
-        def measure(points: np.ndarray) -> np.ndarray:
-            return quadratic(surface, points, root @ root.mT, normals).information
-
-        allowance = freedom(surface, peak.points, bend, optimum.scales, measure)
-    ascend = RandomAscent(surface, bend, rough, seed)
-    return optimum._replace(peak=peak, bend=bend, freedom=allowance, ascend=ascend, measure=None)
 
 
 def _within(values: np.ndarray, assessed: Assessment) -> np.ndarray:

@@ -32,6 +32,7 @@ class Optimum(NamedTuple):
     error: float = 0.0  # the Monte Carlo error of a difference between two values
     measure: Callable[..., Curvature] | None = None  # the curvature at other points
     scales: Sequence[Scale] = ()  # from which the `freedom` was found, if on this surface
+    reached: np.ndarray | None = None  # the lowest and highest values known to be in the intervals
 
     @property
     def is_exact(self) -> bool:

@@ -23,7 +23,7 @@ from plantjax.core import discrepancy
 from plantjax.core.cloud import TAIL
 from plantjax.core.space import Space
 from plantjax.core.task import Task
-from plantjax.estimation.curvature import Curvature, diagonal, information
+from plantjax.estimation.curvature import Curvature, diagonal, information, outer
 from plantjax.estimation.surface import Surface
 
 COLLAPSE = 1e-6  # of an error's starting size
@@ -156,10 +156,12 @@ def freedom(
     bend: Curvature,
     scales: Sequence[Scale],
     measure: Callable[[np.ndarray], np.ndarray] | None = None,
+    jumping: np.ndarray | bool = False,
 ) -> Freedom:
     """`bend` is the curvature of this surface at the point, or at each point of a stack.
 
-    If it did not come from the gradient, `measure` gives the information in the way that it did.
+    `measure` gives the information, where `bend` was not measured along the coordinates. Those
+    that are `jumping` have no curvature, and draw on each error by its count of values.
     """
     space, result = surface.space, Freedom.unlimited(point.shape)
     if not scales:
@@ -170,19 +172,26 @@ def freedom(
     block: Any = (..., *np.ix_(mean, mean))
     covariance = Curvature.of(here[block], bend.sizes[..., mean]).covariance
     values, doubt = space.constrain(point), np.zeros(covariance.shape[:-1])
+    blind = np.broadcast_to(jumping, point.shape)[..., mean]
+    total = np.asarray(sum(scale.readings for scale in scales if scale.kind != "nuisance"))
     for scale in scales:
         own, readings = scale.coordinates, np.expand_dims(scale.readings, -1)
         if scale.kind == "nuisance":
             continue
         larger = space.unconstrain(np.where(own, _ENLARGED * values, values))
         lost = here - measure(np.where(mean, point, larger))
-        hat = covariance @ lost[block] / (1 - _ENLARGED**-2)
+        hat = covariance @ (lost[block] * outer(~blind)) / (1 - _ENLARGED**-2)
+        by_count = blind * readings / np.maximum(total, 1)[..., None]
         fewest, outputs = 1, 1
         if scale.per_unit:
             stretches, outputs, span = scale.per_unit(values)
             fewest, readings = np.clip(readings - 1, 1, 2), readings * stretches * outputs
-        spent = diagonal(hat).sum(-1, keepdims=True).clip(0, np.clip(readings - 1, 0, mean.sum()))
-        share = np.clip((hat * covariance).sum(-1) / diagonal(covariance), 0, 1)
+        spent = (
+            (diagonal(hat) + by_count)
+            .sum(-1, keepdims=True)
+            .clip(0, np.clip(readings - 1, 0, mean.sum()))
+        )
+        share = np.clip((hat * covariance).sum(-1) / diagonal(covariance) + by_count, 0, 1)
 
         left = np.maximum(readings - spent, fewest)
         levels = np.bincount(space.column[own]).max()

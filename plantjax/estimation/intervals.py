@@ -6,7 +6,7 @@ the profile of the likelihood gives the interval and the diagnosis.
 """
 
 from functools import partial
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -112,7 +112,13 @@ def assess(
 
     covariance = bend.covariance * np.sqrt(outer(freedom.inflation))
     margin = quantile * np.where(doubtful, np.inf, np.sqrt(diagonal(covariance)))
-    ends, failed = _checked_wald(space, optimum, margin, ~traced & ~doubtful & allowed)
+    # Among jumps a straight step would leave the peak. An error sd has its own exact interval.
+    unsought = (optimum.reached is None) | ~_first(~rough & (freedom.bias == 1), rough.sum(1)) & (
+        freedom.bias == 1
+    )
+    ends, failed = _checked_wald(space, optimum, margin, ~traced & ~doubtful & allowed & unsought)
+    if optimum.reached is not None:
+        ends = np.where(~unsought & ~doubtful & (freedom.bias == 1), optimum.reached, ends)
     report = partial(progress, "profiling")
     sides = profile(optimum, traced | failed, rough, reach, report)
 
@@ -128,7 +134,9 @@ def assess(
     )
     status[own] = np.where(steps, word[own], _diagnose(space, sides, widths, optimum))
 
-    if rough.any():
+    if optimum.reached is not None:
+        seen = np.where(freedom.bias == 1, optimum.reached, np.nan)
+        ends = np.array([np.fmin(ends[0], seen[0]), np.fmax(ends[1], seen[1])])
         ends = hull(optimum, sides, rough, ends)
     with np.errstate(invalid="ignore", divide="ignore"):
         halves = abs(ends - point) / (quantile * np.sqrt(diagonal(covariance)))
@@ -158,8 +166,8 @@ def assess(
     return Assessment(estimates, covariance, higher, _table(space, sides, peak.values))
 
 
-def _first(chosen: np.ndarray) -> np.ndarray:
-    return chosen & (chosen.cumsum(1) <= UNASKED_PROFILES)
+def _first(chosen: np.ndarray, taken: Any = 0) -> np.ndarray:
+    return chosen & (chosen.cumsum(1) + np.reshape(taken, (-1, 1)) <= UNASKED_PROFILES)
 
 
 def _checked_wald(

@@ -41,6 +41,11 @@ class Summits(NamedTuple):
     def take(self, lanes: Any) -> "Summits":
         return Summits(*(column[lanes] for column in self))
 
+    def best_of(self, options: int) -> "Summits":
+        """The highest of each problem's options, from lanes that are [options, problems]."""
+        count = len(self.values) // options
+        return self.take(self.values.reshape(options, count).argmax(0) * count + np.arange(count))
+
 
 def replaced(whole: Any, rows: Any, part: Any) -> Any:
     """A copy of a named tuple of arrays, with some rows taken from a shorter one."""

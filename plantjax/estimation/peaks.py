@@ -80,7 +80,7 @@ def check_count(space: Space, profile: bool) -> None:
 
 
 def other_peaks(space: Space, survey: Survey, scales: Sequence[Scale]) -> Summits:
-    """The ends of each fit's starts, as [fits, starts]. One whose error collapsed does not count."""
+    """The ends of each fit's starts, as [fits, starts], but for those whose error collapsed."""
     summits = survey.summits.take(None) if survey.summits.values.ndim == 1 else survey.summits
     gone = collapsed(space, summits.points.swapaxes(0, 1), scales).any(-1).T
     return summits._replace(values=np.where(gone, -np.inf, summits.values))

@@ -161,7 +161,7 @@ def envelope(optimum: Optimum, sides: Sides, ends: np.ndarray) -> np.ndarray:
         margin = quantile[fit] * sd * np.sqrt(freedom.inflation[fit] * np.maximum(left, 0))
         outward = np.where((left > 0) & ~alone, signs * points + margin, -np.inf)
         furthest = signs * ends
-        np.maximum.at(furthest, (slice(None), fit), outward)
+        np.maximum.at(furthest.swapaxes(0, 1), fit, outward.swapaxes(0, 1))
         beyond = outward > signs * ends[:, fit] + _SLIGHT * margin
         side, row, place = cells = np.nonzero(beyond & (outward == furthest[:, fit]))
         sign = signs.ravel()[side]

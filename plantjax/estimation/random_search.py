@@ -1,129 +1,117 @@
 """Maximising a likelihood that jumps in some coordinates, and whose values are exact.
 
-Those coordinates are moved at random, by differential evolution (Storn and Price 1997) from afar
-and by an elitist evolution strategy nearby. While they are held the likelihood is smooth, so the
+Those coordinates are searched on grids and by differential evolution (Storn and Price 1997), and
+the peak is then explored by an ensemble. While they are held the likelihood is smooth, so the
 others follow by their gradient.
 """
 
 import dataclasses
 from collections.abc import Callable
-from functools import partial
 from typing import Any
 
 import numpy as np
 
-from plantjax.estimation.curvature import Curvature, outer
-from plantjax.estimation.lbfgs import CONVERGED, Summits, climb, higher, replaced
-from plantjax.estimation.quadratics import conditional, design_root, smoothed_peak
+from plantjax.estimation.curvature import Curvature, curvature, outer
+from plantjax.estimation.ends import Optimum
+from plantjax.estimation.ensembles import MOST_JUMPING, explored
+from plantjax.estimation.freedom import freedom
+from plantjax.estimation.lbfgs import Summits, climb, higher
+from plantjax.estimation.quadratics import smoothed_peak
 from plantjax.estimation.search import ROUGH, improve, scatter
 from plantjax.estimation.surface import USUAL_LANES, Surface
 
-_OFFSPRING = 8
-_SCALES = 0.03, 3.0  # of a random move, in standard errors
 _SCREENED = 16  # random points for each member of a population
-_MOST_SEARCHED = 8  # jumping coordinates, beyond which the effort does not grow
+_MOST_SEARCHED = 8  # coordinates, beyond which the effort does not grow
+_BORROWED = 3  # points of the ensemble from which a profile's ascent starts too
 
 
-def search(
-    surface: Surface, peak: Summits, bend: Curvature, rough: np.ndarray, seed: int, afar: bool
-) -> tuple[Summits, Curvature]:
+def without_gradient(optimum: Optimum, rough: np.ndarray, seed: int, afar: bool) -> Optimum:
     """Each fit's highest point, and the curvature of its likelihood with the jumps smoothed out.
 
     `rough` marks the coordinates that jump. The search covers their whole range if it is `afar`.
     """
-    random, every = np.random.default_rng(seed), np.arange(len(rough))
+    surface, peak, random = optimum.surface, optimum.peak, np.random.default_rng(seed)
+    count, sizes = rough.sum(1).max(), optimum.bend.sizes
+    ascend, others = RoughAscent(surface, optimum.bend.given(rough), rough), peak.points[:0, None]
     if afar:
-        basis = bend.given(rough).basis
+        peak = improve(surface, peak, rough, ascend)
+        if count > 1:
+            others = _evolved(surface, peak, seed)
+            peak = higher(peak, _best_of(ascend, others))
+        ascend = RoughAscent(surface, curvature(surface, peak.points).given(rough), rough)
+    allowance = optimum.freedom
+    if optimum.scales:
+        allowance = freedom(surface, peak.points, ascend.smooth, optimum.scales, jumping=rough)
+    optimum = optimum._replace(freedom=allowance, measure=None)
+    if count > MOST_JUMPING:
+        root = np.where(
+            rough[..., None],
+            0.02 * np.eye(len(sizes[0])) * sizes[..., None],
+            ascend.smooth.basis * outer(~rough),
+        )
+        root = np.linalg.cholesky(root @ root.mT + 1e-12 * np.eye(len(sizes[0])))
+        centre, bend, _ = smoothed_peak(surface, peak.points, root, sizes, random, 2, rounds=12)
+        peak = higher(peak, ascend(centre, np.arange(len(rough))))
+        return optimum._replace(peak=peak, bend=bend, ascend=ascend)
 
-        def smooth(points: np.ndarray, fits: np.ndarray) -> Summits:
-            options: Any = {"frozen": rough[fits], "tolerance": 100 * ROUGH, "rounds": 50}
-            return climb(surface, points, fits=fits, basis=basis, **options)
-
-        peak = improve(surface, peak, rough, smooth)
-        if rough.sum(1).max() > 1:
-            peak = higher(peak, _best_of(smooth, _evolved(surface, peak, seed)))
-    first = 0.1 * design_root(bend) if afar else design_root(bend)
-    spread = (
-        first @ first.mT
-        + np.eye(rough.shape[1]) * (0.02 * afar * rough * bend.sizes)[..., None] ** 2
+    members = 16 + 8 * count
+    scales = (
+        np.geomspace(1e-4, 0.1, members)[:, None, None] * (np.arange(members) > 0)[:, None, None]
     )
-    centre, bend, _ = smoothed_peak(
-        surface, peak.points, np.linalg.cholesky(spread), bend.sizes, random, times=4, rounds=12
+    starts = peak.points + scales * sizes * rough * random.standard_normal(
+        (members, 1, sizes.shape[1])
     )
-    normals = (
-        random.standard_normal((USUAL_LANES, rough.shape[1]))
-        * np.linspace(0, 2, USUAL_LANES)[:, None]
-    )
-    starts = np.concatenate(
-        [peak.points[None], centre + np.einsum("fij,sj->sfi", design_root(bend), normals)]
-    )
-    ascend = RandomAscent(surface, bend, rough, seed)
-    peak = higher(peak, _best_of(ascend, starts))
-    finished = dataclasses.replace(ascend, seed=seed + 1)(peak.points, fits=every, tolerance=1e-7)
-    return higher(peak, finished), bend
+    starts = np.concatenate([starts[: members - len(others)], others]) if len(others) else starts
+    found = explored(surface, starts, ascend.smooth, rough, allowance, random)
+    best = found.points[np.argsort(-found.values, axis=0)[:_BORROWED], np.arange(len(rough))]
+    peak = higher(peak, _best_of(ascend, np.concatenate([peak.points[None], best]), tolerance=1e-8))
+    # A smooth coordinate that the data say nothing of has stayed put, and keeps its flatness.
+    vague = ~rough & (ascend.smooth.spread >= 1)
+    variances = np.where(vague, (ascend.smooth.spread * sizes) ** 2, (1e-7 * sizes) ** 2)
+    covariance = found.covariance * outer(~vague) + variances[..., None] * np.eye(sizes.shape[1])
+    bend = Curvature.of(np.linalg.inv(covariance), sizes)
+    ascend = dataclasses.replace(ascend, known=(found.points, found.values, bend.spread * sizes))
+    return optimum._replace(peak=peak, bend=bend, ascend=ascend, reached=found.ends)
 
 
 @dataclasses.dataclass(frozen=True, eq=False)
-class RandomAscent:
-    """`climb`, for fits that jump in their `rough` coordinates. All lanes share random numbers."""
+class RoughAscent:
+    """`climb` with the `rough` coordinates held. A profile also borrows those of `known` points."""
 
     surface: Surface
-    bend: Curvature
+    smooth: Curvature
     rough: np.ndarray
-    seed: int
+    known: tuple[np.ndarray, np.ndarray, np.ndarray] | None = None  # points, values and sds
 
     def __call__(
-        self,
-        points: np.ndarray,
-        fits: np.ndarray,
-        frozen: np.ndarray | bool = False,
-        rounds: int = 50,
-        tolerance: float = 10 * ROUGH,
+        self, points: np.ndarray, fits: np.ndarray, frozen: np.ndarray | bool = False, **limits: Any
     ) -> Summits:
-        rough = self.rough[fits]
-        held, moving = rough | frozen, rough & ~np.asarray(frozen)
-        basis = self.bend.given(self.rough).basis
-        smooth = partial(climb, self.surface, basis=basis, tolerance=tolerance, rounds=rounds)
-        reached = smooth(points, fits=fits, frozen=held)
-        if rounds and len(lanes := np.flatnonzero(moving.any(1))):
-            moved = self._mutated(reached.points[lanes], fits[lanes], held[lanes], moving[lanes])
-            again = smooth(moved, fits=fits[lanes], frozen=held[lanes])
-            reached = replaced(reached, lanes, higher(reached.take(lanes), again))
-        return reached._replace(status=np.full(len(points), CONVERGED, object))
-
-    def _mutated(
-        self, points: np.ndarray, fits: np.ndarray, held: np.ndarray, moving: np.ndarray
-    ) -> np.ndarray:
-        """The best of each lane's random moves, counting what a Newton step would then gain."""
-        root, lanes = design_root(self.bend)[fits], np.arange(len(points))
-        covariance, size = root @ root.mT, points.shape[1]
-        newton = conditional(covariance, held)
-        variances, axes = np.linalg.eigh(
-            (conditional(covariance, held & ~moving) - newton) / outer(self.bend.sizes[fits])
+        held, limits = self.rough[fits] | frozen, {"tolerance": 10 * ROUGH, "rounds": 50} | limits
+        starts = points[None]
+        if (
+            self.known
+            and np.any(frozen)
+            and (held & ~np.asarray(frozen)).any()
+            and limits["rounds"]
+        ):
+            others, values, sds = (
+                self.known[0][:, fits],
+                self.known[1][:, fits],
+                self.known[2][fits],
+            )
+            away = (abs(others - points) / sds * frozen).sum(-1)
+            nearest = np.argsort(5 * away - values, axis=0)[:_BORROWED], np.arange(len(points))
+            starts = np.concatenate([starts, np.where(frozen, points, others[nearest])])
+        options = len(starts)
+        reached = climb(
+            self.surface,
+            np.concatenate(starts),
+            fits=np.tile(fits, options),
+            frozen=np.tile(held, (options, 1)),
+            basis=self.smooth.basis,
+            **limits,
         )
-        roots = self.bend.sizes[fits, :, None] * axes * np.sqrt(variances.clip(0))[:, None]
-        roots *= (moving | ~held)[..., None]
-
-        def judged(trials: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-            """[options, lanes, coordinates] after the Newton step, and their likely values."""
-            values, slopes = self.surface(np.concatenate(trials), np.tile(fits, len(trials)))
-            steps = np.einsum("lij,olj->oli", newton, slopes.reshape(trials.shape))
-            gains = (steps * slopes.reshape(trials.shape)).sum(-1) / 2
-            trusted = 1 / (1 + gains / 8)  # a long step gains less than it promises
-            return trials + steps * trusted[..., None], values.reshape(
-                gains.shape
-            ) + gains * trusted
-
-        random, count = np.random.default_rng(self.seed), min(moving.sum(1).max(), _MOST_SEARCHED)
-        best, score = points, self.surface(points, fits)[0]
-        for _ in range(5 * count - 1):
-            scales = np.exp(random.permutation(np.linspace(*np.log(_SCALES), _OFFSPRING)))
-            normals = random.standard_normal((_OFFSPRING, size)) * scales[:, None] / np.sqrt(count)
-            trials, scores = judged(best + np.einsum("lij,oj->oli", roots, normals))
-            top = np.nan_to_num(scores, nan=-np.inf).argmax(0), lanes
-            rose = scores[top] > score
-            best, score = np.where(rose[:, None], trials[top], best), np.fmax(scores[top], score)
-        return best
+        return reached.best_of(options)
 
 
 def _evolved(surface: Surface, peak: Summits, seed: int) -> np.ndarray:
@@ -141,7 +129,7 @@ def _evolved(surface: Surface, peak: Summits, seed: int) -> np.ndarray:
     for generation in range(15 * searched + 1):
         order = np.argsort(-values, axis=0, kind="stable")[:members], every
         points, values = points[order], values[order]
-        if generation == 15 * searched or (values[0] - values[members // 2] < 0.5).all():
+        if generation == 15 * searched or (values[0] - values[members // 2] < 2).all():
             break
         leader, first, second = (
             random.integers(n, size=members) for n in (members // 3, members, members)
@@ -156,8 +144,7 @@ def _evolved(surface: Surface, peak: Summits, seed: int) -> np.ndarray:
     return points[:USUAL_LANES]
 
 
-def _best_of(ascend: Callable[..., Summits], starts: np.ndarray) -> Summits:
+def _best_of(ascend: Callable[..., Summits], starts: np.ndarray, **limits: Any) -> Summits:
     """Each fit's best ascent, from [options, fits, coordinates]."""
-    options, fits = starts.shape[:2]
-    reached = ascend(np.concatenate(starts), fits=np.tile(np.arange(fits), options))
-    return reached.take(reached.values.reshape(options, fits).argmax(0) * fits + np.arange(fits))
+    fits = np.tile(np.arange(starts.shape[1]), len(starts))
+    return ascend(np.concatenate(starts), fits=fits, **limits).best_of(len(starts))

@@ -125,8 +125,7 @@ def improve(
         if not len(fits):
             return summit
         reached = ascend(np.concatenate(points), fits=np.tile(fits, len(points)))
-        option = reached.values.reshape(len(points), -1).argmax(0)
-        top = reached.take(option * len(fits) + np.arange(len(fits)))
+        top = reached.best_of(len(points))
         better = top.values > summit.values[fits] + ROUGH
         return replaced(summit, fits[better], top.take(better))
 
