@@ -20,6 +20,7 @@ from plantjax.core.discrepancy import is_error
 from plantjax.core.outcome import Finding, Outcome
 from plantjax.core.refusal import InputError, unknown
 from plantjax.core.spreading import Arrays, across_machines, devices, on_device
+from plantjax.core.structure import random_events
 from plantjax.core.task import Progress, Task
 from plantjax.core.trial import check_size
 from plantjax.estimation.replicates import Synthetic, synthesise, with_readings
@@ -95,6 +96,13 @@ def compare(
         },
         tables={"comparison": lambda: columns_of(totals), "details": lambda: columns_of(details)},
     )
+
+
+def usual_filters(task: Task) -> tuple[str, ...]:
+    """Those that have noise to follow in this model, and can follow it."""
+    if not task.trial.structure.is_stochastic:
+        return ()
+    return FILTERS[:2] if random_events(task.trial.structure) else FILTERS
 
 
 def crps(found: Band, truths: np.ndarray) -> np.ndarray:

@@ -54,8 +54,9 @@ def compare(
     if not len(task.readings.value):
         raise InputError("give `observations` under [data]: their dates and outputs are simulated")
     if options["filters"] is None:
-        usual = [*dict.fromkeys([*comparison.FILTERS, config.filter.method])]
-        options["filters"] = usual if task.trial.structure.is_stochastic else []
+        usual = comparison.usual_filters(task)
+        own = [config.filter.method] if usual else []
+        options["filters"] = [*dict.fromkeys([*usual, *own])]
     if options["estimators"] is None:
         options["estimators"] = [config.fit.method] if len(task.space) else []
     unsized = particles is None and "particles" not in config.compare.model_fields_set

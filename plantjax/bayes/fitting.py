@@ -6,19 +6,24 @@ from typing import Literal
 
 import numpy as np
 
+from plantjax.bayes.peaks import with_peaks
 from plantjax.bayes.predictive import Predictive
 from plantjax.bayes.prior import Carried, JointPrior
 from plantjax.bayes.runs import Plan
-from plantjax.bayes.sampling import Forms, sample_forms
+from plantjax.bayes.sampling import BY_FILTER, Forms, sample_forms
 from plantjax.bayes.seasons import Filtered, Shocked, Steered
 from plantjax.bayes.target import Target
 from plantjax.core.outcome import Outcome
 from plantjax.core.refusal import InputError
+from plantjax.core.structure import random_events
 from plantjax.core.task import Progress, Task, silent
 from plantjax.core.trial import check_size
 from plantjax.estimation.likelihoods import Exact
 
 _MOST_PATHS, _MOST_PARTICLES = 256, 8_192
+_CHECKING_PARTICLES = 128
+# A variance v costs weights a factor exp(v), so only beyond this do 4 times the particles pay.
+_WEIGHED_VARIANCE = 1.85
 
 
 def posterior(
@@ -103,10 +108,12 @@ def _fit(name: str, task: Task, plan: Plan, starts: int | None, carried: Carried
     space, exact = task.space, Exact(task.trial, task.free)
     plain = Target(JointPrior.of(space, carried), exact)
     forms = _stochastic(plain, name, plan) if task.trial.structure.is_stochastic else None
-    outcome = sample_forms(forms or Forms(plain, plain), name, plan, starts)
+    outcome = with_peaks(sample_forms(forms or Forms(plain, plain), name, plan, starts), space)
     if outcome.draws is None or outcome.estimates is None:
         return outcome
     marginal = forms.marginal if forms and forms.marginal else plain
+    if forms and forms.filtered and outcome.diagnostics.get("likelihood") == BY_FILTER:
+        marginal = forms.filtered
     if lanes := outcome.diagnostics.get("simulations"):
         marginal = marginal.with_lanes(lanes)
     value, error = marginal.log_likelihood_at(
@@ -119,7 +126,7 @@ def _fit(name: str, task: Task, plan: Plan, starts: int | None, carried: Carried
         log_likelihood_se=error,
         predictions=predictive.bands,
         draws=outcome.draws._replace(replicates=predictive.replicates),
-        tables={"loo": predictive.leave_one_out},
+        tables=outcome.tables | {"loo": predictive.leave_one_out},
     )
 
 
@@ -140,4 +147,8 @@ def _stochastic(plain: Target, name: str, plan: Plan) -> Forms:
         shocked = Shocked.at(exact, space.constrain(point)[space.index])
         return Target(plain.prior, shocked, shocked.latents)
 
-    return Forms(plain, marginal, joint)
+    if name in ("pmmh", "nuts"):  # they do not sample by the guided likelihood
+        return Forms(plain, marginal, joint)
+    particles = Filtered(exact, _CHECKING_PARTICLES)
+    check = Target(plain.prior, particles, 0, _MOST_PARTICLES, _WEIGHED_VARIANCE)
+    return Forms(plain, marginal, joint, check, bool(random_events(exact.trial.structure)))

@@ -20,6 +20,7 @@ from plantjax.core.compiling import program
 
 MOST_DOUBLINGS = 9
 _LEAST_STEP = 1e-4
+_FASTEST = 10  # standard deviations of a momentum
 _ROOM, _MOST_DRAWS = 20_000, 32
 
 
@@ -62,19 +63,26 @@ def nuts_steps(
         fit = density.log_likelihood(point, latents if latents.size else None)
         return density.prior(point) + fit - (latents**2).sum() / 2
 
+    def met_bound(end: Any, begin: Array, reach: Array) -> Array:
+        """Whether a trajectory failed on a declared bound, which hides none of the posterior. One
+        that is thrown there, beyond the `reach` of any momentum, has diverged all the same.
+        """
+        on_bound = density.prior.is_on_bound(metric.position(end.position)[0])
+        return jnp.isneginf(end.logdensity) & on_bound & (abs(end.position - begin).max() < reach)
+
     def step(turn: Array, last: Transition) -> Transition:
         key, kernel = jax.random.fold_in(seed, turn), blackjax.nuts.build_kernel()
         state, stride = blackjax.nuts.init(last.white, log_density), jnp.maximum(size, _LEAST_STEP)
         state, info = kernel(key, state, log_density, stride, jnp.ones_like(start), MOST_DOUBLINGS)
-        # A trajectory that ends where the model fails has met a wall, which biases nothing.
         ends = info.trajectory_leftmost_state, info.trajectory_rightmost_state
-        walled = jnp.isneginf(ends[0].logdensity) | jnp.isneginf(ends[1].logdensity)
+        reach = _FASTEST * stride * info.num_integration_steps
+        left, right = (met_bound(end, last.white, reach) for end in ends)
         return Transition(
             state.position,
             state.logdensity_grad,
             state.logdensity,
             info.acceptance_rate,
-            info.is_divergent & ~walled,
+            info.is_divergent & ~(left | right),
             info.num_integration_steps,
             info.energy,
         )

@@ -136,7 +136,8 @@ def nuts(
     if diverged(record):
         faults.append(
             f"{told}, even with short steps, so part of the posterior may be missed. Use the "
-            "method smc, or give an error or noise sd a prior that keeps it away from 0."
+            "method smc, give an error or noise sd a prior that keeps it away from 0, or declare "
+            "bounds that exclude the values at which the model fails."
         )
     elif count:
         remarks.append(f"{told}: too few to matter, unless you need the far tails.")

@@ -7,6 +7,7 @@ import jax
 import numpy as np
 from jax import Array
 
+from plantjax.bayes.peaks import with_peaks
 from plantjax.bayes.prior import JointPrior
 from plantjax.bayes.sampling import sample
 from plantjax.bayes.verdict import summarised
@@ -78,7 +79,8 @@ def _method(name: str) -> Callable[..., Outcome]:
             return outcome
         draws, population = outcome.draws, ascent.conditional.population
         points = task.space.unconstrain(draws.values.reshape(-1, len(space)))
-        ascent = ascent.replace(point=task.space.unconstrain(outcome.estimates.value)).refitted()
+        best = with_peaks(outcome, space).values(space)
+        ascent = ascent.replace(point=task.space.unconstrain(best)).refitted()
         values = to_plain(population, space, draws.values)
         flat = values.reshape(-1, len(space))
         score = ascent.score()
@@ -94,7 +96,7 @@ def _method(name: str) -> Callable[..., Outcome]:
                 latents=None,
             ),
         )
-        return described(outcome, task, ascent, np.atleast_2d(np.cov(points.T)))
+        return described(with_peaks(outcome, space), task, ascent, np.atleast_2d(np.cov(points.T)))
 
     return method
 

@@ -40,6 +40,14 @@ class PriorDensity:
     def values(self, point: Array) -> Array:
         return constrained(self.layout, point)[0]
 
+    def is_on_bound(self, point: Array) -> Array:
+        """Whether some value cannot be told from one of its bounds."""
+        return ((self.values(point) == self.layout[3:]).any()) | self._is_saturated(point)
+
+    def _is_saturated(self, point: Array) -> Array:
+        """Far out the transform saturates, and the density would no longer fall."""
+        return (abs(point) * (self.layout[0] > 0)).max() > 300
+
     def __call__(self, point: Array) -> Array:
         """The normalised log density, with the Jacobian of the transform."""
         values, slopes = constrained(self.layout, point)
@@ -50,9 +58,7 @@ class PriorDensity:
         if self.carried:
             places, mixture = self.carried
             total += mixture.log_density(point[places][None])[0]
-        # Far out the transform saturates, and the density would no longer fall.
-        saturated = (abs(point) * (self.layout[0] > 0)).max() > 300
-        return jnp.where(jnp.isfinite(total) & ~saturated, total, -jnp.inf)
+        return jnp.where(jnp.isfinite(total) & ~self._is_saturated(point), total, -jnp.inf)
 
 
 @dataclasses.dataclass(frozen=True, eq=False)

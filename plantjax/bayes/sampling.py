@@ -7,10 +7,14 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from plantjax.bayes.guided import is_refuted, likely_points
 from plantjax.bayes.importance import from_prior, importance
+from plantjax.bayes.jumps import has_jumps
 from plantjax.bayes.metropolis import metropolis
+from plantjax.bayes.mixture import FREEDOM, single
 from plantjax.bayes.modes import Modes, find_modes
 from plantjax.bayes.nuts import nuts
+from plantjax.bayes.peaks import RIVAL
 from plantjax.bayes.prior import JointPrior
 from plantjax.bayes.runs import NothingLives, Plan, Run
 from plantjax.bayes.smc import smc
@@ -19,13 +23,15 @@ from plantjax.bayes.verdict import conclude
 from plantjax.core.outcome import Finding, Outcome
 from plantjax.core.refusal import InputError
 from plantjax.core.space import Space
+from plantjax.core.spreading import rehearse
 from plantjax.core.task import Progress, silent
 from plantjax.estimation.failures import failed_fit
 
+BY_FILTER = "particle filter"
+
 _MOST_WEIGHED = 30  # coordinates, beyond which no proposal is close enough for weights
 _WORTHWHILE = 0.03  # the efficiency of importance sampling under which NUTS is faster
-_RIVAL = 0.01  # the share of the posterior that makes a second peak matter
-_WITHOUT_GRADIENTS: dict[str, Callable[[Target, Modes, Plan], Run]] = {
+_WITHOUT_GRADIENTS: dict[str, Callable[..., Run]] = {
     "importance": importance,
     "prior": from_prior,
     "metropolis": metropolis,
@@ -40,6 +46,8 @@ class Forms(NamedTuple):
     searched: Target  # cheap and smooth, and close enough to the others for its peaks to be theirs
     marginal: Target | None  # with no latents
     joint: Callable[[np.ndarray], Target] | None = None  # for NUTS, as it is best around a point
+    filtered: Target | None = None  # checks a guided `marginal`, and takes its place if it fails
+    has_events: bool = False  # whether noise is known to act by jumps
 
 
 def sample(
@@ -71,17 +79,16 @@ def sample(
 def sample_forms(forms: Forms, method: str, plan: Plan, starts: int | None) -> Outcome:
     """Run one method or, for "posterior", ever sturdier ones until one passes its diagnostics."""
     target = forms.searched
+    if check := forms.filtered:
+        rehearse(lambda: check.evaluate(target.space.origin[None], np.random.default_rng(0)))
     modes = find_modes(target, plan.random, plan.progress, starts)
     runs: list[Run] = []
-    # Noise may explain data that the model without it cannot.
-    names = _ladder(forms, modes) if method == "posterior" else [method]
-    for name in names if modes.peaks or forms.joint else []:
-        try:
-            runs.append(_run(forms, modes, plan, name, hurried=method == "posterior"))
-        except NothingLives:
-            continue
-        if runs[-1].passes(plan):
-            break
+    tried: list[str] = []
+    try:
+        # Noise may explain data that the model without it cannot.
+        runs = _runs(forms, modes, plan, method, tried) if modes.peaks or forms.joint else []
+    except _Refuted:
+        runs = _filtered_runs(forms, modes, plan, method, tried)
     if not runs:
         advice = (
             "The likelihood is zero or undefined all over the prior. Check the priors and data."
@@ -89,24 +96,85 @@ def sample_forms(forms: Forms, method: str, plan: Plan, starts: int | None) -> O
         return failed_fit(target.space, Finding(advice))
     run = max(runs, key=lambda run: (run.passes(plan), not run.faults, run.mixing.least_ess))
     if method == "posterior":
-        tried = {"tried": [run.sampler for run in runs]}
-        run = dataclasses.replace(run, diagnostics=run.diagnostics | tried)
+        run = dataclasses.replace(run, diagnostics=run.diagnostics | {"tried": tried})
     return conclude(target, modes, plan, run)
+
+
+class _Refuted(Exception):
+    """The guided likelihood cannot serve this posterior."""
+
+
+def _runs(forms: Forms, modes: Modes, plan: Plan, method: str, tried: list[str]) -> list[Run]:
+    """A guided likelihood is checked before any sampling, and again where each run's draws are."""
+    guided, filtered, random = forms.marginal, forms.filtered, plan.random
+    if guided and filtered:
+        points = likely_points(guided, filtered, modes, random)
+        if is_refuted(guided, filtered, points, random):
+            raise _Refuted
+    runs: list[Run] = []
+    for name in _ladder(forms, modes) if method == "posterior" else [method]:
+        if name == "nuts" and method == "posterior" and guided:
+            near = _draws(runs[-1]) if runs else modes.mixture.sample(random, 64)
+            if forms.has_events or has_jumps(modes, near):
+                if filtered:
+                    raise _Refuted
+                continue
+        if not (run := _run(forms, modes, plan, name, method == "posterior", tried)):
+            continue
+        if guided and filtered and name != "nuts":
+            sharpened = guided.with_lanes(run.diagnostics["simulations"])
+            if is_refuted(sharpened, filtered, _draws(run), random):
+                raise _Refuted
+        runs.append(run)
+        if run.passes(plan):
+            break
+    return runs
+
+
+def _filtered_runs(
+    forms: Forms, modes: Modes, plan: Plan, method: str, tried: list[str]
+) -> list[Run]:
+    """With the filter's likelihood. Its peaks may be far from those of the model without noise, so
+    half of the first proposal is as wide as the prior.
+    """
+    wide = single(forms.searched.prior.sample(plan.random, 256), FREEDOM)
+    modes = modes._replace(mixture=modes.mixture.joined(wide, 0.5))
+    forms, runs = Forms(forms.searched, forms.filtered), []
+    ladder = ["importance", "smc"][len(forms.searched.space) > _MOST_WEIGHED :]
+    for name in ladder if method == "posterior" else [method]:
+        if run := _run(forms, modes, plan, name, method == "posterior", tried):
+            diagnostics = run.diagnostics | {"likelihood": BY_FILTER}
+            runs.append(dataclasses.replace(run, diagnostics=diagnostics))
+            if run.passes(plan):
+                break
+    return runs
 
 
 def _ladder(forms: Forms, modes: Modes) -> list[str]:
     """The samplers that suit a posterior, fastest first."""
     if forms.marginal is None:
         return ["nuts"]
-    if (modes.mixture.shares > _RIVAL).sum() > 1:
+    if (modes.mixture.shares > RIVAL).sum() > 1:
         return ["smc", "nuts"]
     return ["importance", "nuts", "smc"][len(forms.marginal.space) > _MOST_WEIGHED :]
 
 
-def _run(forms: Forms, modes: Modes, plan: Plan, name: str, hurried: bool) -> Run:
-    if name == "nuts":
-        return nuts(forms.searched, modes, plan, forms.joint)
-    assert forms.marginal
-    if name == "importance" and hurried:
-        return importance(forms.marginal, modes, plan, _WORTHWHILE)
-    return _WITHOUT_GRADIENTS[name](forms.marginal, modes, plan)
+def _run(
+    forms: Forms, modes: Modes, plan: Plan, name: str, hurried: bool, tried: list[str]
+) -> Run | None:
+    """None if the sampler found no point with a likelihood. Else it is added to those `tried`."""
+    try:
+        if name == "nuts":
+            run = nuts(forms.searched, modes, plan, forms.joint)
+        else:
+            assert forms.marginal
+            options = {"least_efficiency": _WORTHWHILE} if name == "importance" and hurried else {}
+            run = _WITHOUT_GRADIENTS[name](forms.marginal, modes, plan, **options)
+    except NothingLives:
+        return None
+    tried.append(run.sampler)
+    return run
+
+
+def _draws(run: Run) -> np.ndarray:
+    return run.record["points"].reshape(-1, run.record["points"].shape[2])

@@ -24,7 +24,6 @@ _UNITS_AT_ONCE = 64
 _BATCHES_IN_A_CALL = 8
 _MOST_SIMULATIONS = 2**20  # at once, on an accelerator
 _FEW_CHAINS, _CHAIN_LANES = 128, 16  # so that a processor moves 8 chains at a time
-_MOST_VARIANCE = 1.0
 
 
 @dataclasses.dataclass(frozen=True, eq=False)
@@ -108,6 +107,7 @@ class Target:
     likelihood: Any
     latents: int = 0
     most_lanes: int = 1  # that a noisy likelihood may be given
+    most_variance: float = 1.0  # of its log, before it is given more
 
     @property
     def space(self) -> Space:
@@ -174,7 +174,7 @@ class Target:
         pairs = pairs[np.isfinite(pairs).any(1)]
         # The median is not swayed by a few points in the tails. That of χ² is 0.455.
         variance = np.median(np.diff(pairs) ** 2) / 0.91 if len(pairs) else np.inf
-        if variance < _MOST_VARIANCE:
+        if variance < self.most_variance:
             return self
         lanes = min(self.lanes * (4 if variance < 8 else 16), self.most_lanes)
         return self.with_lanes(lanes).sharpened(points, random)

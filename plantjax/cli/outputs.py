@@ -9,7 +9,7 @@ _SEARCH = ("starts", "profiles", "health", "replicates", "passes", "em_trace", "
 _POPULATION = ("individuals", "population", "predictive_check", "contrasts", "tests", "iterations")
 
 WRITTEN = {
-    "fit": (*_LEARNT, *_SEARCH, *_POPULATION, *_TREES, "loo", "status", "draws.nc"),
+    "fit": (*_LEARNT, *_SEARCH, *_POPULATION, *_TREES, "loo", "peaks", "status", "draws.nc"),
     "filter": (*_LEARNT, *_TREES, "health", "bandwidths", "status", "unit_parameters"),
     "forecast": (*_LEARNT, "forecast", "fan", "weathers", "status", "unit_parameters"),
     "simulate": ("predictions", "trajectories", "observations", "population", "harvest"),
@@ -17,4 +17,4 @@ WRITTEN = {
     "sensitivity": ("sensitivity", "ranking"),
     "evaluate": ("scores", "unit_scores", "held_out", "predictions", "folds"),
 }
-WRITTEN["demo"] = (*_LEARNT, *_SEARCH)
+WRITTEN["demo"] = (*_LEARNT, *_SEARCH, "peaks")

@@ -7,15 +7,16 @@ import dataclasses
 import math
 import traceback
 from collections.abc import Callable, Iterator, Mapping
-from functools import lru_cache, partial
+from functools import partial
 from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
 import numpy as np
-from jax.extend.core import Jaxpr, Literal
+from jax.extend.core import Jaxpr
 
 from plantjax.core.behaviour import Behaviour
+from plantjax.core.dependence import Sources, sources
 from plantjax.core.discrepancy import Discrepancy
 from plantjax.core.draw import Draw, Shape, Site
 from plantjax.core.model import Blueprint, Curve, Model, State
@@ -70,11 +71,13 @@ def trace(blueprint: Blueprint, zeros: frozenset[str] = frozenset()) -> Structur
     """The structure of a model in which the parameters named in `zeros` are fixed at 0."""
     assert blueprint.behaviour
     structure, initial, step = blueprint.behaviour.traced
-    is_zero = [name in zeros for name in blueprint.parameters]
+    values: list[Sources] = [None if n in zeros else frozenset() for n in blueprint.parameters]
 
     def live(draws: tuple[Field, ...], sds: Jaxpr | None) -> tuple[Field, ...]:
-        dead = _zero_outputs(sds, is_zero) if sds else []
-        return tuple(field for field, gone in zip(draws, dead, strict=False) if not gone)
+        if sds is None:
+            return ()
+        found = sources(sds, values + [frozenset()] * (len(sds.invars) - len(values)))
+        return tuple(field for field, sd in zip(draws, found, strict=False) if sd is not None)
 
     return dataclasses.replace(
         structure,
@@ -82,13 +85,6 @@ def trace(blueprint: Blueprint, zeros: frozenset[str] = frozenset()) -> Structur
         initial_draws=live(structure.initial_draws, initial),
         step_draws=live(structure.step_draws, step),
     )
-
-
-@lru_cache(maxsize=64)
-def noise_parameters(blueprint: Blueprint) -> frozenset[str]:
-    """The parameters that scale a draw: those which remove it when set to zero."""
-    whole = trace(blueprint)
-    return frozenset(n for n in blueprint.parameters if trace(blueprint, frozenset([n])) != whole)
 
 
 def behaviour_of(blueprint: Blueprint) -> Behaviour:
@@ -274,28 +270,3 @@ def _checked_outputs(blueprint: Blueprint, outputs: tuple[Field, ...]) -> tuple[
                 "but an output is a scalar or a vector by rank"
             )
     return tuple(Field(name, shape) for name, shape, _ in outputs)
-
-
-_ZERO_IF_FIRST_IS = frozenset(
-    {"abs", "broadcast_in_dim", "convert_element_type", "div", "expm1", "log1p", "neg", "reshape"}
-    | {"integer_pow", "sqrt", "square"}
-)
-_ZERO_IF_ALL_ARE = frozenset({"add", "concatenate", "stack"})
-
-
-def _zero_outputs(jaxpr: Jaxpr, zero_inputs: list[bool]) -> list[bool]:
-    """Which results are sure to be 0 when these leading inputs are, as `cv * mass` is with `cv`."""
-    zeros = {var for var, zero in zip(jaxpr.invars, zero_inputs, strict=False) if zero}
-
-    def is_zero(atom: Any) -> bool:
-        return not np.any(atom.val) if isinstance(atom, Literal) else atom in zeros
-
-    for equation in jaxpr.eqns:
-        name, inputs = equation.primitive.name, [is_zero(atom) for atom in equation.invars]
-        if (
-            (name == "mul" and any(inputs))
-            or (name in _ZERO_IF_FIRST_IS and inputs[0])
-            or (name in _ZERO_IF_ALL_ARE and all(inputs))
-        ):
-            zeros.update(equation.outvars)
-    return [is_zero(atom) for atom in jaxpr.outvars]

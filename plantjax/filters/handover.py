@@ -88,13 +88,14 @@ class Handover:
         places = np.unique(index[units][:, shared])
         common, aside = self.first(places, units[0]), []
         factor = len(units) * index.shape[1] * common.points // _NUMBERS_ASIDE + 1
-        poolable = isinstance(common, Points) and len(places) == len(shared)
+        poolable = isinstance(common, Points) and not own[shared].any()
+        prior = np.cov(common.rows) if poolable and len(places) > len(shared) else None
         pool, taught = None, 0
         for unit in units:
             if poolable and not pool and taught == UNITS_IN_TURN:
-                pool = Pool(common)
+                pool = Pool(common, prior)
             at = np.searchsorted(places, index[unit, shared])
-            belief = pool.offered() if pool else common.part(at)
+            belief = pool.offered(at) if pool else common.part(at)
             if apart:
                 belief = self.first(index[unit], unit).revised(shared, belief)
             if self.learners[unit] and (after := (yield unit, belief)) is not None:
@@ -105,7 +106,7 @@ class Handover:
                     common, taught = common.revised(at, belief.part(shared)), taught + 1
             if apart:
                 aside.append((unit, at, belief.thinned(factor, 0)))
-        common, gain = (pool.posterior(), pool.log_likelihood_gain) if pool else (common, 0.0)
+        common, gain = pool.posterior() if pool else (common, 0.0)
 
         def learnt() -> Iterator[Learnt]:
             last = common.thinned(factor, 1) if apart else common

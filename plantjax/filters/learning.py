@@ -12,7 +12,7 @@ import numpy as np
 from plantjax.core.compiling import batch_width, batched
 from plantjax.core.outcome import Columns, Finding, Outcome
 from plantjax.core.refusal import InputError
-from plantjax.core.structure import noise_parameters
+from plantjax.core.structure import noise_parameters, random_events
 from plantjax.core.task import Job, Progress, Task, silent
 from plantjax.core.trial import Trial, check_size
 from plantjax.filters.convolution import Bandwidths, Convolution, Kernel
@@ -248,6 +248,12 @@ def _learn(
 
 def _kalman(plan: _Plan, seed: int, progress: Progress) -> Outcome:
     task = plan.task
+    if events := random_events(task.trial.structure):
+        raise InputError(
+            "ekf, ukf and enkf move the state smoothly, and cannot follow a random event or a "
+            f"threshold that noise crosses: in this model, {' and '.join(events[:2])}. Use the "
+            "filter bootstrap or, to estimate parameters too, convolution"
+        )
     learns = task.population or len(plan.held) < len(task.free)
     if not (learns or task.trial.structure.is_stochastic or task.trial.structure.is_curve):
         return bootstrap(task, seed=seed)  # which is exact, since the model has only one path

@@ -52,6 +52,7 @@ SECTIONS: tuple[Callable[[View], Section | None], ...] = (
     groups.ranked,
     curves.measured,
     parameters.estimates,
+    parameters.peaks,
     populations.comparisons,
     populations.effects,
     populations.predictive_check,

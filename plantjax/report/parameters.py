@@ -14,8 +14,10 @@ from plantjax.report.view import Cell, Panel, Section, Table, View, subset
 
 MAX_ROWS = 60
 MAX_PROFILES = 24
+MAX_PEAKS = 6
 PROFILE_DROP = 1.92  # half the 95% point of χ² with one degree of freedom
 
+_ESTIMATED = {"status": "estimated"}
 _FLAGS = {
     "on bound": "“On bound” means that the best value lies at the edge of the range allowed.",
     "not identified": "“Not identified” means that other values fit these data just as well.",
@@ -41,8 +43,11 @@ def estimates(view: View) -> Section | None:
         return Section("Parameters", text, tables=tables) if held else None
     shown = set(sorted(free, key=lambda name: free[name]["status"] == "estimated")[:MAX_ROWS])
     statuses = {row["status"] for row in free.values()}
+    means = "The posterior means"
+    if view.rows("peaks") is not None:
+        means = "The means of the posterior's heaviest peak"
     sentences = [
-        "The posterior means. Each interval is a 95% credible interval."
+        f"{means}. Each interval is a 95% credible interval."
         if any("ess" in row for row in free.values())
         or view.summary["command"] in ("filter", "forecast")
         else "The values that make the data most likely. The interval is the range that the data "
@@ -54,6 +59,35 @@ def estimates(view: View) -> Section | None:
     rows = [_estimate_row(name, row) for name, row in free.items() if name in shown]
     table = Table(["Parameter", "Estimate", "95% interval", "−100% … +100%"], rows)
     return Section("Estimates", " ".join(sentences) + omitted, tables=[table, *tables])
+
+
+def peaks(view: View) -> Section | None:
+    """Each of several separate sets of values that the data support."""
+    if (table := view.rows("peaks")) is None:
+        return None
+    free, sampled = view.summary["parameters"], "share" in table
+    groups = list(table.groupby("peak"))
+    tables = []
+    for number, own in groups[:MAX_PEAKS]:
+        weight = (
+            f"{own['share'].iloc[0]:.0%} of the posterior"
+            if sampled
+            else f"log-likelihood {words.number(own['log_likelihood'].iloc[0], 2)}"
+        )
+        rows = [
+            _estimate_row(row["parameter"], free[row["parameter"]] | row | _ESTIMATED)[:3]
+            for row in own.head(MAX_ROWS).to_dict("records")
+        ]
+        tables.append(
+            Table(["Parameter", "Estimate", "95% interval"], rows, f"Peak {number}: {weight}")
+        )
+    text = (
+        f"The data support {len(groups):,} separate sets of values, and not those between them. "
+        "The estimates above are those of the first. Each interval here is for its own peak alone. "
+        "Bounds, a prior or other measurements are needed to choose among them."
+    )
+    text += subset(len(tables), len(groups), "peaks", "peaks.csv", "the first")
+    return Section("Several peaks", text, tables=tables)
 
 
 def starts(view: View) -> Section | None:

@@ -1,0 +1,26 @@
+"""Whether a posterior has jumps, which its gradient does not show and NUTS cannot step over."""
+
+import numpy as np
+
+from plantjax.bayes.modes import Modes
+
+_SEGMENTS, _INTERVALS = 16, 32
+_REJECTED = 0.1  # the share of trajectories that jumps may cost, of the 0.2 that NUTS allows
+
+
+def has_jumps(modes: Modes, points: np.ndarray) -> bool:
+    """Compare the log posterior's rise with its gradient's integral, along segments that join the
+    highest of these points. What differs is an error of energy that no shorter step would remove.
+    """
+    points = points[np.linspace(0, len(points) - 1, 4 * _SEGMENTS).astype(int)]
+    highest = np.sort(np.argsort(-modes.surface(points)[0], kind="stable")[: 2 * _SEGMENTS])
+    first, last = points[highest].reshape(2, _SEGMENTS, -1)
+    nodes = np.linspace(first, last, _INTERVALS + 1)
+    values, gradients = modes.surface(nodes.reshape(-1, points.shape[1]))
+    slopes = (gradients.reshape(nodes.shape) * (last - first) / _INTERVALS).sum(2)
+    with np.errstate(invalid="ignore"):
+        rises = np.diff(values.reshape(slopes.shape), axis=0)
+        # Over a smooth interval, the rise lies between the slopes at its ends.
+        unexplained = abs(rises - (slopes[1:] + slopes[:-1]) / 2) - abs(np.diff(slopes, axis=0)) / 2
+    errors = np.where(np.isfinite(unexplained), unexplained.clip(0), 0)
+    return bool(np.mean(1 - np.exp(-np.linalg.norm(errors, axis=0))) > _REJECTED)
