@@ -18,9 +18,9 @@ from plantjax.core.cloud import TAIL, Band
 from plantjax.core.compiling import stopwatch
 from plantjax.core.discrepancy import is_error
 from plantjax.core.outcome import Finding, Outcome
+from plantjax.core.reach import random_events
 from plantjax.core.refusal import InputError, unknown
 from plantjax.core.spreading import Arrays, across_machines, devices, on_device
-from plantjax.core.structure import random_events
 from plantjax.core.task import Progress, Task
 from plantjax.core.trial import check_size
 from plantjax.estimation.replicates import Synthetic, synthesise, with_readings

@@ -16,8 +16,8 @@ from plantjax.analysis.folds import search_folds, surface_of
 from plantjax.analysis.subtasks import informed, narrowed, restricted
 from plantjax.core.discrepancy import is_error
 from plantjax.core.outcome import Columns, Finding, Outcome
+from plantjax.core.reach import noise_parameters
 from plantjax.core.refusal import InputError, unknown
-from plantjax.core.structure import noise_parameters
 from plantjax.core.task import Progress, Task, silent
 from plantjax.estimation.criteria import criteria
 from plantjax.estimation.lbfgs import Summits, climb

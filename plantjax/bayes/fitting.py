@@ -14,8 +14,8 @@ from plantjax.bayes.sampling import BY_FILTER, Forms, sample_forms
 from plantjax.bayes.seasons import Filtered, Shocked, Steered
 from plantjax.bayes.target import Target
 from plantjax.core.outcome import Outcome
+from plantjax.core.reach import random_events
 from plantjax.core.refusal import InputError
-from plantjax.core.structure import random_events
 from plantjax.core.task import Progress, Task, silent
 from plantjax.core.trial import check_size
 from plantjax.estimation.likelihoods import Exact

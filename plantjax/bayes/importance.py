@@ -23,7 +23,7 @@ LEAST_EFFICIENCY = 0.002
 """The share of its draws that a proposal must be worth, for sampling from it to go on."""
 
 _ROUND, _NOISY_ROUND = 2_048, 512
-_MOST_ROUNDS = 16
+_BLIND_ROUNDS, _MOST_ROUNDS = 2, 16
 _COMPONENTS = 4
 _FITTED = 2_048  # resampled points that a mixture is fitted to
 _DEFENCE = 0.1  # the share of a wide component, which bounds the weights (Hesterberg 1995)
@@ -60,8 +60,9 @@ def adapt(target: Target, modes: Modes, plan: Plan, guess: Mixture | None = None
         pool = gathered([particles for particles, _ in pools])
         worth = weights.sum() ** 2 / (weights @ weights)
         chosen = pool.take(resample(weights, _FITTED, random))
-        sharper = target.sharpened(chosen.points, random)
-        if sharper is not target:
+        # The first rounds may lie far out, where a noisy likelihood is noisier than matters.
+        is_near = turn >= _BLIND_ROUNDS or history[-1] > 0.1
+        if is_near and (sharper := target.sharpened(chosen.points, random)) is not target:
             target, history = sharper, [0.0]
         wanted = min(int(worth / (8 * size + 20)), _COMPONENTS)
         points, copies = _distinct(chosen.points)

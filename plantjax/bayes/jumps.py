@@ -8,13 +8,15 @@ _SEGMENTS, _INTERVALS = 16, 32
 _REJECTED = 0.1  # the share of trajectories that jumps may cost, of the 0.2 that NUTS allows
 
 
-def has_jumps(modes: Modes, points: np.ndarray) -> bool:
-    """Compare the log posterior's rise with its gradient's integral, along segments that join the
-    highest of these points. What differs is an error of energy that no shorter step would remove.
+def has_jumps(modes: Modes, points: np.ndarray, random: np.random.Generator) -> bool:
+    """Compare the log posterior's rise with its gradient's integral, along segments that are about
+    as long as trajectories. What differs is an error of energy that no shorter step would remove.
+
+    They run from some of the `points`, which may all be one, to draws around the peaks.
     """
-    points = points[np.linspace(0, len(points) - 1, 4 * _SEGMENTS).astype(int)]
-    highest = np.sort(np.argsort(-modes.surface(points)[0], kind="stable")[: 2 * _SEGMENTS])
-    first, last = points[highest].reshape(2, _SEGMENTS, -1)
+    first = points[np.linspace(0, len(points) - 1, _SEGMENTS).astype(int)]
+    around = modes.mixture.sample(random, _SEGMENTS + _SEGMENTS // 4)
+    last = around[np.argsort(-modes.surface(around)[0], kind="stable")[:_SEGMENTS]]
     nodes = np.linspace(first, last, _INTERVALS + 1)
     values, gradients = modes.surface(nodes.reshape(-1, points.shape[1]))
     slopes = (gradients.reshape(nodes.shape) * (last - first) / _INTERVALS).sum(2)

@@ -115,7 +115,7 @@ def _runs(forms: Forms, modes: Modes, plan: Plan, method: str, tried: list[str])
     for name in _ladder(forms, modes) if method == "posterior" else [method]:
         if name == "nuts" and method == "posterior" and guided:
             near = _draws(runs[-1]) if runs else modes.mixture.sample(random, 64)
-            if forms.has_events or has_jumps(modes, near):
+            if forms.has_events or has_jumps(modes, near, random):
                 if filtered:
                     raise _Refuted
                 continue

@@ -6,7 +6,7 @@ from typing import Any, Literal, NamedTuple
 import jax.numpy as jnp
 from jax import Array
 from jax.extend.core import get_opaque_trace_state
-from jax.scipy.special import ndtr
+from jax.scipy.special import erfc
 from jax.typing import ArrayLike
 
 from plantjax.core.refusal import InputError
@@ -30,7 +30,9 @@ class Site(NamedTuple):
             return jnp.broadcast_to(median, self.shape)
         if self.law == "lognormal":
             return self.location * jnp.exp(self.scale * noise)
-        return self.location + self.scale * (ndtr(noise) if self.law == "uniform" else noise)
+        if self.law == "uniform":  # `ndtr` gives the same, but evaluates both erf and erfc
+            noise = erfc(-noise * 0.5**0.5) / 2
+        return self.location + self.scale * noise
 
     def has_density(self, value: Array) -> Array:
         """Where a value tells its noise, for parameters anywhere near these."""

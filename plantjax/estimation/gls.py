@@ -19,9 +19,9 @@ from plantjax.core.compiling import batch_width, batched
 from plantjax.core.discrepancy import NEEDS_INDEPENDENCE
 from plantjax.core.laws import Lognormal
 from plantjax.core.outcome import Outcome
+from plantjax.core.reach import removing_noise
 from plantjax.core.refusal import InputError
 from plantjax.core.season import Key, Season, Visit
-from plantjax.core.structure import noise_parameters
 from plantjax.core.task import Progress, Task, silent
 from plantjax.estimation import peaks
 from plantjax.estimation.bands import fitted_bands
@@ -110,7 +110,7 @@ def _two_stages(
     if task.trial.structure.discrepancy:
         raise InputError(NEEDS_INDEPENDENCE.format("gls"))
     if task.trial.structure.is_stochastic:
-        sds = " and ".join(sorted(noise_parameters(task.trial.structure.blueprint)))
+        sds = " and ".join(removing_noise(task.trial.structure.blueprint))
         cure = f"fix {sds} at 0 under [parameters], or " if sds else ""
         raise InputError(f"gls takes no process noise; {cure}use mle, smc-em or mcmc-em")
     space, exact, scales = task.space, Exact.of(task), estimated_scales(task)

@@ -13,7 +13,7 @@ import numpy as np
 from jax import Array
 
 from plantjax.core.compiling import batch_width, batched
-from plantjax.core.switches import switches
+from plantjax.core.reach import switches
 from plantjax.core.task import Task
 from plantjax.core.trial import Trial
 from plantjax.estimation.curvature import Curvature

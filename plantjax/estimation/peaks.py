@@ -142,12 +142,13 @@ def _renewing(
             break
         some, own = surface.take(fits[lanes]), reached.points[lanes]
         basis = curvature(surface, own, bend, fits[lanes]).given(frozen[lanes]).basis
+        tuning: Any = {"tolerance": ROUGH, "rounds": 50} | limits
         again = climb(
             some,
             own,
             basis=basis,
             frozen=frozen[lanes],
-            **{"tolerance": ROUGH, "rounds": 50} | limits,
+            **tuning,
         )
         rose = again.values > reached.values[lanes] + 0.01
         reached, lanes = replaced(reached, lanes[rose], again.take(rose)), lanes[rose]

@@ -47,12 +47,14 @@ class Fits(NamedTuple):
         If too few values were the cause, the likelihood has no upper limit, and nothing is known.
         """
         assessed, unbounded = found.best.assessed, (gone & sparse(space, scales)).any(-1)
-        _, value, *numbers, status = assessed.estimates
+        _, value, sd, lower, upper, status = assessed.estimates
         blind = unbounded[:, None] & ~gone
-        numbers = [
-            np.where(blind, *pair)
-            for pair in zip((np.nan, space.lower, space.upper), numbers, strict=True)
-        ]
+        numbers = (
+            np.where(blind, np.nan, sd),
+            *np.where(
+                blind, [np.atleast_2d(space.lower), np.atleast_2d(space.upper)], [lower, upper]
+            ),
+        )
         status = np.select([gone, blind], [intervals.COLLAPSED, intervals.UNIDENTIFIED], status)
         warning = np.select(
             [~assessed.passed, found.several], [NOT_A_PEAK, f"{SEVERAL_PEAKS}."], ""

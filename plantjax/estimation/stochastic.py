@@ -12,8 +12,8 @@ from typing import NamedTuple, Self
 import numpy as np
 
 from plantjax.core.outcome import Finding, Outcome
+from plantjax.core.reach import noise_parameters
 from plantjax.core.spreading import rehearse
-from plantjax.core.structure import noise_parameters
 from plantjax.core.task import Progress, Task
 from plantjax.estimation import peaks
 from plantjax.estimation.checking import Check, Peaks, concluded

@@ -16,10 +16,10 @@ from jax import Array
 from jax.typing import ArrayLike
 
 from plantjax.core import noise
+from plantjax.core.reach import switches
 from plantjax.core.refusal import InputError, unknown
 from plantjax.core.season import Season
 from plantjax.core.structure import trace
-from plantjax.core.switches import switches
 from plantjax.core.task import Task
 from plantjax.core.trial import Trial
 from plantjax.estimation.jumps import noise_crosses_a_jump

@@ -11,8 +11,8 @@ import numpy as np
 
 from plantjax.core.compiling import batch_width, batched
 from plantjax.core.outcome import Columns, Finding, Outcome
+from plantjax.core.reach import noise_parameters, random_events
 from plantjax.core.refusal import InputError
-from plantjax.core.structure import noise_parameters, random_events
 from plantjax.core.task import Job, Progress, Task, silent
 from plantjax.core.trial import Trial, check_size
 from plantjax.filters.convolution import Bandwidths, Convolution, Kernel

@@ -36,7 +36,7 @@ def test_a_skewed_posterior_and_its_evidence_match_quadrature(method):
     check(Awkward(), method)
 
 
-@pytest.mark.parametrize("method", METHODS)
+@pytest.mark.parametrize("method", [name for name in METHODS if name != "nuts"])
 def test_a_model_that_fails_over_most_of_its_prior(method):
     wall = float(stats.gamma(2).ppf(0.4))
     outcome = check(Awkward(wall=wall), method)

@@ -56,6 +56,8 @@ def test_soil_carbon_has_the_kalman_posterior(method):
     assert fit.converged, fit.warnings
     assert_matches(*soil_estimates(fit), mean, sd)
     if method == "posterior":
+        assert "likelihood" not in fit.summary["diagnostics"]  # the guided one was not refuted
+        assert "peaks" not in fit.tables
         assert fit.summary["diagnostics"]["log_evidence"] == pytest.approx(log_evidence, abs=0.03)
         band = fit.predictions.iloc[-1][["mean", "lower", "upper"]].to_numpy(float)
         assert band == pytest.approx(stock + spread * np.array([0, -1.96, 1.96]), abs=0.3 * spread)

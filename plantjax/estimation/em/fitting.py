@@ -8,8 +8,8 @@ import numpy as np
 
 from plantjax.core.discrepancy import NEEDS_INDEPENDENCE
 from plantjax.core.outcome import Columns, Finding, Outcome
+from plantjax.core.reach import removing_noise
 from plantjax.core.refusal import InputError
-from plantjax.core.structure import noise_parameters
 from plantjax.core.task import Progress, Task, silent
 from plantjax.estimation.confirming import confirmed
 from plantjax.estimation.em.expectation import FEWEST_STAGES, Chains, Filters, Sampler
@@ -56,7 +56,7 @@ def _check(task: Task) -> None:
     if task.trial.structure.discrepancy:
         raise InputError(NEEDS_INDEPENDENCE.format("EM"))
     if not task.trial.structure.is_stochastic:
-        sds = ", ".join(sorted(noise_parameters(task.trial.structure.blueprint)))
+        sds = ", ".join(removing_noise(task.trial.structure.blueprint))
         cure = f"free {sds} under [parameters], or " if sds else ""
         raise InputError(f"EM needs process noise, and this model has none; {cure}use mle or gls")
     if len(task.space) > _MOST_PARAMETERS:
