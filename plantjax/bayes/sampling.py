@@ -116,8 +116,8 @@ def _runs(forms: Forms, modes: Modes, plan: Plan, method: str, tried: list[str])
         if name == "nuts" and method == "posterior" and guided:
             near = _draws(runs[-1]) if runs else modes.mixture.sample(random, 64)
             if forms.has_events or has_jumps(modes, near, random):
-                if filtered:
-                    raise _Refuted
+                if filtered and runs and runs[-1].diagnostics["simulations"] == guided.most_lanes:
+                    raise _Refuted  # it failed with all the paths that it may have
                 continue
         if not (run := _run(forms, modes, plan, name, method == "posterior", tried)):
             continue
