@@ -31,6 +31,12 @@ def likely_points(
     return points[np.argsort(-np.maximum(*heights), kind="stable")[:_POINTS]]
 
 
+def are_among(points: np.ndarray, draws: np.ndarray) -> bool:
+    """Whether most points lie within the range of the draws, so that their check holds there."""
+    inside = (draws.min(0) < points) & (points < draws.max(0))
+    return bool(inside.all(1).mean() > 0.5)
+
+
 def is_refuted(
     guided: Target, filtered: Target, points: np.ndarray, random: np.random.Generator
 ) -> bool:

@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from plantjax.bayes.guided import is_refuted, likely_points
+from plantjax.bayes.guided import are_among, is_refuted, likely_points
 from plantjax.bayes.importance import from_prior, importance
 from plantjax.bayes.jumps import has_jumps
 from plantjax.bayes.metropolis import metropolis
@@ -105,7 +105,7 @@ class _Refuted(Exception):
 
 
 def _runs(forms: Forms, modes: Modes, plan: Plan, method: str, tried: list[str]) -> list[Run]:
-    """A guided likelihood is checked before any sampling, and again where each run's draws are."""
+    """A guided likelihood is checked before any sampling, and again if a run's draws lie elsewhere."""
     guided, filtered, random = forms.marginal, forms.filtered, plan.random
     if guided and filtered:
         points = likely_points(guided, filtered, modes, random)
@@ -121,7 +121,7 @@ def _runs(forms: Forms, modes: Modes, plan: Plan, method: str, tried: list[str])
                 continue
         if not (run := _run(forms, modes, plan, name, method == "posterior", tried)):
             continue
-        if guided and filtered and name != "nuts":
+        if guided and filtered and name != "nuts" and not are_among(points, _draws(run)[::16]):
             sharpened = guided.with_lanes(run.diagnostics["simulations"])
             if is_refuted(sharpened, filtered, _draws(run), random):
                 raise _Refuted

@@ -121,6 +121,7 @@ def test_nuts_counts_a_trajectory_that_ends_where_the_model_fails():
     assert not outcome.converged
     assert outcome.diagnostics["divergences"] == outcome.draws.stats["diverging"].sum() > 100
     assert "declare bounds" in outcome.findings[0].text
+    assert outcome.draws.values[..., 0].max() <= 1.4
 
 
 @jax.tree_util.register_dataclass
