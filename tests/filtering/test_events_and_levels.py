@@ -127,9 +127,9 @@ def test_hundreds_of_units_keep_the_doubt_between_a_shared_rate_and_its_levels(l
     gain = np.linalg.solve(total, design * sd**2).T
     exact_sd = np.sqrt(sd**2 - np.diag(gain @ design) * sd**2)
     misses = run.estimates["estimate"] - mean - gain @ (heights - design @ mean)
-    # From seed to seed, particles move the estimates by 0.15 of their sd, and that sd by 4%.
-    np.testing.assert_array_less(abs(misses), 3 * 0.15 * exact_sd)
-    np.testing.assert_allclose(run.estimates["sd"], exact_sd, rtol=3 * 0.04)
+    # Particles move the estimates by about 0.2 of their sd, and lower that sd by about 4%.
+    np.testing.assert_array_less(abs(misses), 0.45 * exact_sd)
+    np.testing.assert_allclose(run.estimates["sd"], exact_sd, rtol=0.12)
     scale = stats.Covariance.from_cholesky(np.linalg.cholesky(total))
     evidence = stats.multivariate_normal(design @ mean, scale).logpdf(heights)
     assert run.log_likelihood == pytest.approx(evidence, abs=1.5)
