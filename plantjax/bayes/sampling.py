@@ -105,7 +105,7 @@ class _Refuted(Exception):
 
 
 def _runs(forms: Forms, modes: Modes, plan: Plan, method: str, tried: list[str]) -> list[Run]:
-    """A guided likelihood is checked before any sampling, and again if a run's draws lie elsewhere."""
+    """A guided likelihood is checked first, and again if a run's draws lie elsewhere."""
     guided, filtered, random = forms.marginal, forms.filtered, plan.random
     if guided and filtered:
         points = likely_points(guided, filtered, modes, random)
