@@ -145,6 +145,11 @@ class Season:
         """The rows of a path at which the unit was measured."""
         return jax.tree.map(lambda field: field[self.times], path)
 
+    @property
+    def width(self) -> int:
+        """How many measurements a visit has room for."""
+        return sum(table.value.shape[-1] for table in self.measurements.values())
+
     def visit(self, index: Array) -> Visit:
         return row(self.measurements, index)
 
@@ -181,17 +186,21 @@ class Season:
             merged = self._merged(self.predictions(outputs_at(vector), visit), visit)
             return merged[0], merged
 
-        few = sum(table.value.size for table in visit.values()) < len(vector) / 12
-        jacobian = jax.jacrev if few else jax.jacfwd
-        slopes, (predicted, whole, laws) = jacobian(predict, has_aux=True)(vector)
+        mode = jacobian(sum(table.value.size for table in visit.values()), len(vector))
+        slopes, (predicted, whole, laws) = mode(predict, has_aux=True)(vector)
         pulls = jax.grad(self._total)(predicted, whole, laws)
-        curvature = _terms(predicted, whole, laws, lambda law: (law.curvature, law.curvature_below))
-        # The root of 0 has no derivative, which a differentiated caller would ask for.
-        roots = {key: jnp.sqrt(jnp.maximum(own, 1e-30)) for key, own in curvature.items()}
+        roots = _curvature_roots(predicted, whole, laws)
         scaled = {key: roots[key][:, None] * slopes[key] for key in whole}
         whitened = jax.vmap(self.decorrelated, (1, None), 1)(scaled, whole)
         gradient: Any = sum((pulls[key][:, None] * slopes[key]).sum(0) for key in whole)
         return jnp.concatenate(list(whitened.values())), gradient
+
+    def scores(self, outputs: Outputs, near: Outputs, visit: Visit) -> Array:
+        """Predictions, scaled so that their Jacobian at `near` is the root of `linearised`."""
+        predicted, whole, _ = self._merged(self.predictions(outputs, visit), visit)
+        roots = _curvature_roots(*self._merged(self.predictions(near, visit), visit))
+        scaled = {key: roots[key] * predicted[key] for key in whole}
+        return jnp.concatenate(list(self.decorrelated(scaled, whole).values()))
 
     def residuals(self, outputs: Outputs, visit: Visit) -> dict[Key, Array]:
         """Each measurement's error in units of its spread, and 0 where it has none."""
@@ -285,6 +294,17 @@ def unpack(fields: tuple[Field, ...], vector: Array) -> dict[str, Array]:
         arrays[field.name] = part.reshape(field.shape + vector.shape[1:])
         offset += field.size
     return arrays
+
+
+def jacobian(rows: int, columns: int) -> Callable[..., Any]:
+    """The quicker of forward and reverse mode, for a Jacobian of this shape."""
+    return jax.jacrev if rows < columns / 12 else jax.jacfwd
+
+
+def _curvature_roots(predicted: dict[Key, Array], visit: Visit, laws: Laws) -> dict[Key, Array]:
+    curvature = _terms(predicted, visit, laws, lambda law: (law.curvature, law.curvature_below))
+    # The root of 0 has no derivative, which a differentiated caller would ask for.
+    return {key: jnp.sqrt(jnp.maximum(own, 1e-30)) for key, own in curvature.items()}
 
 
 def _terms(

@@ -12,7 +12,7 @@ from scipy.special import logsumexp
 import plantjax as pj
 from plantjax.cli.examples import examples
 from plantjax.core import noise
-from plantjax.estimation import guide
+from plantjax.estimation.laplace import in_state
 from plantjax.estimation.likelihoods import Exact, Guided, Particle
 from plantjax.estimation.pooling import Pooled
 
@@ -141,8 +141,8 @@ def test_a_large_state_has_the_same_guide_without_its_jacobian(monkeypatch):
         def step(noise, state):
             return jax.numpy.sin(state + mixing @ noise) * state[::-1]
 
-        return jax.jit(lambda future, *at: guide._eliminate(future, step, *at))(*given)
+        return jax.jit(lambda future, *at: in_state._eliminate(future, step, *at))(*given)
 
     dense = eliminated()
-    monkeypatch.setattr(guide, "_LARGE_STATE", 0)
+    monkeypatch.setattr(in_state, "SMALL_STATE", 0)
     jax.tree.map(partial(np.testing.assert_allclose, atol=1e-10), eliminated(), dense)

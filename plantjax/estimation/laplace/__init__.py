@@ -1,0 +1,1 @@
+"""One Gauss–Newton step for a season's noise, in the state, the measurements or the draws."""
