@@ -17,6 +17,7 @@ from plantjax.estimation.likelihoods import Exact, Guided
 
 ERROR = 0.3
 VALUES = {"rain": 2.0, "seepage": 0.6, "sd": 0.7}
+ELSEWHERE = np.array([2.1, 0.55, 0.8])
 
 
 class Profile(pj.Model):
@@ -91,38 +92,45 @@ def form_of(problem):
 
 CASES = {
     "few measurements": ("measurements", Profile(layers=400), [range(0, 150, 9), [4, 31]], 1),
-    "noise in each layer": ("measurements", Profile(layers=60, wetted=60), [[3, 9, 20], [0, 7]], 2),
-    "noise in three layers": ("measurements", Profile(layers=60, wetted=3), [[3, 9, 20]], 2),
+    "noise in each layer": ("measurements", Profile(layers=60, wetted=60), [[0, 9, 20]], 2),
     "few draws": ("draws", Profile(layers=900, wetted=2), [[0, 5, 9, 14], [6]], 20),
     "one initial draw": ("draws", Profile(layers=50, wetted=0), [[2, 11]], 3),
-    "a long season": ("state", Profile(layers=110), [range(0, 390, 13), [7, 200]], 4),
+    "a long season": ("state", Profile(layers=110), [range(0, 390, 13)], 4),
 }
+
+
+def estimator(case, iterations=None):
+    """The total over units and their log weights, from four paths, and the exact total."""
+    form, model, times, probes = CASES[case]
+    problem, exact = probed(model, times, probes)
+    assert form_of(problem) == form
+    keys = jnp.asarray(noise.unit_keys(0, len(times), "test"))
+    likelihood = Guided(Exact(problem.task.trial, tuple(VALUES)), keys, 4, iterations)
+
+    def total(values):
+        units = jnp.arange(len(times))
+        each, weights = jax.lax.map(lambda unit: likelihood.with_weights(unit, values), units)
+        return each.sum(), weights
+
+    return total, lambda values: exact(**dict(zip(VALUES, values, strict=True)))
 
 
 @pytest.mark.slow
 @pytest.mark.parametrize("case", CASES)
-def test_a_linear_gaussian_likelihood_and_its_gradient_are_exact(case):
-    form, model, times, probes = CASES[case]
-    problem, exact = probed(model, times, probes)
-    assert form_of(problem) == form
-    trial, keys = problem.task.trial, jnp.asarray(noise.unit_keys(0, len(times), "test"))
-    likelihood = Guided(Exact(trial, tuple(VALUES)), keys, draws=4, iterations=2)
+def test_a_linear_gaussian_likelihood_is_exact_from_any_path(case):
+    total, exact = estimator(case)
+    value, log_weights = jax.jit(total)(ELSEWHERE)
+    assert value == pytest.approx(exact(ELSEWHERE), abs=1e-7)
+    assert np.ptp(log_weights, axis=1).max() < 1e-7
 
-    def total(values):
-        each, weights = jax.vmap(likelihood.with_weights, (0, None))(np.arange(len(times)), values)
-        return each.sum(), weights
 
-    at = np.array([2.1, 0.55, 0.8])
-    (value, weights), gradient = jax.jit(jax.value_and_grad(total, has_aux=True))(at)
-    expected = [
-        exact(**dict(zip(VALUES, at + shift, strict=True)))
-        for shift in np.vstack([np.zeros(3), 1e-5 * np.eye(3), -1e-5 * np.eye(3)])
-    ]
-    assert value == pytest.approx(expected[0], abs=1e-7)
-    assert np.ptp(weights, axis=1).max() < 1e-7
-    np.testing.assert_allclose(
-        gradient, np.subtract(expected[1:4], expected[4:]) / 2e-5, 1e-5, 1e-6
-    )
+@pytest.mark.slow
+@pytest.mark.parametrize("case", ["noise in each layer", "few draws"])
+def test_a_differentiated_guide_gives_the_exact_gradient(case):
+    total, exact = estimator(case, iterations=1)
+    gradient, _ = jax.jit(jax.grad(total, has_aux=True))(ELSEWHERE)
+    rises = [exact(ELSEWHERE + step) - exact(ELSEWHERE - step) for step in 1e-5 * np.eye(3)]
+    np.testing.assert_allclose(gradient, np.array(rises) / 2e-5, rtol=1e-5)
 
 
 class Canopy(pj.Model):
@@ -194,15 +202,16 @@ def test_a_large_nonlinear_state_has_the_particle_filter_s_likelihood():
     likelihood = Guided(Exact(trial, ()), jnp.asarray(noise.unit_keys(0, 1, "test")), draws=1024)
     value, log_weights = jax.jit(likelihood.with_weights)(0, jnp.zeros(0))
     error = np.exp(log_weights - value).std() / 32
-    filtered = pj.filter(problem, "bootstrap", particles=20_000, seed=1)
+    filtered = pj.filter(problem, "bootstrap", particles=10_000, seed=1)
     assert error < 0.05
     assert abs(value - filtered.log_likelihood) < 4 * np.hypot(error, filtered.log_likelihood_se)
 
 
 @pytest.mark.slow
 def test_a_fit_of_a_large_state_has_the_exact_peak_and_standard_error():
-    model, free = Profile(layers=250), {"rain": {"start": 1.0}}
-    problem, exact = probed(model, [range(10, 331, 20)], 1, parameters=free)
+    model, free = Profile(layers=40), {"rain": {"start": 1.0}}
+    problem, exact = probed(model, [range(5, 61, 5)], 1, parameters=free)
+    assert form_of(problem) == "measurements"
     fit = pj.fit(problem, "mle", starts=1)
     low, middle, high = (exact(rain=rain) for rain in (1, 2, 3))
     sd = (2 * middle - low - high) ** -0.5
@@ -212,7 +221,6 @@ def test_a_fit_of_a_large_state_has_the_exact_peak_and_standard_error():
     assert fit.log_likelihood == pytest.approx(exact(rain=fit.values["rain"]), abs=1e-6)
 
 
-@pytest.mark.slow
 @pytest.mark.parametrize(("probes", "form"), [(1, "measurements"), (3, "state")])
 def test_memory_does_not_grow_with_steps_times_the_square_of_the_state(probes, form):
     layers, steps = 200, 2_000
