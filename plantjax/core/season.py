@@ -136,7 +136,10 @@ class Season:
 
     def log_density_of(self, visited: Any) -> Array:
         """The same, given the state at each visit, or for a curve the time."""
-        outputs = jax.vmap(self.outputs)(visited)
+        return self.log_density_given(jax.vmap(self.outputs)(visited))
+
+    def log_density_given(self, outputs: Outputs) -> Array:
+        """The same, given the outputs at each visit."""
         if self.structure.discrepancy:
             return discrepancy_filter.log_likelihood(self, outputs)
         return jax.vmap(self.log_density)(outputs, self.measurements).sum()

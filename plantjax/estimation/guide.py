@@ -12,11 +12,11 @@ import jax
 import jax.numpy as jnp
 from jax import Array
 
-from plantjax.core.model import State
+from plantjax.core.model import Outputs, State
 from plantjax.core.season import Season
 from plantjax.estimation.laplace.forms import cheapest
 from plantjax.estimation.laplace.linearised import Linearised
-from plantjax.estimation.laplace.rules import Guide, Noise, Path, blind, walk
+from plantjax.estimation.laplace.rules import Guide, Noise, Path, blind, is_bulky, walk
 
 __all__ = ["Guide", "Noise", "find_guide", "follow", "likeliest_states", "log_weight"]
 
@@ -70,11 +70,30 @@ def follow(season: Season, guide: Guide, shocks: Noise | None = None, stride: An
 
 def likeliest_states(season: Season) -> State:
     """The most probable path, given the data."""
-    return walk(season, find_guide(season), None, 1.0)[0]
+    return walk(season, find_guide(season), None)[0]
 
 
 def log_weight(season: Season, guide: Guide, initial_shock: Array, shocks: Array) -> Array:
     """log p(data, noise) − log q(noise), for the noise that the guide makes of these shocks."""
     widths = sum(rule.law.log_width.sum() for rule in guide)
     squares = (initial_shock**2).sum() + (shocks**2).sum()
-    return follow(season, guide, (initial_shock, shocks)).log_joint + squares / 2 + widths
+    return _log_joint(season, guide, (initial_shock, shocks)) + squares / 2 + widths
+
+
+def _log_joint(season: Season, guide: Guide, shocks: Noise) -> Array:
+    """That of `follow`. A large state is not stored: only its measured outputs are."""
+    if not is_bulky(season):
+        return follow(season, guide, shocks).log_joint
+
+    def measured(state: State, time: Array) -> Outputs:
+        # Between visits an output may have no derivative, as a log has at 0.
+        due = (season.times == time).any()
+        outputs = season.outputs({name: _held_unless(due, own) for name, own in state.items()})
+        return {name: outputs[name] for name, _ in season.measurements}
+
+    outputs, _, _, squares = walk(season, guide, shocks, keep=measured)
+    return season.log_density_given(season.at_visits(outputs)) - squares / 2
+
+
+def _held_unless(due: Array, value: Array) -> Array:
+    return jnp.where(due, value, jax.lax.stop_gradient(value))

@@ -93,7 +93,7 @@ def form_of(problem):
 CASES = {
     "few measurements": ("measurements", Profile(layers=400), [range(0, 150, 9), [4, 31]], 1),
     "noise in each layer": ("measurements", Profile(layers=60, wetted=60), [[0, 9, 20]], 2),
-    "few draws": ("draws", Profile(layers=900, wetted=2), [[0, 5, 9, 14], [6]], 20),
+    "few draws": ("draws", Profile(layers=1_300, wetted=2), [[0, 5, 9, 14], [6]], 20),
     "one initial draw": ("draws", Profile(layers=50, wetted=0), [[2, 11]], 3),
     "a long season": ("state", Profile(layers=110), [range(0, 390, 13)], 4),
 }
@@ -116,7 +116,7 @@ def estimator(case, iterations=None):
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize("case", CASES)
+@pytest.mark.parametrize("case", ["few measurements", "one initial draw", "a long season"])
 def test_a_linear_gaussian_likelihood_is_exact_from_any_path(case):
     total, exact = estimator(case)
     value, log_weights = jax.jit(total)(ELSEWHERE)
@@ -128,7 +128,8 @@ def test_a_linear_gaussian_likelihood_is_exact_from_any_path(case):
 @pytest.mark.parametrize("case", ["noise in each layer", "few draws"])
 def test_a_differentiated_guide_gives_the_exact_gradient(case):
     total, exact = estimator(case, iterations=1)
-    gradient, _ = jax.jit(jax.grad(total, has_aux=True))(ELSEWHERE)
+    (value, _), gradient = jax.jit(jax.value_and_grad(total, has_aux=True))(ELSEWHERE)
+    assert value == pytest.approx(exact(ELSEWHERE), abs=1e-7)
     rises = [exact(ELSEWHERE + step) - exact(ELSEWHERE - step) for step in 1e-5 * np.eye(3)]
     np.testing.assert_allclose(gradient, np.array(rises) / 2e-5, rtol=1e-5)
 

@@ -11,6 +11,8 @@ from jax.scipy.linalg import solve_triangular
 
 HELD_CELLS = 4_000_000
 """The most numbers that are held for a whole season only because that is quicker."""
+SMALL_STATE = 24
+"""The size from which a state's Jacobians and paths are costly to form."""
 _SMALL = 8  # the size up to which a product fuses better written out than as a matmul
 _LIBRARY = 32  # the size beyond which a call to the library's factorisation pays
 
@@ -65,17 +67,17 @@ def log_determinant(triangular: Array) -> Array:
     return jnp.log(jnp.diagonal(triangular, axis1=-2, axis2=-1)).sum(-1)
 
 
-def scan_back(body: Callable[[Any, Any], tuple[Any, Any]], carry: Any, rows: Any) -> Any:
-    """A reversed `scan`, whose gradient keeps the carry only at the start of each block of rows."""
+def scan_in_blocks(body: Callable[..., Any], carry: Any, rows: Any, reverse: bool = False) -> Any:
+    """A `scan` whose gradient keeps the carry only at the start of each block of rows."""
     count = len(jax.tree.leaves(rows)[0])
     size = max(n for n in range(1, math.isqrt(count) + 1) if count % n == 0)
 
     @jax.checkpoint
     def block(carry: Any, rows: Any) -> Any:
-        return jax.lax.scan(jax.checkpoint(body, prevent_cse=False), carry, rows, reverse=True)
+        return jax.lax.scan(jax.checkpoint(body, prevent_cse=False), carry, rows, reverse=reverse)
 
     blocks = jax.tree.map(lambda table: table.reshape(count // size, size, *table.shape[1:]), rows)
-    carry, found = jax.lax.scan(block, carry, blocks, reverse=True)
+    carry, found = jax.lax.scan(block, carry, blocks, reverse=reverse)
     return carry, jax.tree.map(lambda table: table.reshape(count, *table.shape[2:]), found)
 
 

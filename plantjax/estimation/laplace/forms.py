@@ -9,6 +9,7 @@ from plantjax.core.refusal import InputError
 from plantjax.core.season import Season
 from plantjax.core.trial import MAX_CELLS
 from plantjax.estimation.laplace import in_draws, in_measurements, in_state
+from plantjax.estimation.laplace.algebra import SMALL_STATE
 from plantjax.estimation.laplace.linearised import Linearised
 from plantjax.estimation.laplace.rules import Guide, state_size
 
@@ -37,7 +38,7 @@ def cheapest(season: Season) -> Form:
     """The form with the smallest size. A season that is too large for all of them is refused."""
     options = forms(season)
     states, measurements, draws = (form.size for form in options.values())
-    if states < in_state.SMALL_STATE:
+    if states < SMALL_STATE:
         return options["state"]
     form = min((form for form in options.values() if form.size), key=lambda form: form.size)
     steps, each = len(season.clock), season.structure.noise_sizes[1]

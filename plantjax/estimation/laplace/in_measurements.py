@@ -19,7 +19,7 @@ from plantjax.estimation.laplace.algebra import (
     log_determinant,
     plus_identity,
     product,
-    scan_back,
+    scan_in_blocks,
     upper_inverse,
 )
 from plantjax.estimation.laplace.linearised import Linearised, Step, pullback
@@ -45,7 +45,7 @@ def solve(model: Linearised) -> tuple[Guide, Array]:
         return _Future(root, present.gradient + gradient, present.promise), law
 
     last = _Future(jnp.zeros_like(rows), jnp.zeros_like(rows[0]), jnp.zeros((), rows.dtype))
-    future, later = scan_back(back, last, (steps, model.by_step(gradients)))
+    future, later = scan_in_blocks(back, last, (steps, model.by_step(gradients)), reverse=True)
     left, first = _eliminate(
         future, lambda noise, _: model.initial(noise), model.path.initial_noise, rows[0, :0]
     )

@@ -13,12 +13,9 @@ from jax import Array
 
 from plantjax.core.season import row
 from plantjax.estimation.laplace import algebra
-from plantjax.estimation.laplace.algebra import inverse_root, product, scan_back
+from plantjax.estimation.laplace.algebra import SMALL_STATE, inverse_root, product, scan_in_blocks
 from plantjax.estimation.laplace.linearised import Costs, Linearised, Step, pullback
 from plantjax.estimation.laplace.rules import Conditional, Guide
-
-SMALL_STATE = 24
-"""The size up to which a step's Jacobian is formed, and no other form is quicker."""
 
 _Solved = tuple[Array, Array]  # a gain with the move as its last column, and a factor
 
@@ -65,7 +62,7 @@ def _in_turns(
         return jax.lax.cond(visit < 0, lambda: back(future, at), measured)
 
     points = jax.tree.map(lambda table: table[jnp.minimum(order, count - 1)], steps)
-    future, solved = scan_back(turn, last, (points, order - count))
+    future, solved = scan_in_blocks(turn, last, (points, order - count), reverse=True)
     return future, jax.tree.map(lambda table: table[jnp.argsort(order)[:count]], solved)
 
 

@@ -7,6 +7,7 @@ Model error is integrated out. The mean of its Kalman filter is then all that a 
 later ones, so that mean's deviation, which is followed linearly, is a further part of the state.
 """
 
+from collections.abc import Callable
 from functools import partial
 from typing import Any, NamedTuple
 
@@ -19,7 +20,9 @@ from plantjax.core.cloud import varying_fields
 from plantjax.core.model import State
 from plantjax.core.season import Season, unpack
 from plantjax.core.structure import Field
-from plantjax.estimation.laplace.algebra import log_determinant, times
+from plantjax.estimation.laplace.algebra import SMALL_STATE, log_determinant, scan_in_blocks, times
+
+_BULKY = 20_000  # numbers in a path
 
 Noise = tuple[Float[Array, " draws"], Float[Array, "steps draws"]]
 
@@ -46,7 +49,9 @@ class Conditional(NamedTuple):
     def spread(self, shocks: Array) -> Array:
         if self.axes is None:
             return times(self.factor, shocks)
-        return shocks + times(self.axes, times(self.factor, times(self.axes.mT, shocks)))
+        return shocks + jnp.matvec(
+            self.axes, jnp.matvec(self.factor, jnp.vecmat(shocks, self.axes))
+        )
 
 
 class Rule(NamedTuple):
@@ -86,9 +91,13 @@ def blind(season: Season, most_rank: int | None) -> Guide:
 
 
 def walk(
-    season: Season, guide: Guide, shocks: Noise | None, stride: Any
-) -> tuple[State, Array, Array, Array]:
-    """The states, the initial and the later noise, and the sum of its squares."""
+    season: Season,
+    guide: Guide,
+    shocks: Noise | None,
+    stride: Any = 1.0,
+    keep: Callable[[State, Array], Any] = lambda state, time: state,
+) -> tuple[Any, Array, Array, Array]:
+    """What is kept of each state, the initial and the later noise, and the sum of its squares."""
     draws, moving = season.structure.step_draws, moving_fields(season)
     pushes = [rule.base + stride * rule.law.move for rule in guide]
     if shocks is not None:
@@ -111,16 +120,25 @@ def walk(
             turns = (times(p.reshape(len(x), -1).T, x) for p, x in zip(pulls, away, strict=True))
             noise[name] = push[name] + sum(turn.reshape(push[name].shape) for turn in turns)
             squares += (noise[name] ** 2).sum()
-        return (season.step_or_wait(state, time, noise), learnt, squares), (state, noise)
+        stepped = season.step_or_wait(state, time, noise)
+        return (stepped, learnt, squares), (keep(state, time), noise)
 
     first, later, rule = pushes[0], jax.vmap(partial(unpack, draws))(pushes[1]), guide.steps
     rows = season.clock, later, rule.anchor, rule.learning, rule.law.gain, rule.law.axes
     start = season.initial(first), jnp.zeros(error_count(season), season.dtype), (first**2).sum()
-    (*_, squares), (states, noise) = jax.lax.scan(
-        jax.checkpoint(advance, prevent_cse=False), start, rows
-    )
+    if not is_bulky(season):
+        walked = jax.lax.scan(jax.checkpoint(advance, prevent_cse=False), start, rows)
+    else:
+        walked = scan_in_blocks(advance, start, rows)
+    (*_, squares), (kept, noise) = walked
     columns = [noise[field.name].reshape(len(season.clock), -1) for field in draws]
-    return states, first, jnp.concatenate([pushes[1][:, :0], *columns], axis=1), squares
+    return kept, first, jnp.concatenate([pushes[1][:, :0], *columns], axis=1), squares
+
+
+def is_bulky(season: Season) -> bool:
+    """Whether a path's states are slower to store than to compute again."""
+    states = state_size(season)
+    return states >= SMALL_STATE and states * len(season.clock) > _BULKY
 
 
 def moving_fields(season: Season) -> tuple[Field, ...]:
