@@ -53,7 +53,7 @@ def solve(model: Linearised) -> tuple[Guide, Array]:
 
         rows = steps, model.by_step(by_visit)
         future, found = jax.lax.scan(back, jnp.zeros_like(by_visit[0]), rows, reverse=True)
-        return joined(*pullback(model.initial, start)(future), found[0]), found[1]
+        return joined(pullback(model.initial, start)(future)[0], found[0]), found[1]
 
     slopes = tabulate(forwards, len(noise), cells)
     root = inverse_root(plus_identity(jnp.tensordot(slopes, slopes, ((1, 2), (1, 2)))))
