@@ -108,7 +108,7 @@ def explored(
     covariance = np.einsum("mfi,mfj->fij", offsets, offsets) / len(offsets) + newton
     seen, heights = map(np.concatenate, zip(*found, strict=True))
     chosen = np.flatnonzero((freedom.bias == 1).all(0))
-    chosen = chosen[np.argsort(~rough.any(0)[chosen], kind="stable")][:MOST_JUMPING]
+    chosen = chosen[np.argsort(-rough.sum(0)[chosen], kind="stable")][:MOST_JUMPING]
     best, scores, ends = _sought(ensemble, seen, heights, points, chosen, count)
     return Explored(
         np.concatenate([best, points]), np.concatenate([scores, values]), covariance, ends

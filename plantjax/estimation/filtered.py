@@ -16,7 +16,7 @@ from plantjax.core.task import Progress, Task
 from plantjax.estimation.curvature import Curvature, sizes_at
 from plantjax.estimation.ends import Optimum
 from plantjax.estimation.freedom import Freedom
-from plantjax.estimation.lbfgs import CONVERGED, Summits
+from plantjax.estimation.lbfgs import Summits
 from plantjax.estimation.likelihoods import Exact
 from plantjax.estimation.quadratics import (
     conditional,
@@ -114,7 +114,7 @@ class FilteredFit:
         values = self.surface(points)[0]
         points = points[np.argsort(-values, kind="stable")[:_LANES]]
         if not np.isfinite(values.max()):
-            return _summits(points[:1], np.array([-np.inf]))
+            return Summits.at(points[:1], np.array([-np.inf]))
         sizes = sizes_at(space, points)
         root = np.eye(len(space)) * np.minimum(spread.std(0), sizes)[:, None] / 5
         # The noise is greatest far from the peak, where it matters least.
@@ -135,7 +135,7 @@ class FilteredFit:
         values = _mean_values(self.surface, points, 2 * _AVERAGED)
         order = np.argsort(-values)
         self.root = design_root(bend)[order[:1]]
-        return _summits(points[order], values[order])
+        return Summits.at(points[order], values[order])
 
     def settle(self, peak: Summits, fits: np.ndarray) -> Optimum:
         assert self.root is not None
@@ -153,7 +153,7 @@ class FilteredFit:
         points = points + (covariance @ slope.gradient[..., None])[..., 0]
         error = surface.noise * np.sqrt(1 / _AVERAGED + 1 / _REPLICATES)
         points, bend = _at_bounds(surface, points, bend, error)
-        peak = _summits(points, _mean_values(surface, points, _REPLICATES))
+        peak = Summits.at(points, _mean_values(surface, points, _REPLICATES))
         return Optimum(
             surface, peak, bend, self.freedom, NewtonAscent(surface, bend), max(error, 0.01)
         )
@@ -222,12 +222,8 @@ class NewtonAscent:
             slopes *= (1 - chance / np.maximum(squares, 1e-9)).clip(0)[:, None]
             points += np.einsum("la,lai->li", slopes, axes)
             going &= (slopes**2).sum(1) > 1
-        return _summits(points, _mean_values(self.surface, points, _AVERAGED if rounds else 1))
+        return Summits.at(points, _mean_values(self.surface, points, _AVERAGED if rounds else 1))
 
 
 def _mean_values(surface: Surface, points: np.ndarray, count: int) -> np.ndarray:
     return surface(np.tile(points, (count, 1)))[0].reshape(count, -1).mean(0)
-
-
-def _summits(points: np.ndarray, values: np.ndarray) -> Summits:
-    return Summits(points, values, np.full(len(values), CONVERGED), np.zeros(len(values), int))

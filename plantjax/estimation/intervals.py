@@ -192,7 +192,7 @@ def _checked_wald(
         moved
     ]
     failed = np.zeros(point.shape, bool)
-    failed[own] = (abs(np.log(factors)) > _FAR).reshape(2, -1).any(0)
+    failed[own] = (abs(np.log(factors)) > _FAR + optimum.error / 2).reshape(2, -1).any(0)
     return ends, failed
 
 

@@ -38,6 +38,11 @@ class Summits(NamedTuple):
     status: np.ndarray
     iterations: np.ndarray
 
+    @classmethod
+    def at(cls, points: np.ndarray, values: np.ndarray) -> Self:
+        """Points that were reached in some other way."""
+        return cls(points, values, np.full(len(values), CONVERGED), np.zeros(len(values), int))
+
     def take(self, lanes: Any) -> "Summits":
         return Summits(*(column[lanes] for column in self))
 

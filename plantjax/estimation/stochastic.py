@@ -2,7 +2,7 @@
 
 The Laplace approximation with importance sampling is tried first, because it is quick and has a
 gradient. Where noise carries the state across a threshold, or the bootstrap filter's values
-contradict it, the fit goes on with those values alone.
+contradict it, the fit goes on with those values alone. Where both fail, it goes on by tempering.
 """
 
 import dataclasses
@@ -18,6 +18,8 @@ from plantjax.core.task import Progress, Task
 from plantjax.estimation import peaks
 from plantjax.estimation.checking import Check, Peaks, concluded
 from plantjax.estimation.curvature import Curvature, curvature
+from plantjax.estimation.em.iteration import Run
+from plantjax.estimation.em.tempered import TemperedFit
 from plantjax.estimation.filtered import NOISIEST, Filtered, FilteredFit
 from plantjax.estimation.freedom import Freedom, estimated_scales, freedom, of_scales
 from plantjax.estimation.jumps import jumps, suspects
@@ -44,6 +46,7 @@ class Start(NamedTuple):
     freedom: Freedom
     noises: np.ndarray
     crossed: bool  # whether a parameter moves a jump that the noise moves too
+    em: Run | None = None  # where EM has already run
 
     @classmethod
     def of(cls, task: Task, seed: int, progress: Progress, starts: int | None) -> Self:
@@ -84,21 +87,38 @@ def checked_peak(
         halved = np.where(errors, np.maximum(values / 2, space.lower), values)
         points = np.vstack([points, np.maximum(space.unconstrain(halved), points[0] - 3)])
     given = points[:0] if point is None else point[None]
+    found = None
     if not start.crossed:
         laplace = LaplaceFit(task, start.guess, start.freedom, seed, progress)
         reached = laplace.explored(points, given, start.noises, start.survey.flat)
-        if np.isfinite(reached.values[0]) and laplace.holds(reached.take([0]), start.noises):
+        given, best = np.vstack([given, reached.points[:1]]), reached.take([0])
+        if np.isfinite(best.values[0]) and laplace.holds(best, start.noises):
+            if not laplace.is_reliable and not task.trial.structure.discrepancy:
+                return _by_tempering(task, start, given[0], seed, progress, profile)
             # A profile means nothing on a likelihood that cannot be trusted.
             masks = suspects(task), start.survey.flat, start.noises, not laplace.is_reliable
-            check = Check(space, laplace.settle, seed, *masks, profile, progress)
-            found = check(reached.take([0]), reached.take(None))
-            outcome = concluded(laplace.outcome(found.best.peak), space, found)
-            if outcome.converged or not laplace.filter_works:
-                return Found(outcome, laplace.above)
-        given = np.vstack([given, reached.points[:1]])
-    return _by_particles(
-        task, start, np.vstack([given, space.origin, points]), seed, progress, profile
-    )
+            checked = Check(space, laplace.settle, seed, *masks, profile, progress)(
+                best, reached.take(None)
+            )
+            found = Found(
+                concluded(laplace.outcome(checked.best.peak), space, checked), laplace.above
+            )
+            if found.outcome.converged or not laplace.filter_works:
+                return found
+    points = np.vstack([given, space.origin, points])
+    return _by_particles(task, start, points, seed, progress, profile) or found
+
+
+def _by_tempering(
+    task: Task, start: Start, point: np.ndarray, seed: int, progress: Progress, profile: bool
+) -> Found:
+    fit = TemperedFit(task, start.guess, start.freedom, start.survey.flat, seed, progress, start.em)
+    check = Check(task.space, fit.settle, seed, profile=profile, progress=progress)
+    found = check(Summits.at(point[None], np.zeros(1)))
+    outcome = fit.outcome()
+    warnings = [Finding(_TOO_NOISY.format(outcome.log_likelihood_se))] * (not outcome.converged)
+    outcome = dataclasses.replace(outcome, findings=warnings)
+    return Found(concluded(outcome, task.space, found), fit.above)
 
 
 def _by_particles(

@@ -13,11 +13,10 @@ from plantjax.core.refusal import InputError
 from plantjax.core.task import Progress, Task, silent
 from plantjax.estimation.confirming import confirmed
 from plantjax.estimation.em.expectation import FEWEST_STAGES, Chains, Filters, Sampler
-from plantjax.estimation.em.iteration import PRECISION, Run, iterate
+from plantjax.estimation.em.iteration import ITERATIONS, PRECISION, Run, iterate
 from plantjax.estimation.mle import failure, with_bands
 from plantjax.estimation.stochastic import Start
 
-ITERATIONS = 60
 _MOST_PARAMETERS = 1_000
 _SCORING_BATCHES = 16
 _TOLERATED_ERROR = 3 * PRECISION
@@ -73,7 +72,7 @@ def _fit(
     if not run.trace:
         return with_bands(task, failure(space, quiet.survey), seed)
 
-    outcome = confirmed(task, "EM", run.point, seed, progress, quiet)
+    outcome = confirmed(task, "EM", run.point, seed, progress, quiet._replace(em=run))
     values = outcome.values(space)
     fit, doubt, diagnostics = _log_likelihood(task, sampler, values, seed)
     diagnostics |= {

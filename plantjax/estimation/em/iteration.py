@@ -17,6 +17,7 @@ from plantjax.estimation.em.louis import Scores, Slope
 from plantjax.estimation.em.maximisation import maximise
 from plantjax.estimation.intervals import needs_profile
 
+ITERATIONS = 60
 PRECISION = 0.1
 """The Monte Carlo error aimed at in each estimate, as a share of its standard error."""
 

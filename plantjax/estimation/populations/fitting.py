@@ -17,7 +17,7 @@ from plantjax.estimation.ends import Optimum
 from plantjax.estimation.failures import failed_fit
 from plantjax.estimation.freedom import Freedom, estimated_scales
 from plantjax.estimation.jumps import suspects
-from plantjax.estimation.lbfgs import Summits, climb
+from plantjax.estimation.lbfgs import Summits
 from plantjax.estimation.likelihoods import Exact
 from plantjax.estimation.populations import checks, hypotheses, individuals
 from plantjax.estimation.populations.ascent import Ascent
@@ -225,7 +225,7 @@ def _assess(task: Task, ascent: Ascent, progress: Progress, profile: bool) -> _P
         [c.parameter for c in space.coordinates], _population(task).names
     )
     check = Check(space, settle, ascent.seed, shared, flat, profile=profile, progress=progress)
-    found = check(climb(ascent.surface(), ascent.point[None], basis=ascent.bend.basis, rounds=0))
+    found = check(Summits.at(ascent.point[None], np.zeros(1)))
     ascent, assessed = visited[-1].replace(point=found.best.peak.points[0]), found.best.assessed
     bend = ascent.bend
     assert bend is not None

@@ -1,0 +1,93 @@
+"""Maximum likelihood where both the Laplace proposal and the bootstrap filter miss the data.
+
+That happens when much noise is pinned down by many later measurements. Tempering still gives an
+unbiased likelihood, and paths from which EM finds the peak. Each value costs a whole E-step.
+"""
+
+import dataclasses
+from typing import Any
+
+import numpy as np
+
+from plantjax.core.outcome import Outcome
+from plantjax.core.task import Progress, Task
+from plantjax.estimation.curvature import Curvature
+from plantjax.estimation.em.expectation import FEWEST_BATCHES, FEWEST_STAGES, Filters, Sample
+from plantjax.estimation.em.iteration import ITERATIONS, Run, iterate
+from plantjax.estimation.em.louis import Scores
+from plantjax.estimation.ends import Optimum
+from plantjax.estimation.freedom import Freedom
+from plantjax.estimation.lbfgs import Summits
+from plantjax.estimation.likelihoods import Exact
+from plantjax.estimation.surface import Surface
+
+_SCORING_BATCHES = 4 * FEWEST_BATCHES
+_STEPS = 3
+
+
+@dataclasses.dataclass(eq=False)
+class TemperedFit:
+    """A `run` of EM that has already reached the peak is not repeated."""
+
+    task: Task
+    guess: Curvature
+    freedom: Freedom
+    flat: np.ndarray
+    seed: int
+    progress: Progress
+    run: Run | None = None
+
+    def __post_init__(self) -> None:
+        self.sampler = Filters(self.task, self.seed + 1, None, FEWEST_STAGES)
+
+    def settle(self, peak: Summits, fits: np.ndarray) -> Optimum:
+        task, point = self.task, peak.points[0]
+        if not (self.run and self.run.settled and (self.run.point == point).all()):
+            arguments = point, self.guess.take(0), self.flat, ITERATIONS, self.progress
+            self.run = iterate(task, self.sampler, *arguments)
+        points, values = self.run.point[None], task.space.constrain(self.run.point)
+        self.sampler.even_sample(values, self.sampler(values, 2 * FEWEST_BATCHES))
+        self.top = self._sample(points[0], _SCORING_BATCHES)
+        error = self.top.log_likelihood_se * np.sqrt(1 + _SCORING_BATCHES / FEWEST_BATCHES)
+        bend = Curvature.at(task.space, points, self.run.information[None])
+        surface = Surface.of(Exact(task.trial, task.free), task.space)
+        top = Summits.at(points, np.array([self.top.log_likelihood]))
+        return Optimum(
+            surface, top, bend, self.freedom, self._ascend, float(np.clip(error, 0.01, 2))
+        )
+
+    def outcome(self) -> Outcome:
+        value, error = self.top.log_likelihood, self.top.log_likelihood_se
+        return Outcome(value, error, bool(error < 0.5), diagnostics=self.sampler.diagnostics)
+
+    def above(self, point: np.ndarray) -> float:
+        """How far the peak lies above a point, beyond any doubt."""
+        if self.run and (self.run.point == point).all():
+            return 0.0
+        other = self._sample(point, _SCORING_BATCHES)
+        doubt = np.hypot(self.top.log_likelihood_se, min(other.log_likelihood_se, 2))
+        return float(self.top.log_likelihood - other.log_likelihood - 2 * doubt)
+
+    def _sample(self, point: np.ndarray, batches: int) -> Sample:
+        return self.sampler(self.task.space.constrain(point), batches)
+
+    def _ascend(
+        self, points: np.ndarray, frozen: Any = False, rounds: int = _STEPS, **limits: Any
+    ) -> Summits:
+        """`climb` by Newton steps. The last is not checked, but credited with what it promises."""
+        assert self.run
+        points, values = points.copy(), np.full(len(points), -np.inf)
+        for lane, held in enumerate(np.broadcast_to(frozen, points.shape) | self.flat):
+            for _ in range(min(rounds + 1, _STEPS)):
+                sample = self._sample(points[lane], FEWEST_BATCHES if rounds else 1)
+                values[lane] = sample.log_likelihood
+                if not (rounds and np.isfinite(values[lane])):
+                    break
+                scores = Scores(self.task, points[lane], sample)
+                here = scores.slope(self.run.information).without(held)
+                step = here.leap(radius=0.5)
+                gain = max(here.score @ step - step @ here.information @ step / 2 - here.chance, 0)
+                points[lane], values[lane] = points[lane] + step, values[lane] + min(gain, 2)
+                if gain < 2:
+                    break
+        return Summits.at(points, values)
