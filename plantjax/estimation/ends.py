@@ -10,6 +10,7 @@ from typing import NamedTuple
 
 import numpy as np
 
+from plantjax.core.space import Space
 from plantjax.estimation.curvature import Curvature
 from plantjax.estimation.freedom import Freedom, Scale
 from plantjax.estimation.lbfgs import Summits
@@ -18,6 +19,9 @@ from plantjax.estimation.surface import Surface
 FLAT = 0.02
 """A difference in exact log-likelihoods that is no evidence at all."""
 
+MOST_CHECKED = 32
+_KEPT = 0.05  # the log of a factor on a Wald interval's end that is too slight to apply
+_FAR = 0.3  # and one so large that only a profile can give that end
 _TOLERANCE, _ROUNDS = 0.01, 25
 
 
@@ -32,7 +36,9 @@ class Optimum(NamedTuple):
     error: float = 0.0  # the Monte Carlo error of a difference between two values
     measure: Callable[..., Curvature] | None = None  # the curvature at other points
     scales: Sequence[Scale] = ()  # from which the `freedom` was found, if on this surface
-    reached: np.ndarray | None = None  # the lowest and highest values known to be in the intervals
+    reached: np.ndarray | None = (
+        None  # the ends that an ensemble found, or NaN where it sought none
+    )
 
     @property
     def is_exact(self) -> bool:
@@ -70,6 +76,45 @@ def along_ridges(
     rows = bend.basis[fit, place]
     follow = rows @ bend.basis[0].T if lone else (bend.basis[fit] @ rows[..., None])[..., 0]
     return follow * (margin / follow[np.arange(len(fit)), place])[:, None]
+
+
+def wald_ends(
+    optimum: Optimum, margin: np.ndarray, chosen: np.ndarray
+) -> tuple[np.ndarray, np.ndarray]:
+    """Wald intervals whose `chosen` ends have been checked, and those that need a profile.
+
+    Among very many coordinates, every parameter's first level comes before any second one.
+    """
+    space, point, plain = optimum.surface.space, optimum.peak.points, optimum.freedom.bias == 1
+    ends = _wald(space, point, margin, optimum.freedom.bias)
+    if optimum.reached is not None:  # among jumps a straight step would leave the peak
+        sought = np.isfinite(optimum.reached).all(0) & np.isfinite(margin)
+        ends, chosen = np.where(sought, optimum.reached, ends), chosen & ~sought
+    # Given exact residuals, the interval of an error sd is exact too.
+    chosen = chosen & (plain | (not optimum.is_exact))
+    level = np.tril(space.column[:, None] == space.column).sum(1)
+    order = np.argsort(level, kind="stable")
+    own = np.nonzero(chosen & (chosen[:, order].cumsum(1) <= MOST_CHECKED)[:, np.argsort(order)])
+    side, (fit, place) = np.repeat([0, 1], len(own[0])), (np.tile(axis, 2) for axis in own)
+    moves = along_ridges(optimum.bend, fit, place, (2 * side - 1) * margin[fit, place])
+    rays = Rays(fit, place, point[fit], np.zeros(len(fit)), moves)
+    factors = checked(optimum, rays)
+    # The interval of an sd allows for its skew already.
+    moved = (abs(np.log(factors)) > _KEPT + optimum.error / 4) & plain[fit, place]
+    ends[side[moved], fit[moved], place[moved]] = rays.ends(factors)[moved]
+    failed = np.zeros(point.shape, bool)
+    failed[own] = (abs(np.log(factors)) > _FAR + optimum.error / 2).reshape(2, -1).any(0)
+    return ends, failed
+
+
+def _wald(space: Space, point: np.ndarray, margin: np.ndarray, bias: np.ndarray) -> np.ndarray:
+    """The two ends in the unconstrained space. An error sd's are found on the log scale."""
+    margins = np.array([-margin, margin])
+    value, slope = space.constrain_with_slope(point)
+    sds = (bias != 1) & np.isfinite(margin)
+    factors = bias * np.exp(np.where(sds, margins, 0) * slope / np.where(sds, value, 1))
+    logged = space.unconstrain((value * factors).clip(space.lower, space.upper))
+    return np.where(sds, logged, point + margins)
 
 
 def checked(optimum: Optimum, rays: Rays) -> np.ndarray:

@@ -181,4 +181,8 @@ def _sought(
         grown = abs(reached - ends) / np.maximum(reached.sum(0), 1e-12)
         if (grown[..., chosen] < _STEADY).all() and (top < earlier + 0.02).all():
             break
-    return points, values, _SIGNS * reached
+    return (
+        points,
+        values,
+        np.where(np.isin(np.arange(drop.shape[1]), chosen), _SIGNS * reached, np.nan),
+    )

@@ -158,7 +158,7 @@ def _rivals(
     both: Surface, survey: Survey, alive: np.ndarray, anchor: np.ndarray, errors: np.ndarray
 ) -> Summits:
     """The ends of the first stage's starts, with their values in the second."""
-    ends = peaks.other_peaks(both.space, survey, []).take(alive)
+    ends = survey.by_fit.take(alive)
     points = np.where(errors, anchor[:, None], ends.points)
     values = both(np.concatenate(points), np.arange(len(points)).repeat(points.shape[1]))[0]
     return ends._replace(points=points, values=values.reshape(ends.values.shape))

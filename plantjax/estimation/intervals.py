@@ -6,7 +6,7 @@ the profile of the likelihood gives the interval and the diagnosis.
 """
 
 from functools import partial
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 
@@ -16,7 +16,7 @@ from plantjax.core.refusal import listed
 from plantjax.core.space import Space
 from plantjax.core.task import Progress, silent
 from plantjax.estimation.curvature import Curvature, diagonal, outer
-from plantjax.estimation.ends import FLAT, Optimum, Rays, along_ridges, checked
+from plantjax.estimation.ends import FLAT, Optimum, wald_ends
 from plantjax.estimation.lbfgs import replaced
 from plantjax.estimation.profiles import WEAK, Sides, envelope, hull, profile
 
@@ -24,10 +24,7 @@ ESTIMATED, ON_BOUND, UNIDENTIFIED = "estimated", "on bound", "not identified"
 THRESHOLD, COLLAPSED = "threshold", "collapsed"
 MOST_PROFILES = 200
 UNASKED_PROFILES = 12
-MOST_CHECKED = 32
 _VAGUE = 1.5  # an unconstrained sd at which the curvature no longer describes the interval
-_KEPT = 0.05  # the log of a factor on a Wald interval's end that is too slight to apply
-_FAR = 0.3  # and one so large that only a profile can give that end
 _ADVICE = {
     ON_BOUND: "The best value lies on a bound: {}. If the bound is arbitrary, widen it; an sd of 0 "
     "means that the data show no sign of that noise.",
@@ -106,21 +103,14 @@ def assess(
     rough, flat = np.broadcast_to(rough, point.shape), np.broadcast_to(flat, point.shape)
     doubtful, logs = needs_profile(bend), np.isfinite(space.lower) != np.isfinite(space.upper)
     weak = (logs & (bend.spread > WEAK) | noises) & ~doubtful & (optimum.measure is not None)
-    weak &= ~rough.any(1, keepdims=True)
     vague = (_first(doubtful) | _first(weak)) & allowed
     traced = vague | _first(rough) & allowed | profiled
 
     covariance = bend.covariance * np.sqrt(outer(freedom.inflation))
-    margin = quantile * np.where(doubtful, np.inf, np.sqrt(diagonal(covariance)))
-    # Among jumps a straight step would leave the peak. An error sd has its own exact interval.
-    unsought = (optimum.reached is None) | ~_first(~rough & (freedom.bias == 1), rough.sum(1)) & (
-        freedom.bias == 1
-    )
-    ends, failed = _checked_wald(space, optimum, margin, ~traced & ~doubtful & allowed & unsought)
-    if optimum.reached is not None:
-        ends = np.where(~unsought & ~doubtful & (freedom.bias == 1), optimum.reached, ends)
-    report = partial(progress, "profiling")
-    sides = profile(optimum, traced | failed, rough, reach, report)
+    margin = quantile * np.sqrt(diagonal(covariance))
+    wald = np.where(doubtful, np.inf, margin)
+    ends, failed = wald_ends(optimum, wald, ~traced & ~doubtful & allowed)
+    sides = profile(optimum, traced | failed, rough, reach, partial(progress, "profiling"))
 
     stuck = (reach > 5) & (np.minimum(value - space.lower, space.upper - value) < 2 * abs(slope))
     status = np.where(doubtful, np.where(stuck, ON_BOUND, UNIDENTIFIED), ESTIMATED)
@@ -128,29 +118,18 @@ def assess(
     ends[:, *own] = np.where(np.isnan(found), [-np.inf, np.inf], found).T
     widths = np.ptp(_constrained_or_bound(space, ends), axis=0)[own]
     # Between its jumps, a profile is a plateau however well the data place it.
-    steps, word = (
-        (rough | flat)[own] & np.isfinite(found).all(1),
-        np.where(flat, THRESHOLD, ESTIMATED),
-    )
-    status[own] = np.where(steps, word[own], _diagnose(space, sides, widths, optimum))
+    steps = (rough | flat)[own] & np.isfinite(found).all(1)
+    word = np.where(flat, THRESHOLD, ESTIMATED)[own]
+    status[own] = np.where(steps, word, _diagnose(space, sides, widths, optimum))
 
     if optimum.reached is not None:
-        seen = np.where(freedom.bias == 1, optimum.reached, np.nan)
-        ends = np.array([np.fmin(ends[0], seen[0]), np.fmax(ends[1], seen[1])])
         ends = hull(optimum, sides, rough, ends)
-    with np.errstate(invalid="ignore", divide="ignore"):
-        halves = abs(ends - point) / (quantile * np.sqrt(diagonal(covariance)))
-    # A skewed interval has one half longer than the curvature says, and the other shorter.
-    misleading = (halves.min(0) > 1.4) | (halves.max(0) < 0.75) | rough.any(1, keepdims=True)
-    misleading &= np.isfinite(halves).all(0) & halves.any(0) & (~doubtful | rough | flat)
-    covariance = covariance * outer(np.where(misleading, halves.mean(0), ~flat))
     if optimum.measure:
-        smooth = vague & np.isin(status, (ESTIMATED, ON_BOUND)) & ~rough.any(1, keepdims=True)
-        wider = envelope(optimum, sides.take(smooth[sides.fit, sides.place]), ends)
-        plain, growth = ~doubtful & np.isfinite(ends).all(axis=0), np.ones(point.shape)
-        plain &= ends[0] < ends[1]  # an interval can be narrower than the rounding
-        growth[plain] = np.ptp(wider[:, plain], axis=0) / np.ptp(ends[:, plain], axis=0)
-        ends, covariance = wider, covariance * outer(growth)
+        smooth = vague & np.isin(status, (ESTIMATED, ON_BOUND))
+        ends = envelope(optimum, sides.take(smooth[sides.fit, sides.place]), ends)
+    factors = _misjudged(abs(ends - point), margin, rough.any(1, keepdims=True))
+    usable = np.isfinite(factors) & (~doubtful | rough | flat)
+    covariance = covariance * outer(np.where(usable, factors, ~flat))
 
     lower, upper = np.sort(_constrained_or_bound(space, ends), axis=0)
     lower = np.fmin(lower, np.maximum(freedom.down_to, space.lower))
@@ -161,39 +140,24 @@ def assess(
     sd = np.where(doubtful | rough, (upper - lower) / (2 * quantile), sd)
     sd[(status == ON_BOUND) | (status == UNIDENTIFIED)] = np.nan
     estimates = Estimates(space.names, value, sd, lower, upper, status)
-    rise = np.where(rough.any(1), 0.25, 0.03) + optimum.level
-    higher = _higher(sides, point, rise)
+    higher = _higher(sides, point, np.where(rough.any(1), 0.25, 0.03) + optimum.level)
     return Assessment(estimates, covariance, higher, _table(space, sides, peak.values))
 
 
-def _first(chosen: np.ndarray, taken: Any = 0) -> np.ndarray:
-    return chosen & (chosen.cumsum(1) + np.reshape(taken, (-1, 1)) <= UNASKED_PROFILES)
+def _misjudged(halves: np.ndarray, margin: np.ndarray, always: np.ndarray) -> np.ndarray:
+    """The factor on each standard error that its interval calls for, or NaN if it needs none.
 
-
-def _checked_wald(
-    space: Space, optimum: Optimum, margin: np.ndarray, chosen: np.ndarray
-) -> tuple[np.ndarray, np.ndarray]:
-    """Wald intervals whose `chosen` ends have been checked, and those that need a profile.
-
-    Among very many coordinates, every parameter's first level comes before any second one.
+    A skewed interval has one half longer than the curvature says and the other shorter. That is
+    no fault of the standard error.
     """
-    point, bias = optimum.peak.points, optimum.freedom.bias
-    order = np.argsort(np.tril(space.column[:, None] == space.column).sum(1), kind="stable")
-    chosen = chosen & (chosen[:, order].cumsum(1) <= MOST_CHECKED)[:, np.argsort(order)]
-    own = np.nonzero(chosen)
-    fit, place = (np.tile(axis, 2) for axis in own)
-    signed = np.concatenate([-margin[own], margin[own]])
-    moves = along_ridges(optimum.bend, fit, place, signed)
-    rays = Rays(fit, place, point[fit], np.zeros(len(fit)), moves)
-    factors, ends = checked(optimum, rays), _wald(space, point, margin, bias)
-    # The interval of an sd allows for its skew already.
-    moved = (abs(np.log(factors)) > _KEPT + optimum.error / 4) & (bias[fit, place] == 1)
-    ends[np.repeat([0, 1], len(own[0]))[moved], fit[moved], place[moved]] = rays.ends(factors)[
-        moved
-    ]
-    failed = np.zeros(point.shape, bool)
-    failed[own] = (abs(np.log(factors)) > _FAR + optimum.error / 2).reshape(2, -1).any(0)
-    return ends, failed
+    with np.errstate(invalid="ignore", divide="ignore"):
+        ratios = halves / margin
+    wrong = (ratios.min(0) > 1.4) | (ratios.max(0) < 0.75) | always
+    return np.where(wrong & halves.any(0), ratios.mean(0), np.nan)
+
+
+def _first(chosen: np.ndarray) -> np.ndarray:
+    return chosen & (chosen.cumsum(1) <= UNASKED_PROFILES)
 
 
 def findings(estimates: Estimates, space: Space | None = None) -> list[Finding]:
@@ -228,16 +192,6 @@ def _lone_limits(estimates: Estimates, space: Space) -> dict[str, str]:
         else f"{name} is at least {lower[at]:.4g}"
         for at in np.flatnonzero(told)
     }
-
-
-def _wald(space: Space, point: np.ndarray, margin: np.ndarray, bias: np.ndarray) -> np.ndarray:
-    """The two ends in the unconstrained space. An error sd's are found on the log scale."""
-    margins = np.array([-margin, margin])
-    value, slope = space.constrain_with_slope(point)
-    sds = (bias != 1) & np.isfinite(margin)
-    factors = bias * np.exp(np.where(sds, margins, 0) * slope / np.where(sds, value, 1))
-    logged = space.unconstrain((value * factors).clip(space.lower, space.upper))
-    return np.where(sds, logged, point + margins)
 
 
 def _constrained_or_bound(space: Space, points: np.ndarray) -> np.ndarray:

@@ -49,7 +49,7 @@ def highest_peak(
     check_count(space, profile=False)
     search = partial(explore, seed=seed, held=of_scales(scales, len(space)))
     survey = search(surface, _SCOUTS if scouting else starts, report=partial(progress, "searching"))
-    best = _best(space, survey.summits, scales)
+    best = _best(space, survey.by_fit, scales)
     if scouting:
         with np.errstate(invalid="ignore"):
             unsure = np.flatnonzero(~(np.ptp(survey.summits.values, axis=1) < SAME_PEAK))
@@ -81,14 +81,13 @@ def check_count(space: Space, profile: bool) -> None:
 
 def other_peaks(space: Space, survey: Survey, scales: Sequence[Scale]) -> Summits:
     """The ends of each fit's starts, as [fits, starts], but for those whose error collapsed."""
-    summits = survey.summits.take(None) if survey.summits.values.ndim == 1 else survey.summits
+    summits = survey.by_fit
     gone = collapsed(space, summits.points.swapaxes(0, 1), scales).any(-1).T
     return summits._replace(values=np.where(gone, -np.inf, summits.values))
 
 
 def _best(space: Space, summits: Summits, scales: Sequence[Scale]) -> Summits:
     """Each fit's best start. One that passes exactly through a few values does not count."""
-    summits = summits.take(None) if summits.values.ndim == 1 else summits
     gone = collapsed(space, summits.points.swapaxes(0, 1), scales)
     spurious = (gone & sparse(space, scales)).any(-1).T
     order = np.lexsort((-summits.values, spurious | ~np.isfinite(summits.values)))

@@ -176,11 +176,13 @@ def envelope(optimum: Optimum, sides: Sides, ends: np.ndarray) -> np.ndarray:
 
 
 def hull(optimum: Optimum, sides: Sides, rough: np.ndarray, ends: np.ndarray) -> np.ndarray:
-    """The intervals' `ends`, widened to hold every plausible point on the profiles of rough fits.
+    """The intervals' `ends`, widened to hold every plausible point of the ensemble and the profiles.
 
     While the `rough` coordinates are held, the others have the room that the remaining drop allows.
     """
-    freedom, ends = optimum.freedom, ends.copy()
+    assert optimum.reached is not None
+    freedom, (lowest, highest) = optimum.freedom, optimum.reached
+    ends = np.array([np.fmin(ends[0], lowest), np.fmax(ends[1], highest)])
     row, column = np.nonzero(
         (sides.drops < sides.target[:, None]) & rough[sides.fit].any(1)[:, None]
     )

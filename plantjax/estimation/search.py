@@ -24,6 +24,11 @@ class Survey(NamedTuple):
     summits: Summits  # one for each start; the first began at the given values
     flat: np.ndarray  # which coordinates had no gradient anywhere
 
+    @property
+    def by_fit(self) -> Summits:
+        """The summits as [fits, starts], even for a lone fit."""
+        return self.summits.take(None) if self.summits.values.ndim == 1 else self.summits
+
 
 def explore(
     surface: Surface,
@@ -56,7 +61,11 @@ def _rescaled(space: Space, points: np.ndarray, seed: int) -> np.ndarray:
     """In a third of the points [fits, count, coordinates], coordinates with no bounds and no prior
     take another order of magnitude, since their starting values may be far off in that too.
     """
-    free = np.isinf(space.lower) & np.isinf(space.upper) & [not c.prior for c in space.coordinates]
+    free = (
+        np.isinf(space.lower)
+        & np.isinf(space.upper)
+        & np.array([not c.prior for c in space.coordinates], bool)
+    )
     random, count = np.random.default_rng(seed), points.shape[1]
     powers = random.uniform(-2.5, 1.5, (count, 1)) + random.normal(
         0, 0.3, (count, space.index.shape[1])

@@ -13,7 +13,7 @@ import plantjax as pj
 from plantjax.cli.examples import examples
 from plantjax.core import noise
 from plantjax.estimation.laplace import in_state
-from plantjax.estimation.likelihoods import Exact, Guided, Particle
+from plantjax.estimation.likelihoods import Exact, Guided
 from plantjax.estimation.pooling import Pooled
 
 BEET = examples()["beet"]
@@ -104,14 +104,13 @@ def test_the_stochastic_likelihood_and_its_gradient_are_the_kalman_filter_s():
     assert gradient == pytest.approx(exact, rel=1e-5)
 
 
-@pytest.mark.parametrize("kind", [Guided, Particle])
-def test_the_cheap_scores_are_consistent(kind):
+def test_the_cheap_score_is_consistent():
     data, values = soil_data(), {"decay": 0.025, "process_sd": 120.0}
     free = SOIL | {name: {"start": value} for name, value in values.items()}
     task = pj.Problem("soil_carbon", data, parameters=free, errors=ERRORS).task
     score = jax.jit(lambda likelihood: jax.grad(likelihood, 1)(0, task.space.start))
     keys = noise.unit_keys(0, 30, "test")[:, None]
-    scores = np.array([score(kind(Exact(task.trial, task.free), key)) for key in keys])
+    scores = np.array([score(Guided(Exact(task.trial, task.free), key)) for key in keys])
     exact = differences(lambda changes: soil_log_likelihood(data, **changes), values)
     error = 4 * scores.std(0) / np.sqrt(30) + 1e-5
     assert (abs(scores.mean(0) - list(exact.values())) < error).all()

@@ -85,7 +85,7 @@ def _fit(
         outcome,
         log_likelihood=fit,
         log_likelihood_se=doubt,
-        findings=[*outcome.findings, *([] if outcome.converged else _findings(run, iterations))],
+        findings=[*([] if outcome.converged else _findings(run, iterations)), *outcome.findings],
         diagnostics=outcome.diagnostics | diagnostics,
         tables=outcome.tables | {"em_trace": partial(_trace_table, task, run)},
     )
