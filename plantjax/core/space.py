@@ -11,6 +11,7 @@ from plantjax.core.priors import Prior
 
 _NUDGE = 0.05
 _FURTHEST = 300  # beyond which a log or a logit has no effect, and so no slope
+_ASTRAY = 15.0
 _MARGIN = 1e-4  # of the distance from the start to the nearer bound
 
 
@@ -106,6 +107,11 @@ class Space:
         """
         layout = self.layout if which is None else self.layout.reshape(5, -1).take(which, 1)
         return constrained(layout, point)
+
+    def runs_away(self, point: np.ndarray) -> np.ndarray:
+        """Which coordinates are on their way to infinity: millions of times their start."""
+        bounds, away = self.layout[0], point - self.origin
+        return np.where(bounds == 0, abs(away) > np.exp(_ASTRAY), (bounds == 1) & (away > _ASTRAY))
 
     def inside(self, values: np.ndarray) -> np.ndarray:
         """The values, with any on or beyond a bound moved just within it, to have a gradient."""

@@ -124,7 +124,10 @@ class Check:
             return Peaks(best, each)
         values = self.space.constrain(others.points.swapaxes(0, 1))
         left = others.values > best.peak.values[:, None] - _EQUAL
-        left &= ~_within(values, best.assessed).T
+        left &= ~(
+            _within(values, best.assessed)
+            | self.space.runs_away(others.points.swapaxes(0, 1)).any(-1)
+        ).T
         for _ in range(MOST_PEAKS - 1):
             if not len(fits := np.flatnonzero(left.any(1))):
                 break

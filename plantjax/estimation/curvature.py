@@ -14,8 +14,9 @@ from plantjax.estimation.surface import Surface
 
 MAX_COORDINATES = 5_000
 _LEAST_INFORMATION = 1e-4
-_FIRST_STEP, _LONGEST_STEP, _SHARE_OF_SD = 1e-4, 0.1, 0.15
+_FIRST_STEP, _LONGEST_STEP, _SHARE_OF_SD = 1e-8, 0.1, 0.15
 _PASSES = 6
+_MOST_SDS = 1e5  # in the size of a coordinate
 _THIN = 30.0  # a variance inflation factor
 _ALONG_RIDGE = 3e-4  # a step, in standard errors, so short that it stays on a curved ridge
 
@@ -101,7 +102,7 @@ def curvature(
         )
         suited = _steps(found[going], sizes_at(some.space, points[going], found[going]))
         unsuited = (abs(np.log(steps[going] / suited)) > np.log(4)).any(1) | (turn == 0)
-        steps[going] = np.sqrt(suited * steps[going]) if turn > 1 else suited
+        steps[going] = np.sqrt(suited * steps[going]) if turn > 2 else suited
         if not len(going := going[unsuited]):
             break
     return Curvature.at(surface.space, point, found.reshape(*point.shape, point.shape[-1]))
@@ -160,16 +161,20 @@ def information(surface: Surface, point: np.ndarray, steps: np.ndarray) -> np.nd
 
 
 def sizes_at(space: Space, point: np.ndarray, information: np.ndarray | None = None) -> np.ndarray:
-    """A log or a logit has a size of 1, but a coordinate with no bounds has none of its own."""
+    """A log or a logit has a size of 1, but a coordinate with no bounds has none of its own.
+
+    A date is known to far less than its size, which would then swamp the others in rounding.
+    """
     bend = np.ones(point.shape) if information is None else diagonal(information)
     alone = np.where(bend > 1e-20, bend, 1) ** -0.5
     unbounded = np.isinf(space.lower) & np.isinf(space.upper)
-    return np.where(unbounded, np.fmax(np.fmax(abs(point), alone), 1), 1)
+    sizes = np.where(unbounded, np.fmax(np.fmax(abs(point), alone), 1), 1)
+    return np.minimum(sizes, _MOST_SDS * alone)
 
 
 def _steps(information: np.ndarray, sizes: np.ndarray) -> np.ndarray:
     bend = np.maximum(abs(diagonal(information)), 1e-300)
-    return np.clip(_SHARE_OF_SD / np.sqrt(bend), 1e-7, _LONGEST_STEP * sizes)
+    return np.clip(_SHARE_OF_SD / np.sqrt(bend), 1e-13, _LONGEST_STEP * sizes)
 
 
 def unit_roots(covariance: np.ndarray, index: np.ndarray) -> np.ndarray:

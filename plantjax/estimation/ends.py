@@ -99,9 +99,13 @@ def wald_ends(
     moves = along_ridges(optimum.bend, fit, place, (2 * side - 1) * margin[fit, place])
     rays = Rays(fit, place, point[fit], np.zeros(len(fit)), moves)
     factors = checked(optimum, rays)
-    # The interval of an sd allows for its skew already.
+    # The interval of an sd allows for its skew already, so both its halves change alike.
     moved = (abs(np.log(factors)) > _KEPT + optimum.error / 4) & plain[fit, place]
     ends[side[moved], fit[moved], place[moved]] = rays.ends(factors)[moved]
+    stretch = np.ones(point.shape)
+    stretch[own] = np.sqrt(factors.reshape(2, -1).prod(0))
+    skewed = ~plain & (abs(np.log(stretch)) > _KEPT + optimum.error / 4)
+    ends = np.where(skewed, _wald(space, point, margin * stretch, optimum.freedom.bias), ends)
     failed = np.zeros(point.shape, bool)
     failed[own] = (abs(np.log(factors)) > _FAR + optimum.error / 2).reshape(2, -1).any(0)
     return ends, failed

@@ -6,7 +6,7 @@ the profile of the likelihood gives the interval and the diagnosis.
 """
 
 from functools import partial
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -124,10 +124,11 @@ def assess(
 
     if optimum.reached is not None:
         ends = hull(optimum, sides, rough, ends)
+    factors = _misjudged(abs(ends - point), margin, rough.any(1, keepdims=True), optimum)
     if optimum.measure:
         smooth = vague & np.isin(status, (ESTIMATED, ON_BOUND))
         ends = envelope(optimum, sides.take(smooth[sides.fit, sides.place]), ends)
-    factors = _misjudged(abs(ends - point), margin, rough.any(1, keepdims=True))
+        factors = np.fmax(factors, _misjudged(abs(ends - point), margin, False))
     usable = np.isfinite(factors) & (~doubtful | rough | flat)
     covariance = covariance * outer(np.where(usable, factors, ~flat))
 
@@ -144,16 +145,22 @@ def assess(
     return Assessment(estimates, covariance, higher, _table(space, sides, peak.values))
 
 
-def _misjudged(halves: np.ndarray, margin: np.ndarray, always: np.ndarray) -> np.ndarray:
+def _misjudged(
+    halves: np.ndarray, margin: np.ndarray, always: Any, optimum: Optimum | None = None
+) -> np.ndarray:
     """The factor on each standard error that its interval calls for, or NaN if it needs none.
 
     A skewed interval has one half longer than the curvature says and the other shorter. That is
-    no fault of the standard error.
+    no fault of the standard error. The curvature of a Monte Carlo estimate is less sure than its
+    values, and so gives way to them sooner.
     """
     with np.errstate(invalid="ignore", divide="ignore"):
         ratios = halves / margin
+        mean = np.sqrt(ratios.prod(0))
     wrong = (ratios.min(0) > 1.4) | (ratios.max(0) < 0.75) | always
-    return np.where(wrong & halves.any(0), ratios.mean(0), np.nan)
+    if optimum and not optimum.is_exact:
+        wrong |= abs(mean - 1) > 0.1 + optimum.error / 4
+    return np.where(wrong & halves.any(0), np.where(always, ratios.mean(0), mean), np.nan)
 
 
 def _first(chosen: np.ndarray) -> np.ndarray:

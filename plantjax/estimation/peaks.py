@@ -21,7 +21,7 @@ from plantjax.estimation.curvature import (
 from plantjax.estimation.ends import Optimum
 from plantjax.estimation.freedom import Freedom, Scale, collapsed, freedom, of_scales, sparse
 from plantjax.estimation.lbfgs import Summits, climb, replaced
-from plantjax.estimation.search import ROUGH, Survey, explore, improve
+from plantjax.estimation.search import ROUGH, Survey, drawn_back, explore, improve
 from plantjax.estimation.surface import USUAL_LANES, Surface
 
 SAME_PEAK = 0.02
@@ -110,6 +110,9 @@ def finish(surface: Surface, peak: Summits, finest: float = 1e-9) -> Optimum:
         peak, fits = replaced(peak, fits, reached), fits[rose]
         if not len(fits):
             break
+    if (moved := ((nearer := drawn_back(surface, peak)).points != peak.points).any(1)).any():
+        peak, fits = nearer, np.flatnonzero(moved)
+        bend = replaced(bend, fits, curvature(surface, peak.points[fits], fits=fits))
     if precision < 1e-10:
         bend = whitened(surface, peak.points, bend)
     ascend = partial(ascend, basis=bend.basis, tolerance=ROUGH)

@@ -5,7 +5,8 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from plantjax.estimation.ends import Optimum, Rays, along_ridges, checked
+from plantjax.core.space import Space
+from plantjax.estimation.ends import FLAT, Optimum, Rays, along_ridges, checked
 
 WEAK = 0.5  # the sd of a log beyond which its likelihood is far from a parabola
 _STATIONS = np.array([0.35, 0.7])  # shares of the way to the end of an interval
@@ -104,9 +105,10 @@ def profile(
     row, sd = bend.covariance[own], (spread * size)[:, None]
     follow = row / sd**2 * (abs(row / bend.sizes[fit]).max(1, keepdims=True) < sd)
     follow = step[:, None] * np.where(alone, 1, follow)
-    unscanned = rough[own]
+    unscanned, endless = rough[own], np.zeros(len(fit), bool)
     for _ in range(_ROUNDS * (1 + unscanned.any())):
         distances = _next_distances(sides, base, spread, _FARTHEST + reach)
+        distances[endless] = np.nan
         if np.isnan(distances).all() and unscanned.any():
             distances, unscanned = _scan(sides, unscanned), unscanned & False
         rows, columns = cells = np.nonzero(np.isfinite(distances))
@@ -120,7 +122,22 @@ def profile(
         added = zip(sides[3:], (distances, points, drops), strict=True)
         joined = [np.concatenate(pair, axis=1) for pair in added]
         sides = _sorted(Sides(*sides[:3], *joined))
+        sides, endless = _cut_at_infinity(optimum.surface.space, sides)
     return sides
+
+
+def _cut_at_infinity(space: Space, sides: Sides) -> tuple[Sides, np.ndarray]:
+    """End each profile that has levelled off as a parameter goes to infinity. Say which have.
+
+    Further on, rounding in the model would give it a false end, or a false peak.
+    """
+    gone = space.take(sides.fit).runs_away(sides.points.swapaxes(0, 1)).swapaxes(0, 1)
+    far = (gone & ~gone[:, :1]).any(2) & (sides.drops < sides.target[:, None])
+    with np.errstate(invalid="ignore"):
+        level = far & (abs(np.diff(sides.drops, prepend=np.nan)) < FLAT)
+    beyond = level.cumsum(1) - level > 0
+    distances, drops = (np.where(beyond, np.nan, own) for own in (sides.distances, sides.drops))
+    return sides._replace(distances=distances, drops=drops), level.any(1)
 
 
 def _sorted(sides: Sides) -> Sides:
@@ -176,7 +193,7 @@ def envelope(optimum: Optimum, sides: Sides, ends: np.ndarray) -> np.ndarray:
 
 
 def hull(optimum: Optimum, sides: Sides, rough: np.ndarray, ends: np.ndarray) -> np.ndarray:
-    """The intervals' `ends`, widened to hold every plausible point of the ensemble and the profiles.
+    """The intervals' `ends`, widened to hold every plausible point that has been seen.
 
     While the `rough` coordinates are held, the others have the room that the remaining drop allows.
     """

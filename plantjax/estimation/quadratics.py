@@ -105,8 +105,11 @@ def smoothed_peak(
         back = np.linalg.inv(axes)
         information[going] = back.mT * np.maximum(bends, _LEAST_SHARE)[:, None] @ back
         slopes = (found.gradient[:, None] @ axes)[:, 0]
-        step = (slopes / np.maximum(bends, 1 / _WIDER)).clip(-_LONGEST_STEP, _LONGEST_STEP)
-        shaped = _capped(axes / np.sqrt(bends.clip(1 / _WIDER, _NARROWER))[:, None], sizes[going])
+        newton = slopes / np.maximum(bends, 1 / _WIDER)
+        step = newton.clip(-_LONGEST_STEP, _LONGEST_STEP)
+        # The design stays wide while it has far to go.
+        variances = np.maximum(1 / bends.clip(1 / _WIDER, _NARROWER), (newton / _LONGEST_STEP) ** 2)
+        shaped = _capped(axes * np.sqrt(variances.clip(max=_WIDER))[:, None], sizes[going])
         change = np.log(np.linalg.svd(back @ shaped, compute_uv=False))
         settled = ((step * slopes).mean(1) < 0.15) & (abs(change).max(1) < 0.5)
 

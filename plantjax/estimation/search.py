@@ -14,6 +14,7 @@ ROUGH = 1e-4
 
 _SCREENED = 8  # candidates for each start
 _SATURATED = 5.0  # the distance from its start at which a coordinate may be stuck near a bound
+_NEARER = 10.0  # the distance from its start to which one that has run away is brought back
 _SPANS = (3.0, 1.0, 0.3, 0.1, 0.03, 0.01, 0.003)
 _PROFILED_THRESHOLDS = 6
 
@@ -47,7 +48,7 @@ def explore(
     spread = scatter(space, count, seed).reshape(count, len(fits), size).swapaxes(0, 1)
     candidates = np.where(held, origin, _rescaled(space, spread, seed))
     values, gradients = surface(np.concatenate(candidates), fits.repeat(count))
-    best = np.argsort(-values.reshape(-1, count), axis=1, kind="stable")[:, : starts - 1]
+    best = _chosen(candidates, values.reshape(-1, count), starts - 1)
     points = np.concatenate([origin, candidates[fits[:, None], best]], axis=1)
     options: Any = {"basis": surface.scales, "tolerance": ROUGH, "race": True, "report": report}
     summits = climb(surface, np.concatenate(points), fits=fits.repeat(starts), **options)
@@ -55,6 +56,22 @@ def explore(
     flat = unmoved & ~gradients.reshape(candidates.shape).any(axis=1)
     lanes = np.arange(len(summits.values)).reshape(*space.start.shape[:-1], starts)
     return Survey(summits.take(lanes), flat.reshape(space.start.shape))
+
+
+def _chosen(points: np.ndarray, values: np.ndarray, count: int) -> np.ndarray:
+    """The best of each fit's candidates, and for a quarter of the count the most different.
+
+    The best all tend to lie around one peak. The others come from the better half.
+    """
+    order, fits = np.argsort(-values, axis=1, kind="stable"), np.arange(len(values))[:, None]
+    chosen, pool = order[:, : count - (count + 1) // 4], order[:, : values.shape[1] // 2]
+    # Ranks make the coordinates comparable.
+    ranks = points.argsort(1, kind="stable").argsort(1)
+    while chosen.shape[1] < count:
+        gaps = np.square(ranks[fits, pool][:, :, None] - ranks[fits, chosen][:, None]).sum(3).min(2)
+        gaps = np.where(np.isfinite(values[fits, pool]), gaps, -1)
+        chosen = np.column_stack([chosen, pool[fits[:, 0], gaps.argmax(1)]])
+    return chosen
 
 
 def _rescaled(space: Space, points: np.ndarray, seed: int) -> np.ndarray:
@@ -98,6 +115,29 @@ def scatter(space: Space, count: int, seed: int) -> np.ndarray:
             values[..., place] = prior.quantile(share[..., place])
         points = space.unconstrain(values)
     return points
+
+
+def drawn_back(surface: Surface, summit: Summits) -> Summits:
+    """Each fit's summit or, if that has run away along a level ridge, a nearer point of the ridge.
+
+    So far out the model's own rounding shows, and would pass for a peak.
+    """
+    space = surface.space
+    gone = space.runs_away(summit.points) & (space.layout[0] == 1)
+    if not len(fits := np.flatnonzero(gone.any(1))):
+        return summit
+    origin = np.broadcast_to(space.origin, gone.shape)[fits]
+    away = np.where(gone[fits], summit.points[fits] - origin, 0)
+    furthest = away == away.max(1, keepdims=True)
+    options: Any = {"fits": fits, "basis": surface.scales, "frozen": furthest, "tolerance": 1e-8}
+    # Coordinates that went along with it come back in proportion.
+    along = abs(summit.points[fits] - origin) > _SATURATED
+    nearer = origin + (summit.points[fits] - origin) * np.where(
+        along, _NEARER / away.max(1, keepdims=True), 1
+    )
+    reached = climb(surface, nearer, **options)
+    level = reached.values > summit.values[fits] - 2
+    return replaced(summit, fits[level], reached.take(level))
 
 
 def probe(surface: Surface, point: np.ndarray, chosen: np.ndarray, grid: np.ndarray) -> np.ndarray:

@@ -9,6 +9,7 @@ import numpy as np
 
 from plantjax.core.outcome import Columns, Finding, Outcome
 from plantjax.core.task import Progress
+from plantjax.estimation.checking import NOT_A_PEAK
 from plantjax.estimation.mle import maximise
 from plantjax.trees import search, uncertainty
 from plantjax.trees.coordinates import NO_DATA, Chart, groups_of
@@ -62,7 +63,9 @@ def finish(
             ),
         )
     converged, findings = bool(runs.settled[0]), []
-    if method == "mle":
+    if (
+        method == "mle" or not converged
+    ):  # EM can crawl for ever along a ridge that is all but level
         chart = Chart.of(task, model, [group for group in groups if group.informed])
         climbed = maximise(
             chart.likelihood, chart.space(1e-10), seed=seed, progress=progress, starts=1
@@ -71,8 +74,7 @@ def finish(
         model, converged = chart.layout.model(climbed.estimates.value), climbed.converged
         decoded = decode(task, model)
     if not converged:
-        advice = "The search was still climbing when it stopped. Run again from this fit (--from)."
-        findings.append(Finding(advice))
+        findings.append(Finding(NOT_A_PEAK))
     progress("standard errors", 0, None)
     estimates = uncertainty.assess(task, model, groups)
     outcome = Outcome(

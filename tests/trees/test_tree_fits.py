@@ -289,3 +289,20 @@ def test_the_shared_methods_confirm_em_on_wij10(reference_data):
         row = posterior.summary["parameters"][name]
         assert abs(row["estimate"] - em.values[name]) < row["sd"]
         assert row["sd"] == pytest.approx(em.summary["parameters"][name]["sd"], rel=0.3)
+
+
+@pytest.mark.slow
+def test_where_em_crawls_the_fit_is_finished_and_checked_by_values(monkeypatch):
+    random = np.random.default_rng(5)
+    zone = np.minimum(random.geometric(0.3, (150, 8)).clip(1, 2).cumsum(1) // 5, 2)
+    table = pd.DataFrame({"id": range(zone.size), "edge": "<"})
+    table["parent"] = (table.id - 1).where(table.id % 8 > 0).astype("Int64")
+    table["leaves"] = random.poisson(np.array([12, 7, 3])[zone.ravel()])
+    problem = pj.TreeProblem(table, {"leaves": "poisson"}, states=4, ordered=True)
+    patient = pj.fit(problem)
+    monkeypatch.setattr("plantjax.trees.search.MAX_ITERATIONS", 60)
+    hurried = pj.fit(problem)
+    assert hurried.starts.status[0] == "stopped early"
+    assert patient.converged
+    assert hurried.converged
+    assert hurried.log_likelihood == pytest.approx(patient.log_likelihood, abs=0.05)
