@@ -16,6 +16,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from plantjax.core.discrepancy import is_error
 from plantjax.core.outcome import Columns, Finding, Outcome
 from plantjax.core.refusal import listed
 from plantjax.core.space import Space
@@ -205,10 +206,13 @@ def concluded(outcome: Outcome, space: Space, found: Peaks) -> Outcome:
 
 
 def _within(values: np.ndarray, assessed: Assessment) -> np.ndarray:
-    """Whether each set of values [..., fits, coordinates] lies in all of its fit's intervals."""
+    """Whether each set of values [..., fits, coordinates] lies in all of its fit's intervals.
+
+    Two ways to share the same misses among the errors are not two peaks.
+    """
     own = assessed.estimates
-    slack = 1e-6 * abs(own.value)
-    return ~((values < own.lower - slack) | (values > own.upper + slack)).any(-1)
+    slack, told = 1e-6 * abs(own.value), np.array([not is_error(name) for name in own.names], bool)
+    return ~(((values < own.lower - slack) | (values > own.upper + slack)) & told).any(-1)
 
 
 def _joined(

@@ -58,10 +58,12 @@ class Curvature(NamedTuple):
         return _steps(self.information, self.sizes)
 
     @property
-    def is_thin(self) -> np.ndarray:
-        """Whether some combination of coordinates is far less certain than each of them alone."""
-        alone = abs(diagonal(self.information))
-        return ((alone * diagonal(self.covariance) > _THIN) & (self.spread < 50)).any(-1)
+    def thinness(self) -> np.ndarray:
+        """The greatest variance inflation factor: how much less certain a coordinate is than it
+        would be if the others were known.
+        """
+        factors = abs(diagonal(self.information)) * diagonal(self.covariance)
+        return np.where(self.spread < 50, factors, 1).max(-1, initial=1)
 
     def given(self, held: np.ndarray) -> "Curvature":
         """The curvature in the other coordinates, with those of this mask held."""
@@ -114,7 +116,7 @@ def whitened(surface: Surface, points: np.ndarray, bend: Curvature) -> Curvature
     Across such a ridge the bend is so great that its error would swamp the bend along it. A result
     is kept once a longer step repeats it, which it will not on a kink.
     """
-    going, points = np.flatnonzero(bend.is_thin), points.copy()
+    going, points = np.flatnonzero(bend.thinness > _THIN), points.copy()
     own = bend.take(going)
     for turn in range(_PASSES):
         if not len(going):

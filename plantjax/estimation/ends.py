@@ -21,8 +21,10 @@ FLAT = 0.02
 
 MOST_CHECKED = 32
 _KEPT = 0.05  # the log of a factor on a Wald interval's end that is too slight to apply
-_FAR = 0.3  # and one so large that only a profile can give that end
-_TOLERANCE, _ROUNDS = 0.01, 25
+_FAR = 0.3  # and one so large that the end must be checked again
+_SLIGHT_GAIN = 0.5
+_MANY_UNITS = 64
+_TOLERANCE, _ROUNDS = 0.02, 25
 
 
 class Optimum(NamedTuple):
@@ -36,9 +38,8 @@ class Optimum(NamedTuple):
     error: float = 0.0  # the Monte Carlo error of a difference between two values
     measure: Callable[..., Curvature] | None = None  # the curvature at other points
     scales: Sequence[Scale] = ()  # from which the `freedom` was found, if on this surface
-    reached: np.ndarray | None = (
-        None  # the ends that an ensemble found, or NaN where it sought none
-    )
+    reached: np.ndarray | None = None  # the ends that an ensemble found, or else NaN
+    has_gradient: bool = True  # whether that of the surface is right, in all coordinates
 
     @property
     def is_exact(self) -> bool:
@@ -98,7 +99,12 @@ def wald_ends(
     side, (fit, place) = np.repeat([0, 1], len(own[0])), (np.tile(axis, 2) for axis in own)
     moves = along_ridges(optimum.bend, fit, place, (2 * side - 1) * margin[fit, place])
     rays = Rays(fit, place, point[fit], np.zeros(len(fit)), moves)
-    factors = checked(optimum, rays)
+    if optimum.is_exact or len(space.index) < _MANY_UNITS:
+        factors, sure = _twice_checked(optimum, rays)
+    else:  # each value is then costly, and the likelihood is all but symmetric
+        factors, sure = (np.tile(own, 2) for own in _twice_checked(optimum, rays.take(side == 1)))
+        lower = (side == 0) & ~(sure & (abs(np.log(factors)) < _KEPT))
+        factors[lower], sure[lower] = _twice_checked(optimum, rays.take(lower))
     # The interval of an sd allows for its skew already, so both its halves change alike.
     moved = (abs(np.log(factors)) > _KEPT + optimum.error / 4) & plain[fit, place]
     ends[side[moved], fit[moved], place[moved]] = rays.ends(factors)[moved]
@@ -107,7 +113,7 @@ def wald_ends(
     skewed = ~plain & (abs(np.log(stretch)) > _KEPT + optimum.error / 4)
     ends = np.where(skewed, _wald(space, point, margin * stretch, optimum.freedom.bias), ends)
     failed = np.zeros(point.shape, bool)
-    failed[own] = (abs(np.log(factors)) > _FAR + optimum.error / 2).reshape(2, -1).any(0)
+    failed[own] = ~sure.reshape(2, -1).all(0)
     return ends, failed
 
 
@@ -121,15 +127,54 @@ def _wald(space: Space, point: np.ndarray, margin: np.ndarray, bias: np.ndarray)
     return np.where(sds, logged, point + margins)
 
 
+def _twice_checked(optimum: Optimum, rays: Rays) -> tuple[np.ndarray, np.ndarray]:
+    """The factors of rays from the peak, and whether each is sure. A large one is tried again."""
+    factors, limit = checked(optimum, rays), _FAR + optimum.error / 2
+    sure = abs(np.log(factors)) < limit
+    if len(rows := np.flatnonzero(~sure & (abs(np.log(factors)) < 2.5 * limit))):
+        # A fall that is too slight may also mean that the peak lies some way along the ray.
+        flat = rows[factors[rows] > 1]
+        again, shares = (
+            rays.take(np.append(rows, flat)),
+            np.append(factors[rows], [0.25] * len(flat)),
+        )
+        falls = _falls(optimum, again._replace(move=again.move * shares[:, None]))
+        further = _factors(optimum, rays.take(rows), falls[: len(rows)])
+        sure[rows] = abs(np.log(further)) < limit / 2
+        sure[flat] &= falls[len(rows) :] > -optimum.level
+        factors[rows] *= further
+    return factors, sure
+
+
 def checked(optimum: Optimum, rays: Rays) -> np.ndarray:
     """The factor on each ray's move at which the fall would be right, if it is a parabola."""
+    return _factors(optimum, rays, _falls(optimum, rays)) if len(rays.fit) else np.ones(0)
+
+
+def _factors(optimum: Optimum, rays: Rays, falls: np.ndarray) -> np.ndarray:
     own, freedom = (rays.fit, rays.place), optimum.freedom
-    if not len(rays.fit):
-        return np.ones(0)
-    alone = rays.place[:, None] == np.arange(rays.move.shape[1])
-    limits = {"tolerance": max(_TOLERANCE, optimum.error), "rounds": _ROUNDS}
-    reached = optimum.ascend(rays.start + rays.move, fits=rays.fit, frozen=alone, **limits)
-    fall = optimum.peak.values[rays.fit] - reached.values
     # Estimated errors grow as the fit worsens, and so lessen the fall. Errors held fixed do not.
-    target = fall.clip(freedom.drop[own], (freedom.inflation * freedom.quantile**2 / 2)[own])
-    return np.sqrt((target - rays.fall) / np.clip(fall - rays.fall, 1e-9, 1e9))
+    target = falls.clip(freedom.drop[own], (freedom.inflation * freedom.quantile**2 / 2)[own])
+    return np.sqrt((target - rays.fall) / np.clip(falls - rays.fall, 1e-9, 1e9))
+
+
+def _falls(optimum: Optimum, rays: Rays) -> np.ndarray:
+    """How far the profile lies below the peak at the end of each ray.
+
+    Where fitting the others again promises little, that promise stands for the fit.
+    """
+    points, fit, lanes = rays.start + rays.move, rays.fit, np.arange(len(rays.fit))
+    values, far = np.zeros(len(fit)), lanes
+    if optimum.has_gradient:
+        values, slopes = optimum.surface(points, fit)
+        basis = optimum.bend.basis[0] if len(optimum.bend.basis) == 1 else optimum.bend.basis[fit]
+        whitened, own = (slopes[:, None] @ basis)[:, 0], optimum.bend.basis[fit, rays.place]
+        with np.errstate(all="ignore"):
+            whitened -= own * ((own * whitened).sum(1) / (own**2).sum(1))[:, None]
+            gains = (whitened**2).sum(1) / 2
+        values, far = values + gains, np.flatnonzero(~(gains < _SLIGHT_GAIN))
+    if len(far):
+        alone = rays.place[far, None] == np.arange(points.shape[1])
+        limits = {"tolerance": max(_TOLERANCE, 2 * optimum.error), "rounds": _ROUNDS}
+        values[far] = optimum.ascend(points[far], fits=fit[far], frozen=alone, **limits).values
+    return optimum.peak.values[fit] - values

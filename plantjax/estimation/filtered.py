@@ -155,7 +155,13 @@ class FilteredFit:
         points, bend = _at_bounds(surface, points, bend, error)
         peak = Summits.at(points, _mean_values(surface, points, _REPLICATES))
         return Optimum(
-            surface, peak, bend, self.freedom, NewtonAscent(surface, bend), max(error, 0.01)
+            surface,
+            peak,
+            bend,
+            self.freedom,
+            NewtonAscent(surface, bend),
+            max(error, 0.01),
+            has_gradient=False,
         )
 
     def log_likelihood(self, point: np.ndarray) -> tuple[float, float]:

@@ -100,19 +100,21 @@ def has_jump(along: Line, count: int) -> np.ndarray:
         with np.errstate(all="ignore"):
             return abs(last - first - half * (np.array([1, 4, 1]) @ slopes) / 3)
 
-    table, earlier = at(-1, 0, 1), np.full(count, np.inf)
+    table, earlier = at(-1, 0, 1), np.zeros(count)
     for _ in range(_HALVINGS):
-        going = ~(mismatch(table) < _SMALLEST)
+        # A small mismatch that still falls as a kink's does can hide no jump that matters.
+        left = mismatch(table)
+        going = ~((left < _SMALLEST) | (left < 10 * _SMALLEST) & (left < 0.6 * earlier))
         lines, middle, table = lines[going], middle[going], table[..., going]
         if not len(lines):
             return np.zeros(count, bool)
         earlier, five = mismatch(table), np.insert(table, [1, 2], at(-0.5, 0.5), axis=1)
         half, halves = half / 2, (five[:, :3], five[:, 2:])
         # Where the model fails there is nothing to compare, so a jump in the other half goes first.
-        left, right = (np.nan_to_num(mismatch(own), nan=0, posinf=_SMALLEST) for own in halves)
+        first, second = (np.nan_to_num(mismatch(own), nan=0, posinf=_SMALLEST) for own in halves)
         table, middle = (
-            np.where(left > right, *halves),
-            middle + np.where(left > right, -half, half),
+            np.where(first > second, *halves),
+            middle + np.where(first > second, -half, half),
         )
     last = mismatch(table)
     return np.isin(np.arange(count), lines[np.isfinite(last) & (last > 0.8 * earlier)])

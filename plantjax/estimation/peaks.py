@@ -26,6 +26,7 @@ from plantjax.estimation.surface import USUAL_LANES, Surface
 
 SAME_PEAK = 0.02
 _FINISHES = 5
+_VERY_THIN = 1e4  # a variance inflation factor
 _CURVED = 20.0  # a gain which shows that a start lay far off the ridge
 _SCOUTS = 2  # the starts of each fit in a stack, unless they disagree
 
@@ -116,7 +117,7 @@ def finish(surface: Surface, peak: Summits, finest: float = 1e-9) -> Optimum:
     if precision < 1e-10:
         bend = whitened(surface, peak.points, bend)
     ascend = partial(ascend, basis=bend.basis, tolerance=ROUGH)
-    if bend.is_thin.any():
+    if (bend.thinness > _VERY_THIN).any():
         ascend = partial(_renewing, ascend, surface, bend)
     return Optimum(surface, peak, bend, Freedom.unlimited(peak.points.shape), ascend)
 
@@ -133,7 +134,7 @@ def _renewing(
     """`ascend`, and where a thin ridge has curved away, again with the curvature there."""
     frozen, start = np.broadcast_to(frozen, points.shape), points
     reached = ascend(points, fits=fits, frozen=frozen, **limits)
-    lanes = np.flatnonzero(bend.is_thin[fits] & (reached.iterations > 0))
+    lanes = np.flatnonzero((bend.thinness[fits] > _VERY_THIN) & (reached.iterations > 0))
     lanes = (
         lanes[reached.values[lanes] > surface(start[lanes], fits[lanes])[0] + _CURVED]
         if len(lanes)
@@ -165,7 +166,9 @@ def settle(surface: Surface, scales: Sequence[Scale], peak: Summits, fits: np.nd
     found = finish(surface, peak, ROUGH if slow else 1e-9)
     # On a thin ridge, two informations can be subtracted only if they were measured alike.
     alike = (
-        partial(information, surface, steps=found.bend.steps) if found.bend.is_thin.any() else None
+        partial(information, surface, steps=found.bend.steps)
+        if (found.bend.thinness > _VERY_THIN).any()
+        else None
     )
     return found._replace(
         freedom=freedom(surface, found.peak.points, found.bend, scales, alike),

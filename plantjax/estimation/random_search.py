@@ -42,7 +42,7 @@ def without_gradient(optimum: Optimum, rough: np.ndarray, seed: int, afar: bool)
     allowance = optimum.freedom
     if optimum.scales:
         allowance = freedom(surface, peak.points, ascend.smooth, optimum.scales, jumping=rough)
-    optimum = optimum._replace(freedom=allowance, measure=None)
+    optimum = optimum._replace(freedom=allowance, measure=None, has_gradient=False)
     if count > MOST_JUMPING:
         root = np.where(
             rough[..., None],

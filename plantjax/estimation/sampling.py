@@ -168,6 +168,11 @@ class LaplaceFit:
         local = points[:, space.index[units]].reshape(len(points) * len(units), -1)
         terms = _guided(task, self.seed).terms(np.tile(units, len(points)), local)
         top, *ours = terms.value.reshape(len(points), -1).sum(1)
+        # With noise of a given size, the check at the peak says enough if the start is sound too.
+        if not noises.any() and Quality.of(np.asarray(terms.log_weights)).error < 0.2 * np.sqrt(
+            len(local)
+        ):
+            return False
         each = [
             task.jobs(space.constrain(own), task.keys(self.seed, "filter")) for own in points[1:]
         ]

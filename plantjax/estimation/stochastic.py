@@ -45,6 +45,7 @@ class Start(NamedTuple):
     guess: Curvature
     freedom: Freedom
     noises: np.ndarray
+    jumping: np.ndarray
     crossed: bool  # whether a parameter moves a jump that the noise moves too
     em: Run | None = None  # where EM has already run
 
@@ -61,10 +62,11 @@ class Start(NamedTuple):
         noises &= survey.flat
         survey = survey._replace(flat=survey.flat & ~noises)
         points = np.where(noises, space.origin, _rivals(peak, survey.summits))
-        guess, shared = curvature(surface, points[:1]), suspects(task, with_noise=True)
-        crossed = shared & survey.flat | jumps(surface, points[:1], guess, shared & ~noises)
+        guess, chosen = curvature(surface, points[:1]), suspects(task) & ~noises
+        jumping = chosen & survey.flat | jumps(surface, points[:1], guess, chosen & ~survey.flat)[0]
+        crossed = jumping & suspects(task, with_noise=True)
         allowance = freedom(surface, points[:1], guess, scales)
-        return cls(survey, points, guess, allowance, noises, bool(crossed.any()))
+        return cls(survey, points, guess, allowance, noises, jumping, bool(crossed.any()))
 
 
 class Found(NamedTuple):
@@ -96,7 +98,7 @@ def checked_peak(
             if not laplace.is_reliable and not task.trial.structure.discrepancy:
                 return _by_tempering(task, start, given[0], seed, progress, profile)
             # A profile means nothing on a likelihood that cannot be trusted.
-            masks = suspects(task), start.survey.flat, start.noises, not laplace.is_reliable
+            masks = start.jumping, start.survey.flat, start.noises, not laplace.is_reliable
             checked = Check(space, laplace.settle, seed, *masks, profile, progress)(
                 best, reached.take(None)
             )

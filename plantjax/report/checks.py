@@ -17,7 +17,7 @@ MAX_INPUTS = 20
 
 _INTERVALS = {
     "bootstrap": "from fits to data simulated at the estimates (parametric bootstrap)",
-    "wald": "from the curvature of the likelihood at its peak (Wald)",
+    "wald": "from the shape of the likelihood around its peak",
     "gls": "from the curvature of the weighted sum of squares",
     "louis": "from the curvature of the likelihood, by Louis' identity",
     "profile": "from the profile of the likelihood",

@@ -98,7 +98,12 @@ def starts(view: View) -> Section | None:
         "A search can stop on a lesser peak of the likelihood, so the fit is tried from several "
         "starting values."
     )
-    if at_best := view.summary["diagnostics"].get("starts_at_best"):
+    if view.summary["diagnostics"].get("search") == "gradient-free":
+        text += (
+            " These starts followed the gradient, which misleads on this model. So the fit went on "
+            "by the likelihood's values alone, and may have ended higher than any of them."
+        )
+    elif at_best := view.summary["diagnostics"].get("starts_at_best"):
         text += f" {at_best:,} of {len(table):,} reached the best peak found"
         text += (
             ", which is good evidence that it is the highest."

@@ -53,7 +53,13 @@ class TemperedFit:
         surface = Surface.of(Exact(task.trial, task.free), task.space)
         top = Summits.at(points, np.array([self.top.log_likelihood]))
         return Optimum(
-            surface, top, bend, self.freedom, self._ascend, float(np.clip(error, 0.01, 2))
+            surface,
+            top,
+            bend,
+            self.freedom,
+            self._ascend,
+            float(np.clip(error, 0.01, 2)),
+            has_gradient=False,
         )
 
     def outcome(self) -> Outcome:

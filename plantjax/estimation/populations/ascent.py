@@ -141,11 +141,11 @@ class Ascent:
         np.add.at(slopes, (own[:, None], index), first.gradient - second.gradient)
         return Score(value, float(np.linalg.norm(np.bincount(own, errors))), slopes.T @ slopes / 2)
 
-    def curvature(self, turn: int = 1) -> Curvature:
+    def curvature(self) -> Curvature:
         """With many units, each is stepped to one side only, and their errors cancel. That halves
         the work, and holds one step's arrays at a time.
         """
-        surface, index = self.surface(turn), self.space.index
+        surface, index = self.surface(), self.space.index
         if len(index) < _MANY_UNITS or self.bend is None:
             return curvature(surface, self.point, self.bend)
         units, local = np.arange(len(index)), self.point[index]

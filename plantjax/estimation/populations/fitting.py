@@ -30,8 +30,7 @@ from plantjax.estimation.surface import Surface
 _WIDEST_LOG_SCALE = 0.5
 _TOLERATED_ERROR = 0.5  # of a standard error: a Monte Carlo error that widens it by an eighth
 _DIFFERENCE_ERROR = 0.02  # between nearby points, with the same nodes
-_MANY_NODES = 2**16  # over all units, beyond which their errors cancel
-_STEADY = 0.05
+_SLIGHT_ERROR, _FEW_NODES = 0.03, 2**15  # the error aimed at while all units have so few nodes
 _REFINEMENTS = 2  # each with four times the nodes
 
 
@@ -128,7 +127,6 @@ class _Peak(NamedTuple):
     log_likelihood: float
     se: float
     errors: np.ndarray  # Monte Carlo error of each estimate, in its standard errors
-    steady: bool  # whether other nodes give the same standard errors
 
 
 def _finish(task: Task, ascent: Ascent, progress: Progress, profile: bool, tests: bool) -> Outcome:
@@ -140,7 +138,8 @@ def _finish(task: Task, ascent: Ascent, progress: Progress, profile: bool, tests
         if (peak := _assess(task, ascent, progress, profile)) is None:
             return _failure(task, ascent)
         ascent = peak.ascent
-        if peak.errors.max() <= _TOLERATED_ERROR and peak.steady:
+        cheap = ascent.count * task.trial.units <= _FEW_NODES
+        if peak.errors.max() <= (_SLIGHT_ERROR if cheap else _TOLERATED_ERROR):
             break
         ascent = ascent.replace(count=4 * ascent.count)
     assert peak is not None
@@ -242,10 +241,6 @@ def _assess(task: Task, ascent: Ascent, progress: Progress, profile: bool) -> _P
     chance = np.diag(bend.covariance @ score.gradient_covariance @ bend.covariance)
     ordinary = np.array(estimates.status) == intervals.ESTIMATED
     errors = np.sqrt(chance / np.diag(bend.covariance)) * ordinary
-    steady = ascent.count * len(space.index) > _MANY_NODES
-    if not steady:
-        ratios = ascent.curvature(turn=2).spread / bend.spread
-        steady = bool((abs(ratios - 1)[ordinary] < _STEADY).all())
     # The Monte Carlo error adds in squares to the error of sampling.
     extra = np.hypot(1, errors) - 1
     lower, upper = (
@@ -253,7 +248,7 @@ def _assess(task: Task, ascent: Ascent, progress: Progress, profile: bool) -> _P
         for end in (estimates.lower, estimates.upper)
     )
     estimates = estimates._replace(sd=estimates.sd * (1 + extra), lower=lower, upper=upper)
-    return _Peak(ascent, found, estimates, covariance, score.value, score.se, errors, steady)
+    return _Peak(ascent, found, estimates, covariance, score.value, score.se, errors)
 
 
 def _freedom(task: Task) -> Freedom:
