@@ -78,7 +78,7 @@ def _by_unit(result: Result, problem: Problem, saved: Result | None) -> Result:
     if "informed" in tables:
         tables["informed"] = lambda: usable(result.informed, status).reset_index(drop=True)
     kept = len(usable(status, status))
-    summary["converged"] = kept == len(status)
+    summary["converged"] = summary["converged"] and kept == len(status)
     summary["diagnostics"] |= {"usable": kept, "unusable": len(status) - kept}
     if (status["status"] != "ok").any():
         summary["highlights"] = [*words.highlights(summary), status_sentence(status)]

@@ -103,7 +103,6 @@ class FilteredFit:
     freedom: Freedom
     progress: Progress
     root: np.ndarray | None = None
-    settled: bool = False
 
     def explored(self, points: np.ndarray, seed: int) -> Summits:
         """Rough peaks, the highest first, from the best of these points and of random ones."""
@@ -143,10 +142,10 @@ class FilteredFit:
         sizes, far = sizes_at(space, points), self.surface.tuned(points[0], _FAR)
         points, bend, _ = smoothed_peak(far, points, self.root, sizes, random, 2, rounds=6)
         self.surface = surface = far.tuned(points[0], _NEAR)
-        points, bend, settled = smoothed_peak(
+        points, bend, _ = smoothed_peak(
             surface, points, design_root(bend), sizes, random, 2, rounds=6
         )
-        self.root, self.settled = design_root(bend), bool(settled[0])
+        self.root = design_root(bend)
         # A wide design finds the mean of a skewed likelihood, and a narrow one its peak.
         covariance = self.root @ self.root.mT
         slope = quadratic(surface, points, covariance / 3, design(space.index.shape[1], random, 2))

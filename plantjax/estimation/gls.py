@@ -25,7 +25,7 @@ from plantjax.core.season import Key, Season, Visit
 from plantjax.core.task import Progress, Task, silent
 from plantjax.estimation import peaks
 from plantjax.estimation.bands import fitted_bands
-from plantjax.estimation.checking import Check, Peaks
+from plantjax.estimation.checking import Check
 from plantjax.estimation.curvature import curvature
 from plantjax.estimation.ends import Optimum
 from plantjax.estimation.freedom import collapsed, estimated_scales, freedom, sparse
@@ -34,6 +34,7 @@ from plantjax.estimation.lbfgs import Summits, climb
 from plantjax.estimation.likelihoods import Exact
 from plantjax.estimation.mle import failure
 from plantjax.estimation.search import ROUGH, Survey, improve
+from plantjax.estimation.several_peaks import Peaks
 from plantjax.estimation.stacks import Fits
 from plantjax.estimation.surface import Surface, Terms
 

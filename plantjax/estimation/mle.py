@@ -12,13 +12,14 @@ from plantjax.core.space import Space
 from plantjax.core.task import Progress, Task, silent
 from plantjax.estimation import intervals, peaks
 from plantjax.estimation.bands import fitted_bands, values_for_bands
-from plantjax.estimation.checking import Check, Peaks
+from plantjax.estimation.checking import Check
 from plantjax.estimation.failures import failed_fit
 from plantjax.estimation.freedom import Scale, collapsed, estimated_scales, of_scales
 from plantjax.estimation.jumps import suspects
 from plantjax.estimation.lbfgs import Summits, climb, higher
 from plantjax.estimation.likelihoods import Exact, Likelihood
 from plantjax.estimation.search import ROUGH, Survey
+from plantjax.estimation.several_peaks import Peaks
 from plantjax.estimation.stacks import NOWHERE, Fits
 from plantjax.estimation.stochastic import Found, Start, checked_peak
 from plantjax.estimation.surface import Surface

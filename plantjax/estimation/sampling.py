@@ -50,6 +50,7 @@ class LaplaceFit:
     task: Task
     guess: Curvature
     freedom: Freedom
+    jumping: np.ndarray  # the coordinates whose gradient misleads
     seed: int
     progress: Progress
     polished: list[tuple[Polished, Outcome]] = dataclasses.field(default_factory=list)
@@ -148,7 +149,7 @@ class LaplaceFit:
                 return found, check
         surface = _guided(self.task, self.seed)
         peak = peak._replace(values=surface(peak.points)[0]) if self.polished else peak
-        found = _polish(surface, peak, curvature(surface, peak.points, self.guess))
+        found = _polish(surface, peak, self.guess, self.jumping)
         run = partial(bootstrap, self.task, seed=self.seed)
         values = self.task.space.constrain(found.peak.points[0])
         if not _trusted(found, check := run(particles=_CHECK_PARTICLES, values=values)):
@@ -214,20 +215,23 @@ def _ascent(surface: Surface, bend: Curvature) -> Callable[..., Summits]:
     return partial(climb, surface, basis=bend.basis, tolerance=0.005, slack=0.3, rounds=25)
 
 
-def _polish(surface: Pooled, peak: Summits, bend: Curvature) -> Polished:
+def _polish(surface: Pooled, peak: Summits, guess: Curvature, held: np.ndarray) -> Polished:
     """Climb again on ever more draws, until fresh ones find nothing left to gain."""
+    bend = curvature(surface, peak.points, guess).given(held)
     index, start, most, fresh = surface.space.index, peak.points, _MOST_BATCHES, surface.afresh(2)
     while True:
         value, local, log_weights = fresh.terms(np.arange(len(index)), peak.points[0][index])
-        score = np.bincount(index.ravel(), local.ravel(), len(surface.space)) @ bend.basis[0]
+        score = (
+            np.bincount(index.ravel(), local.ravel(), len(surface.space)) * ~held @ bend.basis[0]
+        )
         loss = float(score @ score / 2 / max(1, len(score) / 10))
         quality = Quality.of(np.asarray(log_weights))
         # With uneven weights the score is noisy too, and may be small by chance.
         rough = quality.error > _ERROR * np.sqrt(len(index)) or quality.pareto_k > PARETO_LIMIT
         if loss > _NEAR and len(surface.turns) < most:
             surface = fresh.afresh(4 * len(surface.turns))
-            peak = _ascent(surface, bend)(peak.points)
-            bend = curvature(surface, peak.points, bend)
+            peak = _ascent(surface, bend)(peak.points, frozen=held)
+            bend = curvature(surface, peak.points, bend).given(held)
             fresh = surface.afresh(min(2 * len(surface.turns), most))
         elif loss > _LOSS and len(surface.turns) < most:
             # So near that a Newton step is safe. The earlier draws keep their say.

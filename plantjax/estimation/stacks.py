@@ -8,9 +8,10 @@ import numpy as np
 from plantjax.core.outcome import Estimates, Outcome
 from plantjax.core.space import Space
 from plantjax.estimation import intervals
-from plantjax.estimation.checking import NOT_A_PEAK, SEVERAL_PEAKS, Peaks, concluded
+from plantjax.estimation.checking import NOT_A_PEAK, concluded
 from plantjax.estimation.freedom import Scale, sparse
 from plantjax.estimation.lbfgs import replaced
+from plantjax.estimation.several_peaks import SEVERAL_PEAKS, Peaks
 
 FAILED = "failed"
 NOWHERE = "The likelihood is zero or undefined at every start. Check the starts and the data."

@@ -16,7 +16,7 @@ from plantjax.core.reach import noise_parameters
 from plantjax.core.spreading import rehearse
 from plantjax.core.task import Progress, Task
 from plantjax.estimation import peaks
-from plantjax.estimation.checking import Check, Peaks, concluded
+from plantjax.estimation.checking import Check, concluded
 from plantjax.estimation.curvature import Curvature, curvature
 from plantjax.estimation.em.iteration import Run
 from plantjax.estimation.em.tempered import TemperedFit
@@ -27,6 +27,7 @@ from plantjax.estimation.lbfgs import Summits
 from plantjax.estimation.likelihoods import Exact
 from plantjax.estimation.sampling import LaplaceFit, rehearsals
 from plantjax.estimation.search import Survey
+from plantjax.estimation.several_peaks import Peaks
 from plantjax.estimation.surface import Surface
 from plantjax.filters.running import bootstrap
 
@@ -91,24 +92,26 @@ def checked_peak(
     given = points[:0] if point is None else point[None]
     found = None
     if not start.crossed:
-        laplace = LaplaceFit(task, start.guess, start.freedom, seed, progress)
+        laplace = LaplaceFit(task, start.guess, start.freedom, start.jumping, seed, progress)
         reached = laplace.explored(points, given, start.noises, start.survey.flat)
-        given, best = np.vstack([given, reached.points[:1]]), reached.take([0])
-        if np.isfinite(best.values[0]) and laplace.holds(best, start.noises):
+        given = np.vstack([given, reached.points[:1]])
+        if np.isfinite(reached.values[0]) and laplace.holds(reached.take([0]), start.noises):
             if not laplace.is_reliable and not task.trial.structure.discrepancy:
                 return _by_tempering(task, start, given[0], seed, progress, profile)
-            # A profile means nothing on a likelihood that cannot be trusted.
-            masks = start.jumping, start.survey.flat, start.noises, not laplace.is_reliable
-            checked = Check(space, laplace.settle, seed, *masks, profile, progress)(
-                best, reached.take(None)
-            )
-            found = Found(
-                concluded(laplace.outcome(checked.best.peak), space, checked), laplace.above
-            )
-            if found.outcome.converged or not laplace.filter_works:
+            found = _by_laplace(laplace, start, reached, profile)
+            if found.outcome.converged or not (laplace.is_reliable or laplace.filter_works):
                 return found
     points = np.vstack([given, space.origin, points])
-    return _by_particles(task, start, points, seed, progress, profile) or found
+    filtered = _by_particles(task, start, points, seed, progress, profile)
+    return filtered if not found or (filtered and filtered.outcome.converged) else found
+
+
+def _by_laplace(fit: LaplaceFit, start: Start, reached: Summits, profile: bool) -> Found:
+    # A profile means nothing on a likelihood that cannot be trusted.
+    space, masks = fit.task.space, (start.jumping, start.survey.flat, start.noises)
+    check = Check(space, fit.settle, fit.seed, *masks, not fit.is_reliable, profile, fit.progress)
+    found = check(reached.take([0]), reached.take(None))
+    return Found(concluded(fit.outcome(found.best.peak), space, found), fit.above)
 
 
 def _by_tempering(

@@ -12,7 +12,7 @@ import numpy as np
 from plantjax.core.compiling import batch_width, batched
 from plantjax.core.outcome import Columns, Finding, Outcome
 from plantjax.core.reach import noise_parameters, random_events
-from plantjax.core.refusal import InputError
+from plantjax.core.refusal import InputError, listed
 from plantjax.core.task import Job, Progress, Task, silent
 from plantjax.core.trial import Trial, check_size
 from plantjax.filters.convolution import Bandwidths, Convolution, Kernel
@@ -23,6 +23,7 @@ from plantjax.filters.joint import Chart
 from plantjax.filters.kalman import Kalman, Transform, linearised, unscented
 from plantjax.filters.ledger import GAUSSIAN_DRAWS, Ledger
 from plantjax.filters.model_error import never_negative
+from plantjax.filters.pool import UNITS_IN_TURN, on_a_curved_ridge
 from plantjax.filters.priors import Sampler, from_prior, has_prior
 from plantjax.filters.relay import Moments, Points, joint_season
 from plantjax.filters.running import (
@@ -281,11 +282,22 @@ def _outcome(plan: _Plan, seed: int, progress: Progress) -> Outcome:
             "from a fit (--from), or give a prior and use the convolution filter."
         )
         findings.append(Finding(advice))
+    covariance, curved = ledger.covariance(shown), []
+    if plan.particles and plan.task.trial.units > UNITS_IN_TURN and covariance is not None:
+        curved = on_a_curved_ridge(ledger.task.space, covariance)
+    if curved:
+        advice = (
+            f"The data fix only a curved combination of {listed(curved)} and the levels, which "
+            "this filter cannot follow over many units, so its intervals are too narrow. Use "
+            "`fit`, or the filter ekf with --joint."
+        )
+        findings.append(Finding(advice))
     return dataclasses.replace(
         outcome,
+        converged=outcome.converged and not curved,
         log_likelihood=outcome.log_likelihood + stepper.gain,
         estimates=ledger.estimates(shown),
-        covariance=ledger.covariance(shown),
+        covariance=covariance,
         findings=findings,
         tables=outcome.tables | ledger.tables(shown),
     )

@@ -14,6 +14,7 @@ from typing import NamedTuple
 
 import numpy as np
 
+from plantjax.core.space import Space
 from plantjax.filters.relay import Points
 
 UNITS_IN_TURN = 16
@@ -107,6 +108,21 @@ class Pool:
         before = np.linalg.inv(inverse @ self.prior[np.ix_(at, at)] @ inverse.T)
         taught = _at_least(root.T @ self._bends @ root, 0) * UNITS_IN_TURN / self._units
         return least @ _at_least(np.linalg.inv(before + taught), 1, power=0.5)
+
+
+def on_a_curved_ridge(space: Space, covariance: np.ndarray) -> list[str]:
+    """The shared parameters that are all but fixed by levels whose transform is another.
+
+    A sum of the two is then curved in the unconstrained space, and no Gaussian factor follows it.
+    """
+    shared, bounds = np.bincount(space.column)[space.column] == 1, space.layout[0]
+    found = []
+    for place in np.flatnonzero(shared & (np.diag(covariance) > 0)):
+        levels = ~shared & ((bounds != bounds[place]) | (bounds == 2))
+        cross, own = covariance[place, levels], covariance[np.ix_(levels, levels)]
+        if levels.any() and cross @ np.linalg.pinv(own) @ cross > 0.9 * covariance[place, place]:
+            found.append(space.names[place])
+    return found
 
 
 def _at_least(matrix: np.ndarray, least: float, power: float = 1) -> np.ndarray:

@@ -133,3 +133,17 @@ def test_hundreds_of_units_keep_the_doubt_between_a_shared_rate_and_its_levels(l
     scale = stats.Covariance.from_cholesky(np.linalg.cholesky(total))
     evidence = stats.multivariate_normal(design @ mean, scale).logpdf(heights)
     assert run.log_likelihood == pytest.approx(evidence, abs=1.5)
+
+
+@pytest.mark.slow
+def test_a_curved_ridge_between_a_rate_and_its_levels_gets_no_tick():
+    random, units = np.random.default_rng(4), np.arange(400)
+    heights = 5 * (2 + random.normal(0, 0.4, 8)[units % 8]) + random.normal(0, 0.84, 400)
+    table = pd.DataFrame({"unit": units, "farm": units % 8, "time": 5, "height": heights})
+    soil = {"prior": "normal(0, 0.4)", "per": "farm"}
+    parameters = {"rate": {"prior": "lognormal(2, 0.3)"}, "soil": soil}
+    run = pj.filter(
+        pj.Problem(Orchard(), table, parameters=parameters, errors=ERRORS), "convolution"
+    )
+    assert not run.converged
+    assert "curved combination of rate" in run.warnings[-1]

@@ -11,7 +11,7 @@ from plantjax.core.population import Population
 from plantjax.core.refusal import InputError
 from plantjax.core.task import Progress, Task, silent
 from plantjax.estimation import intervals
-from plantjax.estimation.checking import Check, Peaks, concluded
+from plantjax.estimation.checking import Check, concluded
 from plantjax.estimation.curvature import MAX_COORDINATES, Curvature
 from plantjax.estimation.ends import Optimum
 from plantjax.estimation.failures import failed_fit
@@ -25,6 +25,7 @@ from plantjax.estimation.populations.correlations import plain_estimates, to_par
 from plantjax.estimation.populations.marginal import Conditional
 from plantjax.estimation.populations.saem import iterate
 from plantjax.estimation.search import explore, improve
+from plantjax.estimation.several_peaks import Peaks
 from plantjax.estimation.surface import Surface
 
 _WIDEST_LOG_SCALE = 0.5
