@@ -1,7 +1,7 @@
 # docker build -t plantjax .                            for the CPU
 # docker build -t plantjax --build-arg EXTRA=cuda13 .   for NVIDIA GPUs (or cuda12)
 # docker run --rm --user "$(id -u):$(id -g)" -v "$PWD:/data" plantjax demo
-FROM python:3.13-slim
+FROM python:3.14-slim
 
 RUN useradd --uid 1000 --create-home plantjax && install -d -o plantjax /data
 

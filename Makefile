@@ -1,4 +1,4 @@
-PYTHON ?= python3
+PYTHON ?= python$(shell cat .python-version)
 VENV ?= .venv
 CUDA ?= cuda13
 BIN := $(VENV)/bin
@@ -35,7 +35,7 @@ gpu-rehearsal: $(VENV)/.dev $(VENV)/.bench
 
 # Each stamp is written only once its installation has succeeded.
 $(VENV)/.base: pyproject.toml constraints.txt
-	@$(PYTHON) -c 'import sys; sys.version_info >= (3, 11) or sys.exit("plantjax needs Python 3.11 or newer; name one with PYTHON=python3.12")'
+	@$(PYTHON) -c 'import sys; sys.version_info >= (3, 14) or sys.exit("plantjax needs Python 3.14 or newer; name one with PYTHON=python3.14")'
 	$(BIN)/python -m pip --version >/dev/null 2>&1 || $(PYTHON) -m venv $(VENV)
 	$(INSTALL) -e .
 	@touch $@

@@ -11,6 +11,7 @@ from benchmarks.exact_models.data_set import DataSet
 from benchmarks.exact_models.double_well import DoubleWell
 from benchmarks.exact_models.event import Event
 from benchmarks.exact_models.flowering import Flowering
+from benchmarks.exact_models.frost import Frost
 from benchmarks.exact_models.gompertz import Gompertz
 from benchmarks.exact_models.kitagawa import Kitagawa
 from benchmarks.exact_models.maize import Maize
@@ -26,6 +27,7 @@ MODELS: dict[str, type[DataSet]] = {
     "age_classes": AgeClasses,
     "flowering": Flowering,
     "event": Event,
+    "frost": Frost,
     "kitagawa": Kitagawa,
     "ricker": Ricker,
     "state_noise": StateNoise,

@@ -1,6 +1,7 @@
 """What the readings say of the parameters, beyond what is known from some of them already."""
 
 import dataclasses
+from functools import cached_property
 from typing import Any, NamedTuple
 
 import jax
@@ -8,7 +9,6 @@ import numpy as np
 from jax import Array
 
 from plantjax.analysis.draws import Effort, over_draws, pilot
-from plantjax.core.caching import cached_property
 from plantjax.core.discrepancy import PREFIX, is_sd
 from plantjax.core.task import Job, Progress, Task
 from plantjax.core.trial import Trial, check_size

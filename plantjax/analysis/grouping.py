@@ -2,11 +2,11 @@
 
 import dataclasses
 from collections.abc import Iterator
+from functools import cached_property
 
 import jax
 import numpy as np
 
-from plantjax.core.caching import cached_property
 from plantjax.core.space import Space
 from plantjax.core.task import Task
 from plantjax.core.trial import Readings

@@ -1,6 +1,7 @@
 """What a sampler's draws predict: bands, simulated measurements, and leave-one-out scores."""
 
 import dataclasses
+from functools import cached_property
 from typing import Any
 
 import jax
@@ -11,7 +12,6 @@ from scipy.special import logsumexp
 from plantjax.bayes.kernels import smoothed_weights
 from plantjax.bayes.target import Noisy
 from plantjax.core import courses, noise
-from plantjax.core.caching import cached_property
 from plantjax.core.cloud import Band, band
 from plantjax.core.compiling import batch_width, batched
 from plantjax.core.discrepancy import normal_scores

@@ -1,6 +1,7 @@
 """The joint prior of a space's coordinates, as a density over unconstrained points."""
 
 import dataclasses
+from functools import cached_property
 from typing import Any, NamedTuple, Self
 
 import jax
@@ -9,7 +10,6 @@ import numpy as np
 from jax import Array
 
 from plantjax.bayes.mixture import MOST_COMPONENTS, Mixture, best_mixture
-from plantjax.core.caching import cached_property
 from plantjax.core.priors import Prior, family_log_density
 from plantjax.core.refusal import InputError
 from plantjax.core.space import Space, constrained

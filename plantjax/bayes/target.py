@@ -4,6 +4,7 @@ import dataclasses
 import math
 from abc import ABC, abstractmethod
 from collections.abc import Sequence
+from functools import cached_property
 from typing import Any, NamedTuple
 
 import jax
@@ -13,7 +14,6 @@ from jax import Array
 
 from plantjax.bayes.prior import JointPrior, PriorDensity
 from plantjax.bayes.weights import Weighed
-from plantjax.core.caching import cached_property
 from plantjax.core.compiling import Width, batch_width, batched
 from plantjax.core.season import Season
 from plantjax.core.space import Space

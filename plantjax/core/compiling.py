@@ -5,7 +5,7 @@ import threading
 import time
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
-from functools import cache, partial
+from functools import cache, cached_property, partial
 from typing import Any, NamedTuple
 
 import jax
@@ -15,7 +15,6 @@ from jax.sharding import Mesh, NamedSharding, PartitionSpec
 
 from plantjax.core import memory
 from plantjax.core.behaviour import confirming_once
-from plantjax.core.caching import cached_property
 from plantjax.core.journal import digest, remembered
 from plantjax.core.lockstep import COMPANY
 from plantjax.core.spreading import (
@@ -39,10 +38,6 @@ _OPTIONS: dict[str, Any] = {
 _CPU_LANES, _ACCELERATOR_LANES = 128, 2**16
 _LEAST_SHARE = 1024  # lanes that are worth a device of their own
 
-# JAX 0.10's older emitters compile in two thirds of the time, but leave a join of two arrays
-# unvectorised. That outweighs the saving in a large cloud of particles.
-_QUICK = {"xla_cpu_use_fusion_emitters": False} if jax.__version_info__ < (0, 11) else {}
-_LARGE_CLOUD = 10_000
 _SIZES = ("particles", "runs", "paths")  # the options that a program's memory may follow
 _MOST_FORMS = 256
 
@@ -98,7 +93,7 @@ class Form:
         leaves = [own[0] if _is_number(own[0]) else np.stack(own) for own in padded]
         axes = self.given.unflatten([None if _is_number(leaf) else 0 for leaf in leaves])
         arguments, make = self.given.unflatten(leaves), partial(jax.vmap, self.function, axes)
-        form = _form((self, width), make, arguments, quick=False)
+        form = _form((self, width), make, arguments)
         if width > 1 and not memory.copies_that_fit(form.size, on_device=True):
             few = max(width // 4, 1)
             parts = (calls[first : first + few] for first in range(0, len(calls), few))
@@ -116,14 +111,14 @@ _forms: dict[Any, Form] = {}
 _tracing = threading.RLock()
 
 
-def _form(key: Any, make: Callable[[], Any], arguments: tuple[Any, ...], quick: bool) -> Form:
+def _form(key: Any, make: Callable[[], Any], arguments: tuple[Any, ...]) -> Form:
     """The form of the function that `make` gives, which the `key` stands for."""
     leaves, layout = jax.tree.flatten(arguments)
     key = key, devices(), layout, tuple(map(_kind, leaves))
     if (form := _forms.get(key)) is None:
         with _waiting(), _tracing, confirming_once():
             if (form := _forms.get(key)) is None:
-                options = _OPTIONS | (_QUICK if quick else {}) if on_cpu() else {}
+                options = _OPTIONS if on_cpu() else {}
                 traced = jax.jit(recalled(function := make(), key[0], arguments)).trace(*arguments)
                 form = _forms[key] = Form(function, traced, layout, options)
                 if len(_forms) > _MOST_FORMS:
@@ -148,7 +143,7 @@ def program(function: Callable[..., Any], static: int = 0) -> Callable[..., Any]
 
     def call(*given: Any) -> Any:
         fixed, arguments = given[:static], given[static:]
-        form = _form((function, fixed), lambda: _bound(function, *fixed), arguments, quick=True)
+        form = _form((function, fixed), lambda: _bound(function, *fixed), arguments)
         (leaves,) = across_machines(form.run, [arguments])
         return jax.tree.unflatten(form.layout, leaves)
 
@@ -194,8 +189,7 @@ def batched(
     if shards > 1:
         shared = jax.device_put(shared, NamedSharding(_mesh(devices()), PartitionSpec()))
     key, opening = (function, tuple(static.items()), lanes, shards), arguments(0)
-    quick = static.get("particles", 0) <= _LARGE_CLOUD
-    form = _form(key, partial(_sharded, *key), opening, quick)
+    form = _form(key, partial(_sharded, *key), opening)
     # A company compiles, and fits into memory, a form of its own.
     copies = 1 if COMPANY.get() else memory.copies_that_fit(form.size, on_device=True)
     if not copies and lanes > 1:

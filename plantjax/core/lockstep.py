@@ -12,7 +12,7 @@ from concurrent.futures import Future
 from contextvars import ContextVar
 from typing import Any, NamedTuple
 
-from plantjax.core.spreading import Answer, Item, in_threads
+from plantjax.core.spreading import in_threads
 
 Together = Callable[[list[Any], int], list[Any]]
 """From the arguments of some calls, and the most that there could be, to their answers."""
@@ -64,7 +64,9 @@ class Company:
 COMPANY: ContextVar[Company | None] = ContextVar("company", default=None)
 
 
-def abreast(function: Callable[[Item], Answer], items: Sequence[Item], width: int) -> list[Answer]:
+def abreast[Item, Answer](
+    function: Callable[[Item], Answer], items: Sequence[Item], width: int
+) -> list[Answer]:
     """`map` over up to `width` items. Batches are padded to it, so company changes no answer."""
     if width == 1:
         return [function(item) for item in items]

@@ -4,6 +4,7 @@ import dataclasses
 import math
 import re
 from collections.abc import Callable
+from functools import cached_property
 from typing import Any, NamedTuple, Self
 
 import jax.numpy as jnp
@@ -12,7 +13,6 @@ from jax import Array
 from jax.scipy import stats
 
 from plantjax.core import tails
-from plantjax.core.caching import cached_property
 from plantjax.core.refusal import InputError, unknown
 from plantjax.core.tails import Tails
 

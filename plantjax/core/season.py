@@ -160,6 +160,10 @@ class Season:
         """The log density of one visit's measurements, under their own laws unless given."""
         return self._total(*self._merged(self.predictions(outputs, visit), visit, laws))
 
+    def greatest_log_density(self, visit: Visit) -> Array:
+        """That of a state which predicts each of a visit's measurements exactly."""
+        return self._total({key: table.value for key, table in visit.items()}, visit, self.laws)
+
     def log_densities(self, outputs: Outputs, visit: Visit) -> dict[str, Array]:
         """The same, output by output. A correlated output's is given those before it."""
         return self._densities(self.predictions(outputs, visit), visit, self.laws)

@@ -2,11 +2,11 @@
 
 import dataclasses
 from collections.abc import Sequence
+from functools import cached_property
 from typing import Any, NamedTuple, Self
 
 import numpy as np
 
-from plantjax.core.caching import cached_property
 from plantjax.core.priors import Prior
 
 _NUDGE = 0.05

@@ -12,15 +12,13 @@ from concurrent.futures import CancelledError, Executor, ThreadPoolExecutor
 from contextlib import contextmanager, nullcontext, suppress
 from contextvars import ContextVar, copy_context
 from functools import cache
-from typing import Any, TypeVar
+from typing import Any
 
 import jax
 import numpy as np
 
 from plantjax.core.refusal import InputError
 
-Item = TypeVar("Item")
-Answer = TypeVar("Answer")
 Arrays = list[np.ndarray]
 
 CORES = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
@@ -29,7 +27,7 @@ _local = ContextVar("local", default=False)
 _abandoned: ContextVar[tuple[threading.Event, ...]] = ContextVar("abandoned", default=())
 
 
-def across_cores(
+def across_cores[Item, Answer](
     function: Callable[[Item], Answer], items: Iterable[Item], most: int = CORES
 ) -> list[Answer]:
     """`map`, in threads. XLA runs a season's loop on one core, but releases Python's lock."""
@@ -39,7 +37,7 @@ def across_cores(
     return in_threads(function, items, _pool(os.getpid(), min(most, CORES)))
 
 
-def in_threads(
+def in_threads[Item, Answer](
     function: Callable[[Item], Answer], items: Sequence[Item], pool: Executor | None = None
 ) -> list[Answer]:
     """Each item has the caller's settings and, unless they share a `pool`, a thread of its own."""
@@ -130,7 +128,7 @@ def machines() -> int:
     return 1 if _local.get() else jax.process_count()
 
 
-def across_machines(
+def across_machines[Item](
     function: Callable[[Item], Arrays], items: Sequence[Item], threads: int = CORES
 ) -> list[Arrays]:
     """`across_cores`, in every process. A refusal in one of them is raised in all."""

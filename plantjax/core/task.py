@@ -3,12 +3,12 @@
 import dataclasses
 import hashlib
 from collections.abc import Callable, Sequence
+from functools import cached_property
 from typing import Any, NamedTuple
 
 import numpy as np
 
 from plantjax.core import noise
-from plantjax.core.caching import cached_property
 from plantjax.core.population import Population
 from plantjax.core.space import Space
 from plantjax.core.trial import Readings, Trial

@@ -73,7 +73,7 @@ class Check:
         optimum, shape = self.settle(peak, fits), peak.points.shape
         flat = np.broadcast_to(self.flat, (self.space.fits, shape[1]))[fits]
         if rough is None or not rough.any():
-            suspects = np.broadcast_to(self.suspects, shape)
+            suspects = np.broadcast_to(self.suspects & optimum.has_gradient, shape)
             rough = jumps(optimum.surface, optimum.peak.points, optimum.bend, suspects & ~flat)
             rough |= suspects & flat
         waiting: Any = rough.any(1)
@@ -88,6 +88,7 @@ class Check:
             self.progress,
             rough=rough,
             flat=flat,
+            stepped=self.suspects & (not optimum.is_exact),
             noises=self.noises,
             unprofiled=self.unprofiled | waiting[:, None],
         )

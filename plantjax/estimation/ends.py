@@ -46,6 +46,12 @@ class Optimum(NamedTuple):
         return self.error == 0
 
     @property
+    def sought(self) -> np.ndarray:
+        """The coordinates whose ends have been `reached`."""
+        unsought = np.full(self.peak.points.shape, np.nan)
+        return ~np.isnan(unsought if self.reached is None else self.reached[0])
+
+    @property
     def level(self) -> float:
         """The same as `FLAT`, for these values."""
         return FLAT + 2.5 * self.error
@@ -89,8 +95,7 @@ def wald_ends(
     space, point, plain = optimum.surface.space, optimum.peak.points, optimum.freedom.bias == 1
     ends = _wald(space, point, margin, optimum.freedom.bias)
     if optimum.reached is not None:  # among jumps a straight step would leave the peak
-        sought = np.isfinite(optimum.reached).all(0) & np.isfinite(margin)
-        ends, chosen = np.where(sought, optimum.reached, ends), chosen & ~sought
+        ends, chosen = np.where(optimum.sought, optimum.reached, ends), chosen & ~optimum.sought
     # Given exact residuals, the interval of an error sd is exact too.
     chosen = chosen & (plain | (not optimum.is_exact))
     level = np.tril(space.column[:, None] == space.column).sum(1)

@@ -11,6 +11,7 @@ from typing import NamedTuple
 
 import numpy as np
 
+from plantjax.core.space import Space
 from plantjax.estimation.curvature import Curvature, diagonal, outer
 from plantjax.estimation.freedom import Freedom
 from plantjax.estimation.surface import Surface
@@ -18,6 +19,7 @@ from plantjax.estimation.surface import Surface
 MOST_JUMPING = 12
 _GROUP = 8  # the points that seek one end
 _FARTHEST = 30.0  # from the start, in sizes of a coordinate
+_AT_BOUND = 10.0  # from the start, in a log or a logit
 _STEADY = 0.01  # the growth of an interval, as a share of its width, at which the search ends
 _MOST_STAGES = 12
 _SIGNS = np.array([-1.0, 1.0])[:, None, None]
@@ -67,6 +69,12 @@ class _Ensemble:
         return _SIGNS[..., None] * points + room
 
 
+def opened(space: Space, ends: np.ndarray, sizes: np.ndarray) -> np.ndarray:
+    """The ends [2, fits, coordinates], with those that went on to a bound or for ever infinite."""
+    far = np.where(space.layout[0] > 0, _AT_BOUND, 0.9 * _FARTHEST * sizes)
+    return np.where(_SIGNS * (ends - space.origin) > far, _SIGNS * np.inf, ends)
+
+
 def explored(
     surface: Surface,
     starts: np.ndarray,
@@ -74,14 +82,18 @@ def explored(
     rough: np.ndarray,
     freedom: Freedom,
     random: np.random.Generator,
+    brief: bool = False,
 ) -> Explored:
-    """From `starts` near each fit's peak. `smooth` is the curvature with the `rough` ones held."""
+    """From `starts` near each fit's peak. `smooth` is the curvature with the `rough` ones held.
+
+    A `brief` search suits values that are costly, and too noisy for the last steps to count.
+    """
     newton = (smooth.basis @ smooth.basis.mT) * outer(~rough & (smooth.spread < 1))
     ensemble = _Ensemble(surface, newton, freedom, smooth.sizes, random)
     count, fits = int(rough.sum(1).max()), np.arange(len(rough))
     points, values = ensemble.judged(starts)
     sample, found = [], [(points, values)]
-    for generation in range(turns := 30 * count):
+    for generation in range(turns := (15 if brief else 30) * count):
         if generation % 10 == 0 and generation < turns / 2:  # those far behind join the others
             order = np.argsort(-values, axis=0, kind="stable")
             behind = values < values.max(0) - 6 - count
@@ -109,7 +121,7 @@ def explored(
     seen, heights = map(np.concatenate, zip(*found, strict=True))
     chosen = np.flatnonzero((freedom.bias == 1).all(0))
     chosen = chosen[np.argsort(-rough.sum(0)[chosen], kind="stable")][:MOST_JUMPING]
-    best, scores, ends = _sought(ensemble, seen, heights, points, chosen, count)
+    best, scores, ends = _sought(ensemble, seen, heights, points, chosen, count, brief)
     return Explored(
         np.concatenate([best, points]), np.concatenate([scores, values]), covariance, ends
     )
@@ -122,6 +134,7 @@ def _sought(
     sample: np.ndarray,
     chosen: np.ndarray,
     count: int,
+    brief: bool,
 ) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
     """The groups that sought the peak and the ends of the `chosen` coordinates, and those ends."""
     random, drop, fits = ensemble.random, ensemble.freedom.drop, np.arange(seen.shape[1])
@@ -144,14 +157,14 @@ def _sought(
     points, values, ends = seen[:0], heights[:0], np.zeros((2, *drop.shape))
     top, own = heights.max(0), np.arange(groups).repeat(_GROUP)
     reached = furthest(seen, heights, top)
-    for _ in range(_MOST_STAGES if count > 1 else 1):
+    for _ in range(2 if brief else _MOST_STAGES if count > 1 else 1):
         # Every group begins a stage with the best that any has found for it.
         seen, heights = np.concatenate([seen, points]), np.concatenate([heights, values])
         ends, earlier, widths = reached, top, np.maximum(reached.sum(0), 1e-12)
         order = np.argsort(-merits(seen, heights, top, widths), axis=1, kind="stable")
         order = order[:, :_GROUP].reshape(-1, len(fits))
         points, values = seen[order, fits], heights[order, fits]
-        for _ in range(10 * count):
+        for _ in range((5 if brief else 10) * count):
             standing = merits(points, values, top, widths)[own, np.arange(len(own))]
             leader = (
                 standing.reshape(groups, _GROUP, -1).argmax(1).repeat(_GROUP, 0)

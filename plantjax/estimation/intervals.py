@@ -31,7 +31,7 @@ _ADVICE = {
     UNIDENTIFIED: "The data cannot determine {}: other values fit as well. Fix a parameter at a "
     "known value, or measure an output that depends on it.",
     THRESHOLD: "There is no gradient in {}, as with a hard threshold, so it was searched without "
-    "one, and the interval comes from the profile of the likelihood.",
+    "one, and its interval comes from the likelihood's values.",
     COLLAPSED: "The model passes exactly through the measurements, so {} collapsed to 0 and the "
     "likelihood has no upper limit. Fix that sd, share it with `same_as`, or add measurements.",
 }
@@ -87,6 +87,7 @@ def assess(
     *,
     rough: np.ndarray | bool = False,
     flat: np.ndarray | bool = False,
+    stepped: np.ndarray | bool = False,
     noises: np.ndarray | bool = False,
     unprofiled: np.ndarray | bool = False,
 ) -> Assessment:
@@ -94,6 +95,7 @@ def assess(
 
     Some coordinates are profiled anyway: where the curvature or the check fails, and the `rough`
     ones, in which the likelihood jumps. Among those, the `flat` ones have no gradient at all.
+    The `stepped` ones may jump, though that is not known.
     Given a way to measure the curvature elsewhere, weak coordinates and the `noises` are profiled
     too, and the others' intervals allow for where those may lie. The `unprofiled` never are.
     """
@@ -104,7 +106,9 @@ def assess(
     doubtful, logs = needs_profile(bend), np.isfinite(space.lower) != np.isfinite(space.upper)
     weak = (logs & (bend.spread > WEAK) | noises) & ~doubtful & (optimum.measure is not None)
     vague = (_first(doubtful) | _first(weak)) & allowed
-    traced = vague | _first(rough) & allowed | profiled
+    few = rough.sum(1, keepdims=True) <= UNASKED_PROFILES
+    vague &= ~optimum.sought | optimum.is_exact & few
+    traced = vague | rough & few & allowed | profiled
 
     covariance = bend.covariance * np.sqrt(outer(freedom.inflation))
     margin = quantile * np.sqrt(diagonal(covariance))
@@ -114,11 +118,16 @@ def assess(
 
     stuck = (reach > 5) & (np.minimum(value - space.lower, space.upper - value) < 2 * abs(slope))
     status = np.where(doubtful, np.where(stuck, ON_BOUND, UNIDENTIFIED), ESTIMATED)
+    if optimum.reached is not None:
+        endless = np.isinf(ends).all(0) | np.isinf(_constrained_or_bound(space, ends)).any(0)
+        words = [UNIDENTIFIED, ON_BOUND, THRESHOLD]
+        told = np.select([endless, (reach > 10) & np.isinf(ends).any(0), flat], words, ESTIMATED)
+        status = np.where(optimum.sought, told, status)
     own, found = (sides.fit[::2], sides.place[::2]), sides.at(sides.end, sides.place).reshape(-1, 2)
     ends[:, *own] = np.where(np.isnan(found), [-np.inf, np.inf], found).T
     widths = np.ptp(_constrained_or_bound(space, ends), axis=0)[own]
     # Between its jumps, a profile is a plateau however well the data place it.
-    steps = (rough | flat)[own] & np.isfinite(found).all(1)
+    steps = (rough | flat | stepped)[own] & np.isfinite(found).all(1)
     word = np.where(flat, THRESHOLD, ESTIMATED)[own]
     status[own] = np.where(steps, word, _diagnose(space, sides, widths, optimum))
 
@@ -129,7 +138,7 @@ def assess(
         smooth = vague & np.isin(status, (ESTIMATED, ON_BOUND))
         ends = envelope(optimum, sides.take(smooth[sides.fit, sides.place]), ends)
         factors = np.fmax(factors, _misjudged(abs(ends - point), margin, False))
-    usable = np.isfinite(factors) & (~doubtful | rough | flat)
+    usable = np.isfinite(factors) & (~doubtful | rough | flat | optimum.sought)
     covariance = covariance * outer(np.where(usable, factors, ~flat))
 
     lower, upper = np.sort(_constrained_or_bound(space, ends), axis=0)
@@ -190,9 +199,10 @@ def findings(estimates: Estimates, space: Space | None = None) -> list[Finding]:
 def _lone_limits(estimates: Estimates, space: Space) -> dict[str, str]:
     """Where one end of an interval is the parameter's bound. An ordinary estimate may reach 0."""
     lower, upper, status = estimates.lower, estimates.upper, np.array(estimates.status)
-    below, above = lower <= space.lower, upper >= space.upper
+    near = np.nan_to_num(np.fmin(space.upper - space.lower, upper - lower) / 200, posinf=0)
+    below, above = lower <= space.lower + near, upper >= space.upper - near
     told = (below != above) & (status != ON_BOUND) & (status != COLLAPSED)
-    told &= (status == UNIDENTIFIED) | (np.where(below, lower, upper) != 0)
+    told &= (status == UNIDENTIFIED) | (np.where(below, space.lower, space.upper) != 0)
     return {
         (name := space.names[at]): f"{name} is at most {upper[at]:.4g}"
         if below[at]

@@ -2,6 +2,7 @@
 
 import dataclasses
 from collections.abc import Callable
+from functools import cached_property
 from typing import NamedTuple, Self
 
 import jax
@@ -10,7 +11,6 @@ import numpy as np
 from jax import Array
 from scipy.special import logsumexp
 
-from plantjax.core.caching import cached_property
 from plantjax.core.compiling import batched
 from plantjax.estimation.likelihoods import Sampled
 from plantjax.estimation.surface import Surface, Terms

@@ -26,6 +26,7 @@ class Quadratic(NamedTuple):
     level: np.ndarray  # the typical value on the design
     gradient: np.ndarray
     information: np.ndarray
+    misfit: np.ndarray  # the sd of the values about the quadratic
 
 
 def design(size: int, random: np.random.Generator, times: int = 1) -> np.ndarray:
@@ -59,7 +60,9 @@ def quadratic(
     terms = np.column_stack(
         [np.ones(len(normals)), normals, normals[:, first] * normals[:, second]]
     )
-    fitted = _compressed(found) @ np.linalg.pinv(terms).T
+    fitted = (offsets := _compressed(found)) @ np.linalg.pinv(terms).T
+    misses = np.zeros((count, len(normals)))
+    np.add.at(misses, row, offsets - fitted @ terms.T)
     bends, back = np.zeros((len(unit), free, free)), np.linalg.inv(roots)
     bends[:, first, second] = -fitted[:, 1 + free :]
     slopes, bends = back @ fitted[:, 1 : 1 + free, None], back @ (bends + bends.mT) @ back.mT
@@ -67,6 +70,7 @@ def quadratic(
         np.bincount(row, np.median(found, axis=1), count),
         np.bincount(place.ravel(), slopes.ravel(), points.size).reshape(points.shape),
         np.bincount(cells.ravel(), bends.ravel(), points.size * size).reshape(covariance.shape),
+        np.sqrt((misses**2).sum(1) / (len(normals) - terms.shape[1])),
     )
 
 

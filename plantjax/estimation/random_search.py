@@ -11,12 +11,13 @@ from typing import Any
 
 import numpy as np
 
-from plantjax.estimation.curvature import Curvature, curvature, outer
+from plantjax.core.cloud import TAIL
+from plantjax.estimation.curvature import Curvature, curvature, diagonal, outer
 from plantjax.estimation.ends import Optimum
-from plantjax.estimation.ensembles import MOST_JUMPING, explored
+from plantjax.estimation.ensembles import MOST_JUMPING, explored, opened
 from plantjax.estimation.freedom import freedom
+from plantjax.estimation.gibbs import sampled
 from plantjax.estimation.lbfgs import Summits, climb, higher
-from plantjax.estimation.quadratics import smoothed_peak
 from plantjax.estimation.search import ROUGH, improve, scatter
 from plantjax.estimation.surface import USUAL_LANES, Surface
 
@@ -35,8 +36,8 @@ def without_gradient(optimum: Optimum, rough: np.ndarray, seed: int, afar: bool)
     ascend, others = RoughAscent(surface, optimum.bend.given(rough), rough), peak.points[:0, None]
     if afar:
         peak = improve(surface, peak, rough, ascend)
-        if count > 1:
-            others = _evolved(surface, peak, seed)
+        if 1 < count <= MOST_JUMPING:
+            others = evolved(surface, peak.points[None], seed)[:USUAL_LANES]
             peak = higher(peak, _best_of(ascend, others))
         ascend = RoughAscent(surface, curvature(surface, peak.points).given(rough), rough)
     allowance = optimum.freedom
@@ -44,15 +45,18 @@ def without_gradient(optimum: Optimum, rough: np.ndarray, seed: int, afar: bool)
         allowance = freedom(surface, peak.points, ascend.smooth, optimum.scales, jumping=rough)
     optimum = optimum._replace(freedom=allowance, measure=None, has_gradient=False)
     if count > MOST_JUMPING:
-        root = np.where(
-            rough[..., None],
-            0.02 * np.eye(len(sizes[0])) * sizes[..., None],
-            ascend.smooth.basis * outer(~rough),
+        draws, best = sampled(surface, peak.points, sizes, random)
+        peak, offsets = higher(peak, _best_of(ascend, best[None])), draws - draws.mean(0)
+        covariance = np.einsum("mfi,mfj->fij", offsets, offsets) / len(draws)
+        # Fewer draws than coordinates would leave it singular.
+        variances = 0.01 * diagonal(covariance) + (1e-7 * sizes) ** 2
+        bend = Curvature.of(
+            np.linalg.inv(covariance + variances[..., None] * np.eye(len(sizes[0]))), sizes
         )
-        root = np.linalg.cholesky(root @ root.mT + 1e-12 * np.eye(len(sizes[0])))
-        centre, bend, _ = smoothed_peak(surface, peak.points, root, sizes, random, 2, rounds=12)
-        peak = higher(peak, ascend(centre, np.arange(len(rough))))
-        return optimum._replace(peak=peak, bend=bend, ascend=ascend)
+        ends = np.quantile(draws, [TAIL, 1 - TAIL], axis=0)
+        ends = np.array([np.minimum(ends[0], peak.points), np.maximum(ends[1], peak.points)])
+        ends = opened(surface.space, ends, sizes)
+        return optimum._replace(peak=peak, bend=bend, ascend=ascend, reached=ends)
 
     members = 16 + 8 * count
     scales = (
@@ -114,22 +118,25 @@ class RoughAscent:
         return reached.best_of(options)
 
 
-def _evolved(surface: Surface, peak: Summits, seed: int) -> np.ndarray:
-    """Differential evolution towards the better members. Its best [members, fits, coordinates]."""
-    space, (fits, size), random = surface.space, peak.points.shape, np.random.default_rng(seed)
-    searched = min(size, _MOST_SEARCHED)
-    members, every = 16 * searched, np.arange(fits)
+def evolved(surface: Surface, given: np.ndarray, seed: int, brief: bool = False) -> np.ndarray:
+    """Differential evolution towards the better members, from random points and the `given` ones.
+
+    Those are [members, fits, coordinates], as is the result, in which the best come first.
+    """
+    space, (fits, size), random = surface.space, given.shape[1:], np.random.default_rng(seed)
+    searched, every = min(size, _MOST_SEARCHED), np.arange(fits)
+    members, last = (6 + 4 * searched, 8 * searched) if brief else (16 * searched, 15 * searched)
 
     def values_of(points: np.ndarray) -> np.ndarray:
         return surface(np.concatenate(points), np.tile(every, len(points)))[0].reshape(-1, fits)
 
-    points = scatter(space, _SCREENED * members, seed + 1).reshape(-1, fits, size)
-    points[0] = peak.points
+    count = (_SCREENED // 2 if brief else _SCREENED) * members * fits // space.fits
+    points = np.concatenate([given, scatter(space, count, seed + 1).reshape(-1, fits, size)])
     values = values_of(points)
-    for generation in range(15 * searched + 1):
+    for generation in range(last + 1):
         order = np.argsort(-values, axis=0, kind="stable")[:members], every
         points, values = points[order], values[order]
-        if generation == 15 * searched or (values[0] - values[members // 2] < 2).all():
+        if generation == last or (values[0] - values[members // 2] < 2).all():
             break
         leader, first, second = (
             random.integers(n, size=members) for n in (members // 3, members, members)
@@ -141,7 +148,7 @@ def _evolved(surface: Surface, peak: Summits, seed: int) -> np.ndarray:
             np.where((tried > values)[..., None], trials, points),
             np.fmax(tried, values),
         )
-    return points[:USUAL_LANES]
+    return points
 
 
 def _best_of(ascend: Callable[..., Summits], starts: np.ndarray, **limits: Any) -> Summits:

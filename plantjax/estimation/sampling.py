@@ -16,7 +16,7 @@ from plantjax.estimation.freedom import Freedom
 from plantjax.estimation.lbfgs import Summits, climb
 from plantjax.estimation.likelihoods import Exact, Guided
 from plantjax.estimation.pooling import PARETO_LIMIT, Pooled, Quality
-from plantjax.estimation.search import improve, probe
+from plantjax.estimation.search import chosen_starts, improve, probe, scatter
 from plantjax.estimation.surface import Surface
 from plantjax.filters.running import bootstrap, followed
 
@@ -25,6 +25,7 @@ _LOSS = 0.025  # the most that fresh draws may promise, some of which is their o
 _NEAR = 0.25
 _ERROR = 0.012  # a standard error of one unit's log-likelihood that needs no more draws
 _MOST_BATCHES = 16
+_SCREENED, _STARTS = 32, 7
 _COMPARED_UNITS = 8
 _RELEVANT = 15.0  # how far below the peak a failure of the estimate could hide a higher one
 _DIFFERENCE_ERROR = 0.04  # between nearby points, with the same draws
@@ -56,11 +57,12 @@ class LaplaceFit:
     polished: list[tuple[Polished, Outcome]] = dataclasses.field(default_factory=list)
 
     def explored(
-        self, points: np.ndarray, given: np.ndarray, noises: np.ndarray, flat: np.ndarray
+        self, points: np.ndarray, given: np.ndarray, noises: np.ndarray, hidden: np.ndarray
     ) -> Summits:
         """Rough peaks, the highest first. The noise of the `points` is sized, and not the `given`.
 
-        `noises` marks the coordinates that size the noise, and `flat` those with no gradient.
+        `noises` marks the coordinates that size the noise, and `hidden` others of which the model
+        without noise says nothing. Those get starts of their own.
         """
         space, surface = self.task.space, _guided(self.task, self.seed)
         self.progress("fitting with process noise", 0, None)
@@ -72,9 +74,14 @@ class LaplaceFit:
         if len(points := np.vstack([given, points])) > 1:
             values = surface(points)[0]
             points = points[values >= values.max() - 3 * (1 + noises.sum())]
+        if hidden.any():
+            others = np.where(hidden, scatter(space, _SCREENED, self.seed), points[0])
+            points = np.vstack(
+                [points, others[chosen_starts(others[None], surface(others)[0][None], _STARTS)[0]]]
+            )
         reached = ascend(points)
         reached = reached.take(np.argsort(-reached.values, kind="stable"))
-        peak = improve(surface, reached.take([0]), flat, ascend)
+        peak = improve(surface, reached.take([0]), np.zeros(len(space), bool), ascend)
         if noises.any():  # a climb only nears 0, so try what is as good as 0
             point = probe(surface, peak.points[0], noises, space.origin[None] - 12)[None]
             peak = peak._replace(points=point, values=surface(point)[0])

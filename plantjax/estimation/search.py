@@ -48,7 +48,7 @@ def explore(
     spread = scatter(space, count, seed).reshape(count, len(fits), size).swapaxes(0, 1)
     candidates = np.where(held, origin, _rescaled(space, spread, seed))
     values, gradients = surface(np.concatenate(candidates), fits.repeat(count))
-    best = _chosen(candidates, values.reshape(-1, count), starts - 1)
+    best = chosen_starts(candidates, values.reshape(-1, count), starts - 1)
     points = np.concatenate([origin, candidates[fits[:, None], best]], axis=1)
     options: Any = {"basis": surface.scales, "tolerance": ROUGH, "race": True, "report": report}
     summits = climb(surface, np.concatenate(points), fits=fits.repeat(starts), **options)
@@ -58,7 +58,7 @@ def explore(
     return Survey(summits.take(lanes), flat.reshape(space.start.shape))
 
 
-def _chosen(points: np.ndarray, values: np.ndarray, count: int) -> np.ndarray:
+def chosen_starts(points: np.ndarray, values: np.ndarray, count: int) -> np.ndarray:
     """The best of each fit's candidates, and for a quarter of the count the most different.
 
     The best all tend to lie around one peak. The others come from the better half.

@@ -20,11 +20,12 @@ from plantjax.estimation.checking import Check, concluded
 from plantjax.estimation.curvature import Curvature, curvature
 from plantjax.estimation.em.iteration import Run
 from plantjax.estimation.em.tempered import TemperedFit
-from plantjax.estimation.filtered import NOISIEST, Filtered, FilteredFit
+from plantjax.estimation.filtered import Filtered
 from plantjax.estimation.freedom import Freedom, estimated_scales, freedom, of_scales
 from plantjax.estimation.jumps import jumps, suspects
 from plantjax.estimation.lbfgs import Summits
 from plantjax.estimation.likelihoods import Exact
+from plantjax.estimation.noisy_search import NOISIEST, FilteredFit
 from plantjax.estimation.sampling import LaplaceFit, rehearsals
 from plantjax.estimation.search import Survey
 from plantjax.estimation.several_peaks import Peaks
@@ -32,6 +33,7 @@ from plantjax.estimation.surface import Surface
 from plantjax.filters.running import bootstrap
 
 _RIVALS = 3  # how many peaks of the model without noise are tried with it
+_NO_NOISE = 5.0  # below its start, unconstrained
 _TOO_NOISY = (
     "The likelihood is too uncertain to confirm this peak: even with the most particles, its log "
     "varies by {:.1f} from run to run. Look for a wrong value in the data, or allow more error."
@@ -93,7 +95,10 @@ def checked_peak(
     found = None
     if not start.crossed:
         laplace = LaplaceFit(task, start.guess, start.freedom, start.jumping, seed, progress)
-        reached = laplace.explored(points, given, start.noises, start.survey.flat)
+        # With no effect on the model without its noise, as in a memory of that noise.
+        hidden = start.survey.flat & ~start.jumping
+        reached = laplace.explored(points, given, start.noises, hidden)
+        start = start._replace(survey=start.survey._replace(flat=start.survey.flat & ~hidden))
         given = np.vstack([given, reached.points[:1]])
         if np.isfinite(reached.values[0]) and laplace.holds(reached.take([0]), start.noises):
             if not laplace.is_reliable and not task.trial.structure.discrepancy:
@@ -101,7 +106,8 @@ def checked_peak(
             found = _by_laplace(laplace, start, reached, profile)
             if found.outcome.converged or not (laplace.is_reliable or laplace.filter_works):
                 return found
-    points = np.vstack([given, space.origin, points])
+    quiet = np.where(start.noises, space.origin - _NO_NOISE, start.points)
+    points = np.vstack([given, space.origin, points, quiet])
     filtered = _by_particles(task, start, points, seed, progress, profile)
     return filtered if not found or (filtered and filtered.outcome.converged) else found
 
@@ -133,10 +139,10 @@ def _by_particles(
     reached = fit.explored(points, seed)
     if not np.isfinite(reached.values[0]):
         return None
-    check = Check(task.space, fit.settle, seed, profile=profile, progress=progress)
+    check = Check(task.space, fit.settle, seed, start.jumping, profile=profile, progress=progress)
     found: Peaks = check(reached.take([0]), reached.take(None))
     point, noise = found.best.peak.points[0], float(fit.surface.noise)
-    value, error = fit.log_likelihood(point)
+    value, error = fit.surface.log_likelihood(point)
     health = bootstrap(task, seed=seed, values=task.space.constrain(point))
     outcome = dataclasses.replace(
         health,
@@ -154,7 +160,7 @@ def _by_particles(
     )
 
     def above(other: np.ndarray) -> float:
-        lower, doubt = fit.log_likelihood(other)
+        lower, doubt = fit.surface.log_likelihood(other)
         return value - lower - 2 * float(np.nan_to_num(np.hypot(error, doubt)))
 
     return Found(concluded(outcome, task.space, found), above)

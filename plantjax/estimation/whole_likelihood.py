@@ -25,18 +25,20 @@ from plantjax.core.trial import Trial
 from plantjax.estimation.jumps import noise_crosses_a_jump
 from plantjax.estimation.likelihoods import Exact, Guided
 from plantjax.filters.bootstrap import Bootstrap
+from plantjax.filters.innovations import LARGEST
 from plantjax.filters.joint import subkey
 from plantjax.filters.resampling import Weights
-from plantjax.filters.sweep import sweep
+from plantjax.filters.sweep import Health, sweep
 
 _DRAWS, _ITERATIONS = 512, 10
 _PARTICLES, _MOST_FILTERS = 4_096, 16
 _FEW_DRAWS, _TOO_FEW_DRAWS = 32, 2  # effective sample sizes
 _PRECISE = 0.002  # a variance of one unit's log-likelihood that needs no more filters
+_UNSEEN = 8.0  # minus the log of the chance of an event that one filter would miss
 _NO_VALUE = (
     "the log-likelihood cannot be estimated at these values: neither the Laplace proposal nor "
-    f"{_PARTICLES * _MOST_FILTERS:,} particles come near the data. Use pj.filter(problem, "
-    '"bootstrap", particles=…, start_from=values) with more particles'
+    f"{_PARTICLES * _MOST_FILTERS:,} particles come near the data. Try values that fit "
+    'better, or pj.filter(problem, "bootstrap", particles=…, start_from=values) with many more'
 )
 _NO_GRADIENT = (
     "this log-likelihood has no usable gradient{}. Its values are right, and come from the "
@@ -146,11 +148,12 @@ def _estimated(trial: Trial, columns: dict[str, Array], keys: Array, crossed: bo
 
         # Weights that are all equal show a linear Gaussian model, on which Laplace is exact.
         doubted = crossed | (ess < 0.9999 * _DRAWS)
-        filtered, variance = _filtered(season, subkey(keys[job[0]], 0), doubted, wanted)
+        filtered, variance, surprise = _filtered(season, subkey(keys[job[0]], 0), doubted, wanted)
         sound = jnp.isfinite(filtered) & (variance < jnp.where(uneven, 0.1, 1 / _FEW_DRAWS))
         refuted = refutes(filtered, variance)
         taken = doubted & (refuted | sound & wanted(filtered, variance))
         known = jnp.where(taken, variance < 0.25, (ess > _TOO_FEW_DRAWS) | jnp.isinf(held))
+        known &= ~(crossed & (surprise > _UNSEEN))
         chosen = jnp.where(taken, filtered + jnp.nan_to_num(value - held), value)
         return Total(chosen, ~(taken & (refuted | uneven & (not crossed))), known)
 
@@ -161,25 +164,45 @@ def _estimated(trial: Trial, columns: dict[str, Array], keys: Array, crossed: bo
 
 def _filtered(
     season: Season, key: Array, needed: Array, wanted: Callable[[Array, Array], Array]
-) -> tuple[Array, Array]:
-    """The estimate of one filter if `needed`, or of more while it is `wanted`; and its variance."""
+) -> tuple[Array, Array, Array]:
+    """The estimate of one filter if `needed`, or of more while it is `wanted`. Also its variance,
+    and the least `_surprise` of those filters.
+    """
 
     def pooled(count: Array, total: Array, variances: Array) -> tuple[Array, Array]:
         runs = jnp.maximum(count, 1)
         return total - jnp.log(runs), variances / runs**2
 
-    def goes_on(state: tuple[Array, Array, Array]) -> Array:
-        estimate, variance = pooled(*state)
+    def goes_on(state: tuple[Array, ...]) -> Array:
+        estimate, variance = pooled(*state[:3])
         more = wanted(estimate, variance) & (variance > _PRECISE) & (state[0] < _MOST_FILTERS)
         return jnp.where(state[0] == 0, needed, more)
 
-    def run(state: tuple[Array, Array, Array]) -> tuple[Array, Array, Array]:
-        count, total, variances = state
+    def run(state: tuple[Array, ...]) -> tuple[Array, ...]:
+        count, total, variances, surprise = state
         health = sweep(Bootstrap(season, subkey(key, count), _PARTICLES), season, False).health
         value = jnp.nan_to_num(health.log_likelihood.sum(), nan=-jnp.inf, neginf=-jnp.inf)
-        return count + 1, jnp.logaddexp(total, value), variances + jnp.expm1(health.variance.sum())
+        variances += jnp.expm1(health.variance.sum())
+        surprise = jnp.minimum(surprise, _surprise(season, health))
+        return count + 1, jnp.logaddexp(total, value), variances, surprise
 
     zero = jnp.zeros((), season.dtype)
-    return pooled(
-        *jax.lax.while_loop(goes_on, run, (jnp.zeros((), jnp.int32), zero - jnp.inf, zero))
-    )
+    first = jnp.zeros((), jnp.int32), zero - jnp.inf, zero, zero + jnp.inf
+    *sums, surprise = jax.lax.while_loop(goes_on, run, first)
+    return *pooled(*sums), surprise
+
+
+def _surprise(season: Season, health: Health) -> Array:
+    """By how many log units the data lie further from all particles than chance would put them.
+
+    An event too rare for any particle could win that back, and no variance would show it.
+    """
+    if season.structure.discrepancy:  # which accounts for such a miss
+        return jnp.zeros((), season.dtype)
+    real = jnp.arange(len(season.times)) < season.visits
+    squares = jnp.where(real[:, None], health.innovations[..., 1], jnp.nan)
+    # A large innovation is cut, and may be an event that some particles did have.
+    squares = jnp.where(squares > 0.99 * LARGEST**2, jnp.inf, squares)
+    shortfall = jax.vmap(season.greatest_log_density)(season.measurements) - health.log_likelihood
+    count, misses = (~jnp.isnan(squares)).sum(), jnp.fmin(jnp.nansum(squares, 1) / 2, shortfall)
+    return (misses.sum(where=real) - count / 2 - 2 * jnp.sqrt(count)).astype(season.dtype)

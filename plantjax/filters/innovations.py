@@ -24,7 +24,7 @@ from plantjax.core.trial import Trial
 from plantjax.filters.status import OVERDISPERSED, Trouble, Troubles
 from plantjax.filters.sweep import Health
 
-_LARGEST = 4.0  # at which an innovation is cut, since a filter's expectation may be skewed
+LARGEST = 4.0  # at which an innovation is cut, since a filter's expectation may be skewed
 _TOLERATED = 1.2  # a root mean square that leaves 90% of the values in a 95% interval
 _SIGNIFICANT, _SUGGESTIVE = 0.001, 0.05
 _CURE = "Estimate the errors with `fit`, or declare larger ones under [errors]."
@@ -87,7 +87,7 @@ def standardised(season: Season, visit: Visit, samples: Expectation, weights: Ar
         distance, variance = jnp.where(finite, distance, 0), jnp.where(finite, variance, 0)
         mean = (shares * distance).sum(0)
         score = mean * jax.lax.rsqrt((shares * (variance + (distance - mean) ** 2)).sum(0))
-        powers = score.clip(-_LARGEST, _LARGEST) ** np.array([[1], [2]])
+        powers = score.clip(-LARGEST, LARGEST) ** np.array([[1], [2]])
         rows.append(powers.mean(1, where=visit[error.output, False].present))
     return jnp.array(rows, season.dtype).reshape(len(season.errors), 2)
 

@@ -3,6 +3,7 @@
 import dataclasses
 import math
 from collections.abc import Callable, Mapping
+from functools import cached_property
 from typing import Any
 
 import jax
@@ -12,7 +13,6 @@ from jax import Array
 from jaxtyping import Float
 
 from plantjax.core import noise
-from plantjax.core.caching import cached_property
 from plantjax.core.cloud import Cloud, varying_fields
 from plantjax.core.discrepancy import SHAPE
 from plantjax.core.draw import Draw

@@ -2,7 +2,7 @@
 
 import dataclasses
 from collections.abc import Callable, Iterator, Sequence
-from functools import partial
+from functools import cached_property, partial
 from typing import Any
 
 import jax
@@ -10,7 +10,6 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
-from plantjax.core.caching import cached_property
 from plantjax.core.cloud import Band, band
 from plantjax.core.compiling import batch_width, batched
 from plantjax.core.courses import from_bands

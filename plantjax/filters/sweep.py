@@ -1,6 +1,6 @@
 """The one loop over a season that every filter runs."""
 
-from typing import Any, NamedTuple, Protocol, TypeVar
+from typing import Any, NamedTuple, Protocol
 
 import jax
 import jax.numpy as jnp
@@ -8,8 +8,6 @@ from jax import Array
 
 from plantjax.core.cloud import Band
 from plantjax.core.season import Season
-
-Belief = TypeVar("Belief")
 
 
 class Health(NamedTuple):
@@ -24,7 +22,7 @@ class Health(NamedTuple):
     innovations: Any = None  # see `innovations.standardised`
 
 
-class Filter(Protocol[Belief]):
+class Filter[Belief](Protocol):
     """A way to carry a belief about one unit's state through time."""
 
     def start(self) -> Belief: ...

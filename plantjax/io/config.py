@@ -7,7 +7,7 @@ from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from datetime import date
 from pathlib import Path
-from typing import Annotated, Any, ClassVar, Literal, Self, TypeVar
+from typing import Annotated, Any, ClassVar, Literal, Self
 
 import numpy as np
 import pydantic
@@ -92,7 +92,6 @@ Number = Annotated[float, Field(allow_inf_nan=False), BeforeValidator(_number)]
 Positive = Annotated[Number, Field(gt=0)]
 Count = Annotated[int, Field(ge=1), BeforeValidator(_number)]
 Seed = Annotated[int, Field(ge=0, lt=2**32), BeforeValidator(_number)]
-Schema = TypeVar("Schema", bound=pydantic.BaseModel)
 Names = Annotated[list[str], BeforeValidator(_names)]
 DateOrder = Literal["dmy", "mdy", "ymd"]
 DecimalMark = Literal[".", ","]
@@ -414,7 +413,7 @@ def parse_config(given: Mapping[str, Any]) -> Config:
     return parse_as(Config, given)
 
 
-def parse_as(schema: type[Schema], given: Mapping[str, Any]) -> Schema:
+def parse_as[Schema: pydantic.BaseModel](schema: type[Schema], given: Mapping[str, Any]) -> Schema:
     try:
         return schema.model_validate(given)
     except pydantic.ValidationError as error:

@@ -1,7 +1,5 @@
 """A column's numbers in our unit, from what the config declares or else the file states."""
 
-from typing import TypeVar
-
 import numpy as np
 
 from plantjax.core.refusal import InputError
@@ -10,10 +8,10 @@ from plantjax.io.config import ConfigError, WeatherColumn
 from plantjax.io.spelling import MISSING_CODES
 from plantjax.io.tables import Table
 
-Declared = TypeVar("Declared", bound=WeatherColumn)
 
-
-def applicable(table: Table, declared: Declared | None, default: Declared) -> Declared:
+def applicable[Declared: WeatherColumn](
+    table: Table, declared: Declared | None, default: Declared
+) -> Declared:
     """A declaration about a column of another name is not about this table."""
     return (
         declared if declared and (not declared.source or table.find(declared.source)) else default

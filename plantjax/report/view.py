@@ -2,15 +2,13 @@
 
 import dataclasses
 from collections.abc import Callable, Iterable, Mapping, Sequence
-from typing import Any, NamedTuple, TypeVar
+from typing import Any, NamedTuple
 
 import numpy as np
 import pandas as pd
 from matplotlib.axes import Axes
 
 from plantjax.report.words import Summary, number
-
-Item = TypeVar("Item")
 
 
 class View(NamedTuple):
@@ -66,7 +64,7 @@ class Section:
     tables: Sequence[Table] = ()
 
 
-def spread(items: Sequence[Item], limit: int) -> list[Item]:
+def spread[Item](items: Sequence[Item], limit: int) -> list[Item]:
     """At most `limit` of the items, evenly spaced from the first to the last."""
     places = np.linspace(0, len(items) - 1, min(limit, len(items))).round().astype(int)
     return [items[place] for place in places]

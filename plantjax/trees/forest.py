@@ -1,13 +1,12 @@
 """A forest's shape, and the order in which the recursions visit it."""
 
 import dataclasses
+from functools import cached_property
 from typing import NamedTuple
 
 import numpy as np
 from jaxtyping import Int
 from scipy.sparse import coo_array, csgraph
-
-from plantjax.core.caching import cached_property
 
 SUCCESSOR, LATERAL, ROOT = range(3)
 SPARE = -1

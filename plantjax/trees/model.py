@@ -3,7 +3,7 @@
 import copy
 import dataclasses
 from collections.abc import Sequence
-from functools import reduce
+from functools import cached_property, reduce
 from typing import Any, NamedTuple
 
 import equinox as eqx
@@ -11,7 +11,6 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from plantjax.core.caching import cached_property
 from plantjax.trees.forest import Forest, Schedule, pad, padded, plan
 from plantjax.trees.laws import Column, Law, Parameters
 from plantjax.trees.recursion import Scores
