@@ -20,7 +20,7 @@ from plantjax.estimation.populations import ascent, marginal
 from plantjax.trees import estimating
 
 ON_THE_CARD = re.compile(r"cu(solver|blas|sparse|_)\w*|mhlo\.\w+|Sharding")
-ROUGH = {"xla_backend_optimization_level": 0} | compiling._QUICK  # quick to compile
+ROUGH = {"xla_backend_optimization_level": 0}  # quick to compile
 SMALL = {"starts": 1, "ess": 100, "chains": 8, "particles": 128, "iterations": 2}
 
 

@@ -126,7 +126,7 @@ def futures(
         drawn = mean + sd * normal_scores(
             (turns[:, None] * paths + np.arange(paths)).ravel(), sd.dtype
         )
-        along, last = drawn[:-1], [drawn[-1], mean[-1]]
+        along, last[:] = drawn[:-1], [drawn[-1], mean[-1]]
     under = jax.vmap(end, (None, 0, 0, -1, -1), -1)
     ends = jax.vmap(under, (0, None, None, None, None))(rows, changes, forked, later, last)
     lanes = (np.arange(draws)[:, None] * paths + np.arange(shown) * paths // shown).ravel()

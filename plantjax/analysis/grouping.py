@@ -81,7 +81,7 @@ class Partition:
         ):
             widest, size = int(2 ** kinds[alike[0], 0]), self.coordinates.sizes[alike[0]]
             fits = max(min(room // widest, _CELLS // max(size, 1) ** 2), 1)
-            padded = 1 << (widest * min(fits, len(alike)) - 1).bit_length()
+            padded = 1 << int(widest * min(fits, len(alike)) - 1).bit_length()
             for first in range(0, len(alike), fits):
                 yield alike[first : first + fits], padded
 

@@ -71,7 +71,7 @@ class Earlier:
             return np.zeros(len(observations), bool)
         old, new = _keyed(self.result.informed), _keyed(observations)
         if names := _renamed(old, new):
-            old["unit"] = old["unit"].map(lambda name: names.get(name, name))
+            old["unit"] = old["unit"].replace(names)
         old, new = (t.assign(copy=t.groupby(list(t.columns)).cumcount()) for t in (old, new))
         return (new.merge(old, how="left", indicator=True)["_merge"] == "both").to_numpy()
 

@@ -57,7 +57,8 @@ def decided(problem: Problem, method: str, run: Run, seed: int) -> tuple[Problem
         peak = run(problem, judge, plain, None) if short else plain
         return peak, run(larger(), judge, peak, None)
 
-    without, groups = partial(run, problem, method, None), study.groups and study.groups.of_unit
+    without = partial(run, problem, method, None)
+    groups = study.groups.of_unit if study.groups else None
     status, outcome, scores = model_choice.decide(problem.task, without, both, seed, groups)
     record: dict[str, Any] = {"status": status}
     if not scores:

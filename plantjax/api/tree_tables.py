@@ -139,7 +139,7 @@ def _points(plants: Plants, scale: int) -> tuple[np.ndarray, int]:
     table, points = plants.table, np.full((len(plants.scale), 3), np.nan)
     for axis, name in enumerate("xyz"):
         if columns := [column for column in table.header if column.lower() in (name, 2 * name)]:
-            cells = pd.Series(table.text(columns[0])).str.replace(",", ".")
+            cells = pd.Series(table.text(columns[0]), dtype="str").str.replace(",", ".")
             points[:, axis] = pd.to_numeric(cells, errors="coerce")
     points[~np.isfinite(points)] = np.nan
     placed = np.bincount(plants.scale, ~np.isnan(points).any(1))

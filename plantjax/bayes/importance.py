@@ -140,7 +140,7 @@ def _sample(
         hopeless |= efficiency < least_efficiency
         if weighed.ess >= 0.95 * goal or hopeless:
             wanted = min(2.5 * weighed.ess, 2 * drawn) / _PSEUDO_CHAINS
-            length = max(round(wanted / _LENGTH_STEP), 1) * _LENGTH_STEP
+            length = max(round(float(wanted) / _LENGTH_STEP), 1) * _LENGTH_STEP
             chosen = resample(weighed.shares, _PSEUDO_CHAINS * length, plan.random)
             particles = gathered([particles for particles, _ in batches]).take(chosen)
             points = particles.points.reshape(_PSEUDO_CHAINS, length, -1)

@@ -8,7 +8,7 @@ _TREES = ("states", "zones", "vertices", "drawing", "laws", "states.mtg")
 _SEARCH = ("starts", "profiles", "health", "replicates", "passes", "em_trace", "protocol")
 _POPULATION = ("individuals", "population", "predictive_check", "contrasts", "tests", "iterations")
 
-WRITTEN = {
+WRITTEN: dict[str, tuple[str, ...]] = {
     "fit": (*_LEARNT, *_SEARCH, *_POPULATION, *_TREES, "loo", "peaks", "status", "draws.nc"),
     "filter": (*_LEARNT, *_TREES, "health", "bandwidths", "status", "unit_parameters"),
     "forecast": (*_LEARNT, "forecast", "fan", "weathers", "status", "unit_parameters"),

@@ -263,7 +263,7 @@ class Student(Law):
 
     def convolved(self, observed: Array, distance: Array, noise: Array, extra: Array) -> Innovation:
         """Student's law is a gamma mixture of normals, which is summed by the trapezoid rule."""
-        logs = _MIXING_NODES.astype(distance.dtype) * jnp.sqrt(2 / (self.df + 2))
+        logs = jnp.asarray(_MIXING_NODES, distance.dtype) * jnp.sqrt(2 / (self.df + 2))
         prior = jax.nn.log_softmax(self.df / 2 * (logs - jnp.exp(logs)))
         each = super().convolved(observed, distance, noise * jnp.exp(-logs), extra)
         density = jax.nn.logsumexp(prior + each.log_density)

@@ -105,6 +105,7 @@ def curvature(
         suited = _steps(found[going], sizes_at(some.space, points[going], found[going]))
         unsuited = (abs(np.log(steps[going] / suited)) > np.log(4)).any(1) | (turn == 0)
         steps[going] = np.sqrt(suited * steps[going]) if turn > 2 else suited
+        steps = np.exp2(np.round(2 * np.log2(steps)) / 2)  # so that rounding has no say in them
         if not len(going := going[unsuited]):
             break
     return Curvature.at(surface.space, point, found.reshape(*point.shape, point.shape[-1]))

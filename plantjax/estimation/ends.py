@@ -13,7 +13,7 @@ import numpy as np
 from plantjax.core.space import Space
 from plantjax.estimation.curvature import Curvature
 from plantjax.estimation.freedom import Freedom, Scale
-from plantjax.estimation.lbfgs import Summits
+from plantjax.estimation.lbfgs import Summits, shared
 from plantjax.estimation.surface import Surface
 
 FLAT = 0.02
@@ -79,10 +79,12 @@ def along_ridges(
     bend: Curvature, fit: np.ndarray, place: np.ndarray, margin: np.ndarray
 ) -> np.ndarray:
     """Moves of one coordinate each, in which the others follow as the curvature says."""
-    lone = len(bend.basis) == 1
-    rows = bend.basis[fit, place]
-    follow = rows @ bend.basis[0].T if lone else (bend.basis[fit] @ rows[..., None])[..., 0]
+    follow = (_bases(bend, fit) @ bend.basis[fit, place, :, None])[..., 0]
     return follow * (margin / follow[np.arange(len(fit)), place])[:, None]
+
+
+def _bases(bend: Curvature, fit: np.ndarray) -> np.ndarray:
+    return bases if (bases := shared(bend.basis)).ndim == 2 else bases[fit]
 
 
 def wald_ends(
@@ -172,7 +174,7 @@ def _falls(optimum: Optimum, rays: Rays) -> np.ndarray:
     values, far = np.zeros(len(fit)), lanes
     if optimum.has_gradient:
         values, slopes = optimum.surface(points, fit)
-        basis = optimum.bend.basis[0] if len(optimum.bend.basis) == 1 else optimum.bend.basis[fit]
+        basis = _bases(optimum.bend, fit)
         whitened, own = (slopes[:, None] @ basis)[:, 0], optimum.bend.basis[fit, rays.place]
         with np.errstate(all="ignore"):
             whitened -= own * ((own * whitened).sum(1) / (own**2).sum(1))[:, None]

@@ -156,8 +156,8 @@ def _sought(
 
     points, values, ends = seen[:0], heights[:0], np.zeros((2, *drop.shape))
     top, own = heights.max(0), np.arange(groups).repeat(_GROUP)
-    reached = furthest(seen, heights, top)
-    for _ in range(2 if brief else _MOST_STAGES if count > 1 else 1):
+    reached, steady = furthest(seen, heights, top), _STEADY * (8 if brief else 1)
+    for _ in range(_MOST_STAGES if count > 1 else 1):
         # Every group begins a stage with the best that any has found for it.
         seen, heights = np.concatenate([seen, points]), np.concatenate([heights, values])
         ends, earlier, widths = reached, top, np.maximum(reached.sum(0), 1e-12)
@@ -192,7 +192,7 @@ def _sought(
             )
         reached = furthest(np.concatenate([seen, points]), np.concatenate([heights, values]), top)
         grown = abs(reached - ends) / np.maximum(reached.sum(0), 1e-12)
-        if (grown[..., chosen] < _STEADY).all() and (top < earlier + 0.02).all():
+        if (grown[..., chosen] < steady).all() and (top < earlier + 2 * steady).all():
             break
     return (
         points,

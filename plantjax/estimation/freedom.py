@@ -155,22 +155,18 @@ def freedom(
     point: np.ndarray,
     bend: Curvature,
     scales: Sequence[Scale],
-    measure: Callable[[np.ndarray], np.ndarray] | None = None,
     jumping: np.ndarray | bool = False,
 ) -> Freedom:
     """`bend` is the curvature of this surface at the point, or at each point of a stack.
 
-    `measure` gives the information, where `bend` was not measured along the coordinates. Those
-    that are `jumping` have no curvature, and draw on each error by its count of values.
+    Coordinates that are `jumping` have no curvature, and draw on each error by its count of values.
     """
     space, result = surface.space, Freedom.unlimited(point.shape)
     if not scales:
         return result
-    here = measure(point) if measure else bend.information
-    measure = measure or partial(information, surface, steps=bend.steps)
     mean = ~of_scales(scales, len(space))
     block: Any = (..., *np.ix_(mean, mean))
-    covariance = Curvature.of(here[block], bend.sizes[..., mean]).covariance
+    covariance = Curvature.of(bend.information[block], bend.sizes[..., mean]).covariance
     values, doubt = space.constrain(point), np.zeros(covariance.shape[:-1])
     blind = np.broadcast_to(jumping, point.shape)[..., mean]
     total = np.asarray(sum(scale.readings for scale in scales if scale.kind != "nuisance"))
@@ -179,7 +175,7 @@ def freedom(
         if scale.kind == "nuisance":
             continue
         larger = space.unconstrain(np.where(own, _ENLARGED * values, values))
-        lost = here - measure(np.where(mean, point, larger))
+        lost = bend.information - information(surface, np.where(mean, point, larger), bend.steps)
         hat = covariance @ (lost[block] * outer(~blind)) / (1 - _ENLARGED**-2)
         by_count = blind * readings / np.maximum(total, 1)[..., None]
         fewest, outputs = 1, 1

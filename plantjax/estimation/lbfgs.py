@@ -60,6 +60,11 @@ def replaced(whole: Any, rows: Any, part: Any) -> Any:
     return whole._make(columns)
 
 
+def shared(bases: np.ndarray) -> np.ndarray:
+    """One large basis for all lanes. A small one is copied, to round as it would in a stack."""
+    return bases[0] if len(bases) == 1 and bases.shape[1] > _FEW else bases
+
+
 def higher(first: Summits, second: Summits) -> Summits:
     """The better of the two in each lane."""
     rose = second.values > first.values
@@ -173,7 +178,7 @@ class _Lanes:
         points, count = start.points.T.copy(), len(fits)
         mask = 1.0 - np.broadcast_to(False if frozen is None else frozen, start.points.shape).T
         tolerance, slack = (x[fits] if np.ndim(x) else np.full(count, x) for x in limits)
-        basis = basis[0] if basis.ndim == 3 and len(basis) == 1 else basis
+        basis = shared(basis) if basis.ndim == 3 else basis
         lanes = cls(
             np.moveaxis(basis[fits], 0, -1).copy() if basis.ndim == 3 else basis,
             *(np.arange(count), np.ascontiguousarray(mask), np.zeros(points.shape)),

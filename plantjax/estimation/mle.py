@@ -48,7 +48,7 @@ def mle(
     if task.trial.structure.is_stochastic:
         start = Start.of(task, seed, progress, starts)
         found = checked_peak(task, start, seed, progress, profile)
-        outcome = _with_search(found and found.outcome, task.space, start.survey, profile)
+        outcome = _with_search(found.outcome if found else None, task.space, start.survey, profile)
     else:
         surface, scales = Surface.of(Exact.of(task), task.space), estimated_scales(task)
         survey, peak = peaks.highest_peak(surface, scales, seed, progress, starts)

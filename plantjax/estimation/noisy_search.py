@@ -50,6 +50,8 @@ class FilteredFit:
         """Rough peaks, the highest first. One population begins with these points among it."""
         self.progress("fitting with particles", 0, None)
         space, values = self.surface.space, self.surface(points)[0]
+        if not len(space):
+            return Summits.at(points[:1], values[:1])
         given = scatter(space, len(points) * _POPULATIONS, seed).reshape(
             len(points), -1, len(space)
         )
@@ -67,6 +69,9 @@ class FilteredFit:
     def settle(self, peak: Summits, fits: np.ndarray) -> Optimum:
         space, random, start = self.surface.space, self.surface.random, peak.points
         sizes, far = sizes_at(space, start), self.surface.tuned(start[0], _FAR)
+        if not len(space):
+            self.surface = far.tuned(start[0], _NEAR)
+            return self._optimum(peak, Curvature.of(np.zeros((1, 0, 0))))
         members = self._population_near(start, sizes)
         covariance = np.cov(members.T) + np.diag(1e-3 * members.var(0) + (1e-6 * sizes[0]) ** 2)
         root = np.linalg.cholesky(covariance)[None]

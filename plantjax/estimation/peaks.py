@@ -165,13 +165,12 @@ def settle(surface: Surface, scales: Sequence[Scale], peak: Summits, fits: np.nd
     slow = any(scale.kind != "measurement" for scale in scales)
     found = finish(surface, peak, ROUGH if slow else 1e-9)
     # On a thin ridge, two informations can be subtracted only if they were measured alike.
-    alike = (
-        partial(information, surface, steps=found.bend.steps)
-        if (found.bend.thinness > _VERY_THIN).any()
-        else None
-    )
+    bend, points = found.bend, found.peak.points
+    if len(thin := np.flatnonzero(bend.thinness > _VERY_THIN)):
+        alike = information(surface.take(thin), points[thin], bend.steps[thin])
+        bend = replaced(bend, thin, Curvature.of(alike, bend.sizes[thin]))
     return found._replace(
-        freedom=freedom(surface, found.peak.points, found.bend, scales, alike),
+        freedom=freedom(surface, points, bend, scales),
         measure=partial(curvature, surface, guess=found.bend),
         scales=scales,
     )

@@ -90,7 +90,8 @@ class RoughAscent:
     def __call__(
         self, points: np.ndarray, fits: np.ndarray, frozen: np.ndarray | bool = False, **limits: Any
     ) -> Summits:
-        held, limits = self.rough[fits] | frozen, {"tolerance": 10 * ROUGH, "rounds": 50} | limits
+        held, usual = self.rough[fits] | frozen, dict[str, Any](tolerance=10 * ROUGH, rounds=50)
+        limits = usual | limits
         starts = points[None]
         if (
             self.known

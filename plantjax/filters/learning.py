@@ -272,7 +272,8 @@ def _outcome(plan: _Plan, seed: int, progress: Progress) -> Outcome:
 
     ledger, stepper = plan.run(seed, progress)
     outcome = judged(plan.task.trial, stepper.records.arrays[0], plan.particles or 1, bands)
-    if not (names := stepper.static["names"]):
+    names: Any = stepper.static["names"]
+    if not names:
         return outcome
     findings, shown = list(outcome.findings), np.arange(ledger.size)
     left = [name for name in ledger.task.free if name not in names]

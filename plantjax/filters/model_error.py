@@ -70,7 +70,7 @@ def in_state(season: Season) -> Season:
     plain, discrepancy = season.structure, season.structure.discrepancy
     if not discrepancy:
         return season
-    supports = tuple("real" if own == "positive" else own for own in discrepancy.supports)
+    supports: Any = tuple("real" if own == "positive" else own for own in discrepancy.supports)
     discrepancy = dataclasses.replace(discrepancy, supports=supports)
     inner, draw = plain.blueprint, Field(_FIELD, (discrepancy.normals,))
     parameters = (*inner.parameters, *discrepancy.parameters)

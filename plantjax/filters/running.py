@@ -1,7 +1,7 @@
 """Running a filter over every unit, and judging how it went."""
 
 import dataclasses
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator
 from functools import cached_property, partial
 from typing import Any
 
@@ -138,7 +138,7 @@ def judged(trial: Trial, health: Health, particles: int, bands: Bands) -> Outcom
     )
 
 
-def classes(kinds: Sequence[Any]) -> Iterator[tuple[Any, np.ndarray]]:
+def classes(kinds: Iterable[Any]) -> Iterator[tuple[Any, np.ndarray]]:
     """Each distinct kind, with its positions. Jobs of one kind can share a program."""
     places: dict[Any, list[int]] = {}
     for place, kind in enumerate(kinds):

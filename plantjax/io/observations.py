@@ -114,7 +114,7 @@ def to_readings(
     time = time if structure.is_curve else time.astype(int)
     moment, moments = pd.factorize(time, sort=True)
     visit = unit * len(moments) + moment
-    cell = (visit * len(errors) + output) * (rank.max(initial=0) + 1) + rank
+    cell = (visit * len(errors) + output) * (int(rank.max(initial=0)) + 1) + rank
     readings = Readings(unit, time, output, rank, value, np.zeros(len(value), bool))
     # Complex numbers sort by one part and then the other, and at once if they are nearly in order.
     order = by_rows(np.argsort(cell + 1j * value, kind="stable"), readings, row, errors)

@@ -127,7 +127,7 @@ def from_table(table: Table) -> Plants:
         # Where the roots leave gaps, other programs write a column of whole numbers as reals.
         whole = pd.Index([text.removesuffix(".0") for text in parents[unmatched]])
         parent[unmatched] = pd.Index(ids).get_indexer(whole)
-    signs = pd.Series(edges).str.lower()
+    signs = pd.Series(edges, dtype="str").str.lower()
     linked = signs.isin(_LATERAL + _SUCCESSOR).to_numpy()
     is_root = ~table.filled(found["parent"]) | (~linked & np.isin(parents, ["0", "-1"]))
     table.refuse_cells(

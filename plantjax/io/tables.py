@@ -245,7 +245,7 @@ class Table:
             )
             advice = "is not a number; leave the cell empty if the value is missing"
             self.refuse_cells(column, point & comma, advice)
-            rarer = min(point, comma, key=np.sum)
+            rarer = point if point.sum() <= comma.sum() else comma
             self.refuse_cells(column, rarer, "has another decimal mark than the rest of its column")
         if len(marks) == 1:
             return marks[0]

@@ -14,6 +14,7 @@ from jax import Array
 from jaxtyping import Float
 
 from plantjax.core import noise
+from plantjax.core.noise import Key
 from plantjax.core.season import Season
 from plantjax.estimation.em.replay import joined, split
 from plantjax.estimation.guide import Guide, follow, log_weight
@@ -33,7 +34,7 @@ class Swarm(NamedTuple):
 class Mover:
     season: Season
     guide: Guide
-    key: noise.Key
+    key: Key
 
     def walk(self, shocks: Array, stride: Array, moves: Array) -> tuple[Swarm, Array, Array]:
         """Advance Markov chains. Give also their rate of acceptance, and a log-likelihood."""
