@@ -156,7 +156,7 @@ def _sought(
 
     points, values, ends = seen[:0], heights[:0], np.zeros((2, *drop.shape))
     top, own = heights.max(0), np.arange(groups).repeat(_GROUP)
-    reached, steady = furthest(seen, heights, top), _STEADY * (8 if brief else 1)
+    reached, steady = furthest(seen, heights, top), _STEADY * (4 if brief else 1)
     for _ in range(_MOST_STAGES if count > 1 else 1):
         # Every group begins a stage with the best that any has found for it.
         seen, heights = np.concatenate([seen, points]), np.concatenate([heights, values])
