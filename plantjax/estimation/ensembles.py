@@ -7,6 +7,7 @@ interval. Coordinates in which the likelihood is smooth follow by a Newton step.
 """
 
 import dataclasses
+from collections import deque
 from typing import NamedTuple
 
 import numpy as np
@@ -20,8 +21,11 @@ MOST_JUMPING = 12
 _GROUP = 8  # the points that seek one end
 _FARTHEST = 30.0  # from the start, in sizes of a coordinate
 _AT_BOUND = 10.0  # from the start, in a log or a logit
+_LONGEST, _SHORTEST = 1.5, 0.002  # a move as a share of a difference, and the least share of that
+_NEIGHBOURS = 12
+_HOTTEST = 10.0
 _STEADY = 0.01  # the growth of an interval, as a share of its width, at which the search ends
-_MOST_STAGES = 12
+_MOST_STAGES = 20
 _SIGNS = np.array([-1.0, 1.0])[:, None, None]
 
 
@@ -34,6 +38,20 @@ class Explored(NamedTuple):
     ends: np.ndarray  # [2, fits, coordinates]: how far each was seen to go within its interval
 
 
+class _Points(NamedTuple):
+    points: np.ndarray  # [members, fits, coordinates]
+    values: np.ndarray
+
+    def where(self, taken: np.ndarray, others: "_Points") -> "_Points":
+        """With those that are `taken` replaced by the others."""
+        points = np.where(taken[..., None], others.points, self.points)
+        return _Points(points, np.where(taken, others.values, self.values))
+
+
+def _joined(parts: list[_Points]) -> _Points:
+    return _Points(*map(np.concatenate, zip(*parts, strict=True)))
+
+
 @dataclasses.dataclass(eq=False)
 class _Ensemble:
     surface: Surface
@@ -42,7 +60,7 @@ class _Ensemble:
     sizes: np.ndarray
     random: np.random.Generator
 
-    def judged(self, trials: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    def judged(self, trials: np.ndarray) -> _Points:
         """The points after a Newton step, and the values that they then have, or a little less."""
         origin, reach = self.surface.space.origin, _FARTHEST * self.sizes
         trials, fits = trials.clip(origin - reach, origin + reach), np.arange(trials.shape[1])
@@ -51,14 +69,40 @@ class _Ensemble:
         steps = np.einsum("fij,mfj->mfi", self.newton, slopes)
         gains = (steps * slopes).sum(-1) / 2
         trusted = 1 / (1 + gains / 2)
-        return trials + steps * trusted[..., None], values.reshape(gains.shape) + gains * trusted
+        return _Points(
+            trials + steps * trusted[..., None], values.reshape(gains.shape) + gains * trusted
+        )
 
-    def differences(self, among: np.ndarray, count: int) -> np.ndarray:
+    def differences(self, among: np.ndarray, count: int, scale: float = 1) -> np.ndarray:
         """Between two of these points, at many scales."""
         first = self.random.integers(len(among), size=count)
         second = (first + self.random.integers(1, len(among), size=count)) % len(among)
-        scales = np.exp(self.random.uniform(np.log(0.05), np.log(1.5), count))
+        scales = scale * _LONGEST * _SHORTEST ** self.random.random(count) ** 2
         return scales[:, None, None] * (among[first] - among[second])
+
+    def locally(self, points: np.ndarray, otherwise: np.ndarray, share: float) -> np.ndarray:
+        """For a `share` of the points, a move away from or towards one of their nearest neighbours.
+
+        Only so short a line stays on a ridge that is both thin and curved.
+        """
+        count, fits = len(points), np.arange(points.shape[1])
+        scaled = (points - points.mean(0)) / np.maximum(points.std(0), 1e-300)
+        products = np.einsum("mfi,nfi->mfn", scaled, scaled)
+        distances = np.einsum("nfn->fn", products) - 2 * products
+        ranks = self.random.integers(1, min(_NEIGHBOURS, count), size=count)
+        chosen = np.argsort(distances, axis=2)[np.arange(count), :, ranks]
+        factors = np.exp(self.random.uniform(-1.5, 1.2, count)) * self.random.choice([-1, 1], count)
+        moves = factors[:, None, None] * (points - points[chosen, fits])
+        return np.where(self.random.random((count, 1, 1)) < share, moves, otherwise)
+
+    def regrouped(self, now: _Points, margin: float) -> _Points:
+        """Points that lie further than this below the best move to beside one that does not."""
+        (points, values), fits = now, np.arange(now.values.shape[1])
+        behind = values < values.max(0) - margin
+        rank = self.random.integers(len(points), size=(len(points), 1)) % (~behind).sum(0).clip(1)
+        leaders = points[np.argsort(-values, axis=0, kind="stable")[rank, fits], fits]
+        moved = self.judged(leaders + self.differences(points, len(points), 0.1))
+        return now.where(behind & (moved.values > values), moved)
 
     def reach(self, points: np.ndarray, falls: np.ndarray) -> np.ndarray:
         """[2, members, fits, coordinates]: how far out each point lets each coordinate go."""
@@ -90,112 +134,107 @@ def explored(
     """
     newton = (smooth.basis @ smooth.basis.mT) * outer(~rough & (smooth.spread < 1))
     ensemble = _Ensemble(surface, newton, freedom, smooth.sizes, random)
-    count, fits = int(rough.sum(1).max()), np.arange(len(rough))
-    points, values = ensemble.judged(starts)
-    sample, found = [], [(points, values)]
-    for generation in range(turns := (15 if brief else 30) * count):
-        if generation % 10 == 0 and generation < turns / 2:  # those far behind join the others
-            order = np.argsort(-values, axis=0, kind="stable")
-            behind = values < values.max(0) - 6 - count
-            leader = order[
-                random.integers(len(points), size=len(points))
-                % np.maximum((~behind).sum(0), 1)[:, None],
-                fits[:, None],
-            ].T
-            shaken, scores = ensemble.judged(
-                points[leader, fits] + 0.1 * ensemble.differences(points, len(points))
-            )
-            better = behind & (scores > values)
-            points, values = (
-                np.where(better[..., None], shaken, points),
-                np.where(better, scores, values),
-            )
-        trials, scores = ensemble.judged(points + ensemble.differences(points, len(points)))
-        taken = scores > values + np.log(random.random((len(points), 1)))
-        points, values = np.where(taken[..., None], trials, points), np.where(taken, scores, values)
+    count, now = int(rough.sum(1).max()), ensemble.judged(starts)
+    sample, seen, span = [], [now], (5 if brief else 15) * count
+    # Heat spreads the points along a thin ridge. At the end each climbs where it is.
+    hottest = 1 if brief or count == 1 else _HOTTEST
+    heat = [*np.geomspace(hottest, 1, 2 * span), *[1] * span, *[0] * (0 if brief else span)]
+    for generation, temperature in enumerate(heat):
+        if generation % 10 == 0 and generation < 2 * span:
+            now = ensemble.regrouped(now, temperature * (6 + count))
+        moves = ensemble.differences(now.points, len(starts), 1 if temperature else 0.1)
+        trials = ensemble.judged(now.points + ensemble.locally(now.points, moves, 0.4))
+        allowed = temperature * np.log(random.random((len(starts), 1)))
+        now = now.where(trials.values > now.values + allowed, trials)
         if generation % count == 0:
-            found.append((points, values))
-            sample += [points] * (generation >= turns / 2)
+            seen.append(now)
+            sample += [now.points] * (2 * span <= generation < 3 * span)
     offsets = np.concatenate(sample) - np.concatenate(sample).mean(0)
     covariance = np.einsum("mfi,mfj->fij", offsets, offsets) / len(offsets) + newton
-    seen, heights = map(np.concatenate, zip(*found, strict=True))
     chosen = np.flatnonzero((freedom.bias == 1).all(0))
     chosen = chosen[np.argsort(-rough.sum(0)[chosen], kind="stable")][:MOST_JUMPING]
-    best, scores, ends = _sought(ensemble, seen, heights, points, chosen, count, brief)
-    return Explored(
-        np.concatenate([best, points]), np.concatenate([scores, values]), covariance, ends
-    )
+    groups, ends = _sought(ensemble, _joined(seen), now.points, chosen, count, brief)
+    return Explored(*_joined([groups, now]), covariance, ends)
 
 
 def _sought(
     ensemble: _Ensemble,
-    seen: np.ndarray,
-    heights: np.ndarray,
+    seen: _Points,
     sample: np.ndarray,
     chosen: np.ndarray,
     count: int,
     brief: bool,
-) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+) -> tuple[_Points, np.ndarray]:
     """The groups that sought the peak and the ends of the `chosen` coordinates, and those ends."""
-    random, drop, fits = ensemble.random, ensemble.freedom.drop, np.arange(seen.shape[1])
-    side, place = np.repeat([0, 1], len(chosen)), np.tile(chosen, 2)
-    groups, target = 1 + len(place), drop.T[place][:, None]
-
-    def furthest(points: np.ndarray, values: np.ndarray, top: np.ndarray) -> np.ndarray:
-        inside = (top - values)[..., None] < drop
-        return np.where(inside, ensemble.reach(points, top - values), -np.inf).max(1)
-
-    def merits(
-        points: np.ndarray, values: np.ndarray, top: np.ndarray, widths: np.ndarray
-    ) -> np.ndarray:
-        """[groups, members, fits]. An end's merit is greatest where the fall is just enough."""
-        falls = (top - values).clip(0, 1e6)
-        out = ensemble.reach(points, falls)[side, :, :, place] / widths.T[place][:, None]
-        excess = falls / target - 1
-        return np.concatenate([values[None], out - np.where(excess > 0, 0.5, 0.1) * excess])
-
-    points, values, ends = seen[:0], heights[:0], np.zeros((2, *drop.shape))
-    top, own = heights.max(0), np.arange(groups).repeat(_GROUP)
-    reached, steady = furthest(seen, heights, top), _STEADY * (4 if brief else 1)
-    for _ in range(_MOST_STAGES if count > 1 else 1):
+    goals, fits = _Goals(ensemble, chosen, seen.values.max(0)), np.arange(sample.shape[1])
+    trail: deque[np.ndarray] = deque(maxlen=30 * count)
+    quiet, steady, reached = 0, _STEADY * (4 if brief else 1), goals.furthest(seen)
+    for stage in range(_MOST_STAGES if count > 1 else 1):
+        ends, earlier = reached, goals.top
+        goals.widths, goals.strict = np.maximum(reached.sum(0), 1e-12), bool(stage % 2)
         # Every group begins a stage with the best that any has found for it.
-        seen, heights = np.concatenate([seen, points]), np.concatenate([heights, values])
-        ends, earlier, widths = reached, top, np.maximum(reached.sum(0), 1e-12)
-        order = np.argsort(-merits(seen, heights, top, widths), axis=1, kind="stable")
-        order = order[:, :_GROUP].reshape(-1, len(fits))
-        points, values = seen[order, fits], heights[order, fits]
+        order = np.argsort(-goals.merits(seen), axis=1, kind="stable")[:, :_GROUP]
+        groups = _Points(*(table[order.reshape(-1, len(fits)), fits] for table in seen))
         for _ in range((5 if brief else 10) * count):
-            standing = merits(points, values, top, widths)[own, np.arange(len(own))]
-            leader = (
-                standing.reshape(groups, _GROUP, -1).argmax(1).repeat(_GROUP, 0)
-                + _GROUP * own[:, None]
-            )
-            first, second = (
-                _GROUP * own + random.integers(_GROUP, size=len(own)) for _ in range(2)
-            )
-            within = points[leader, fits] - points + points[first] - points[second]
-            within *= random.uniform(0.4, 1.2, (len(own), 1, 1))
-            wide = (random.random(len(own)) < 0.4) | (first == second)
-            moves = np.where(
-                wide[:, None, None], ensemble.differences(sample, len(own)) / 2, within
-            )
-            trials, scores = ensemble.judged(points + moves)
-            top = np.fmax(top, scores.max(0))
-            pair = (
-                merits(*each, top, widths)[own, np.arange(len(own))]
-                for each in ((trials, scores), (points, values))
-            )
-            taken = np.greater(*pair)
-            points, values = (
-                np.where(taken[..., None], trials, points),
-                np.where(taken, scores, values),
-            )
-        reached = furthest(np.concatenate([seen, points]), np.concatenate([heights, values]), top)
-        grown = abs(reached - ends) / np.maximum(reached.sum(0), 1e-12)
-        if (grown[..., chosen] < steady).all() and (top < earlier + 2 * steady).all():
+            trail.append(groups.points)
+            moves = _moves(ensemble, goals.own_merits(groups), trail, sample)
+            trials = ensemble.judged(groups.points + moves)
+            goals.top = np.fmax(goals.top, trials.values.max(0))
+            groups = groups.where(goals.own_merits(trials) > goals.own_merits(groups), trials)
+        reached = goals.furthest(seen := _joined([seen, groups]))
+        grown = (abs(reached - ends) / np.maximum(reached.sum(0), 1e-12))[..., chosen]
+        still = (grown < steady).all() and (goals.top < earlier + 2 * steady).all()
+        if (quiet := (quiet + 1) * still) > (not brief):
             break
-    return (
-        points,
-        values,
-        np.where(np.isin(np.arange(drop.shape[1]), chosen), _SIGNS * reached, np.nan),
-    )
+    sought = np.isin(np.arange(sample.shape[2]), chosen)
+    return groups, np.where(sought, _SIGNS * reached, np.nan)
+
+
+@dataclasses.dataclass(eq=False)
+class _Goals:
+    """What each group seeks: the peak, then the lower ends of the `chosen`, then their upper."""
+
+    ensemble: _Ensemble
+    chosen: np.ndarray
+    top: np.ndarray
+    widths: np.ndarray = dataclasses.field(init=False)  # of the intervals so far
+    strict: bool = False  # whether a point beyond the end is worse than any within it
+
+    def furthest(self, seen: _Points) -> np.ndarray:
+        falls = self.top - seen.values
+        inside = falls[..., None] < self.ensemble.freedom.drop
+        return np.where(inside, self.ensemble.reach(seen.points, falls), -np.inf).max(1)
+
+    def merits(self, some: _Points) -> np.ndarray:
+        """[groups, points, fits]. An end's merit is greatest where the fall is just enough."""
+        side, place = np.repeat([0, 1], len(self.chosen)), np.tile(self.chosen, 2)
+        falls = (self.top - some.values).clip(0, 1e6)
+        out = self.ensemble.reach(some.points, falls)[side, :, :, place]
+        excess = falls / self.ensemble.freedom.drop.T[place][:, None] - 1
+        costs = np.where(excess > 0, 1e9 if self.strict else 0.5, 0.1) * excess
+        return np.concatenate([some.values[None], out / self.widths.T[place][:, None] - costs])
+
+    def own_merits(self, groups: _Points) -> np.ndarray:
+        """[members, fits]: of each member, for its own group."""
+        members = np.arange(len(groups.values))
+        return self.merits(groups)[members // _GROUP, members]
+
+
+def _moves(
+    ensemble: _Ensemble, merits: np.ndarray, trail: deque[np.ndarray], sample: np.ndarray
+) -> np.ndarray:
+    """For each member a move within its group, or like the sample, or locally, or onward."""
+    points, random, (count, fits) = trail[-1], ensemble.random, merits.shape
+    first = np.arange(count) // _GROUP * _GROUP
+    leaders = first[:, None] + merits.reshape(-1, _GROUP, fits).argmax(1).repeat(_GROUP, 0)
+    one, other = first + random.integers(_GROUP, size=(2, count))
+    within = points[leaders, np.arange(fits)] - points + points[one] - points[other]
+    within *= random.uniform(0.4, 1.2, (count, 1, 1))
+    wide = (random.random(count) < 0.4) | (one == other)
+    moves = np.where(wide[:, None, None], ensemble.differences(sample, count) / 2, within)
+    # The way that a point has come is the surest direction in which to go on.
+    lags = np.exp(random.uniform(0, np.log(len(trail)), count)).astype(int)
+    onward = points - np.array([trail[-lag][member] for member, lag in enumerate(lags)])
+    onward *= np.exp(random.uniform(-2, 1, (count, 1, 1)))
+    going = (random.random((count, 1)) < 0.4) & onward.any(2)
+    return np.where(going[..., None], onward, ensemble.locally(points, moves, 0.5))

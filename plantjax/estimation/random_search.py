@@ -58,7 +58,7 @@ def without_gradient(optimum: Optimum, rough: np.ndarray, seed: int, afar: bool)
         ends = opened(surface.space, ends, sizes)
         return optimum._replace(peak=peak, bend=bend, ascend=ascend, reached=ends)
 
-    members = 16 + 8 * count
+    members = 8 + 16 * count
     scales = (
         np.geomspace(1e-4, 0.1, members)[:, None, None] * (np.arange(members) > 0)[:, None, None]
     )
