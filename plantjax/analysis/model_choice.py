@@ -22,6 +22,9 @@ FEWEST_UNITS = 3
 STARTS = 4
 """Of a fit with model error, which has the peak without it to start from."""
 
+LEAST_GAIN = 1.5
+"""In log-likelihood: less than the AICc asks of any model error."""
+
 _SUSPICIOUS = ndtri(0.95)  # the AICc asks for much more, so this screen hides little from it
 _PARTICLES = 2_000
 

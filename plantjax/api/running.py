@@ -153,6 +153,8 @@ def run_method(
         elif after and by == "mle":
             task = model_choice.warm_started(task, after)
             own.setdefault("starts", model_choice.STARTS)
+            if task.trial.structure.discrepancy and not task.population:
+                own["at_least"] = after.log_likelihood + model_choice.LEAST_GAIN
         elif function is mle:
             own["instead"] = instead
         return function(task, seed=seed, progress=progress, **own)

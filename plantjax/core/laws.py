@@ -104,6 +104,10 @@ class Law(ABC):
         ratio = jnp.exp(-(score**2) / 2 - _LOG_ROOT_TWO_PI - chance)  # the inverse of Mills'
         return Innovation(chance, -ratio / spread, (ratio * (ratio + score)).clip(0, 1) / spread**2)
 
+    def no_narrower(self, share: float, size: Array) -> "Law":
+        """With an sd of at least this share of values of this size."""
+        return self
+
     def frozen(self, predicted: Array) -> "Law":
         """A law whose one `sd` is held at what the spread is for these predictions."""
         return self
@@ -153,6 +157,9 @@ class Normal(Law):
 
     def shifted(self, residual: Array, predicted: Array) -> Array:
         return predicted + self.spread(predicted) * residual
+
+    def no_narrower(self, share: float, size: Array) -> Law:
+        return dataclasses.replace(self, sd=jnp.maximum(self.sd, share * size))
 
     def frozen(self, predicted: Array) -> Law:
         spread = self.spread(predicted)
@@ -206,6 +213,9 @@ class Lognormal(Law):
     @staticmethod
     def admits(observed: np.ndarray) -> np.ndarray:
         return np.isfinite(observed) & (observed >= 0)
+
+    def no_narrower(self, share: float, size: Array) -> Law:
+        return dataclasses.replace(self, sd=jnp.maximum(self.sd, share))
 
     def log_density(self, observed: Array, predicted: Array) -> Array:
         squared = self.residual(observed, _positive(predicted)) ** 2

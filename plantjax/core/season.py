@@ -234,7 +234,14 @@ class Season:
 
     @property
     def laws(self) -> Laws:
-        return {key: self.error(key).build(self.values) for key in self.measurements}
+        laws = {key: self.error(key).build(self.values) for key in self.measurements}
+        if not self.structure.is_stochastic:
+            return laws
+        # Noise can carry a path through every measurement. Rounding then leaves misses of exactly
+        # 0, and an sd below that rounding would make a false peak of them.
+        share = jnp.finfo(self.dtype).eps.item() ** 0.8
+        sizes = {key: abs(table.value).max() for key, table in self.measurements.items()}
+        return {key: law.no_narrower(share, sizes[key]) for key, law in laws.items()}
 
     def _merged(
         self, predicted: dict[Key, Array], visit: Visit, laws: Laws | None = None

@@ -38,17 +38,29 @@ def values_for_bands(task: Task, estimates: Estimates) -> np.ndarray:
     return np.where(raised, np.fmax(estimates.value, estimates.upper / 2), estimates.value)
 
 
-def fitted_bands(task: Task, values: np.ndarray, covariance: np.ndarray, seed: int) -> Courses:
+def fitted_bands(
+    task: Task,
+    values: np.ndarray,
+    covariance: np.ndarray,
+    seed: int,
+    checked: Estimates | None = None,
+) -> Courses:
     """Each output's smoothed mean and band, for estimates with this unconstrained covariance.
 
     The parameters' part is by the delta method, which a curved ridge of equally good values does
-    not mislead. It adds in squares to each side of the smoothed band.
+    not mislead. It adds in squares to each side of the smoothed band. Outputs that jump have
+    no useful slope. Given their `checked` estimates, the differences span those intervals.
     """
     trial, space = task.trial, task.space
     check_course_size(trial)
     roots = unit_roots(covariance, space.index)
-    shares = np.minimum(0.5, 0.05 / np.maximum(abs(roots).max(axis=2, initial=0), 1e-300))
-    centre, moves = space.unconstrain(values)[space.index], roots * shares[..., None]
+    jumping, middle = checked is not None, values
+    most, longest = (-0.95 * _EDGE, 1.0) if jumping else (0.5, 0.05)
+    if checked is not None:
+        both = (space.lower < checked.lower) & (checked.upper < space.upper)
+        middle = np.where(both, [checked.lower, checked.upper], values).mean(0)
+    shares = np.minimum(most, longest / np.maximum(abs(roots).max(axis=2, initial=0), 1e-300))
+    centre, moves = space.unconstrain(middle)[space.index], roots * shares[..., None]
     points = centre[:, None, None] + np.stack([moves, -moves], axis=2)
     nearby = space.constrain_with_slope(points, space.index[:, None, None])[0]
     inside = space.constrain(space.unconstrain(values))  # a model may be undefined on a bound
@@ -56,7 +68,7 @@ def fitted_bands(task: Task, values: np.ndarray, covariance: np.ndarray, seed: i
     fewer = 5 if trial.units > _MANY_UNITS else 1
     sizes = {"particles": _PARTICLES // fewer, "paths": _PATHS // fewer}
     width = batch_width(trial.units, sizes["paths"] if trial.structure.is_stochastic else 1)
-    inputs = (jobs, nearby, shares)
+    inputs = (jobs, nearby, shares, np.full(trial.units, jumping))
     times, whole, least, plain = batched(_bands, trial, inputs, width, free=task.free, **sizes)
     bands, model, first = {}, {}, 0
     for field in trial.structure.outputs:
@@ -72,7 +84,7 @@ def fitted_bands(task: Task, values: np.ndarray, covariance: np.ndarray, seed: i
 
 def _bands(
     trial: Trial,
-    inputs: tuple[Job, Array, Array],
+    inputs: tuple[Job, Array, Array, Array],
     free: tuple[str, ...],
     particles: int,
     paths: int,
@@ -80,7 +92,7 @@ def _bands(
     """The times, the bands of all outputs side by side, and the least value seen of each. With
     model error, also the model's own mean.
     """
-    job, nearby, shares = inputs
+    job, nearby, shares, jumping = inputs
     season = trial.season(job.unit, job.changes)
     fields, stochastic = trial.structure.outputs, trial.structure.is_stochastic
 
@@ -106,13 +118,16 @@ def _bands(
         mean, lower, upper = true[0], true.min(0), true.max(0)
 
     def add(sums: tuple[Array, Array], move: tuple[Array, Array]) -> tuple[tuple, None]:
-        (variance, least), (ends, share) = sums, move
-        above, below = jax.lax.map(likeliest, ends)
-        slope = (above - below) / (2 * share).astype(mean.dtype)
-        return (variance + slope**2, jnp.minimum(least, jnp.minimum(above, below))), None
+        (variances, least), (ends, share) = sums, move
+        both = jax.lax.map(likeliest, ends)
+        centre = both.mean(0) if stochastic else jnp.where(jumping, mean, both.mean(0))
+        sides = jnp.array([centre - both.min(0), both.max(0) - centre]).clip(0)
+        slopes = sides / share.astype(mean.dtype)
+        return (variances + slopes**2, jnp.minimum(least, both.min(0))), None
 
-    (variance, least), _ = jax.lax.scan(add, (jnp.zeros_like(mean), lower), (nearby, shares))
-    lower = mean - jnp.sqrt((mean - lower) ** 2 + _EDGE**2 * variance)
-    upper = mean + jnp.sqrt((upper - mean) ** 2 + _EDGE**2 * variance)
+    blank = jnp.zeros((2, *mean.shape), mean.dtype), lower
+    (variances, least), _ = jax.lax.scan(add, blank, (nearby, shares))
+    lower = mean - jnp.sqrt((mean - lower) ** 2 + _EDGE**2 * variances[0])
+    upper = mean + jnp.sqrt((upper - mean) ** 2 + _EDGE**2 * variances[1])
     model = plain.mean(0) if trial.structure.discrepancy else None
     return season.timeline, Band(mean, lower, upper), least.min(0), model

@@ -20,19 +20,22 @@ import numpy as np
 from plantjax.core.outcome import Finding, Outcome
 from plantjax.core.space import Space
 from plantjax.core.task import Progress, silent
-from plantjax.estimation import intervals
+from plantjax.estimation import intervals, peaks
 from plantjax.estimation.curvature import diagonal
 from plantjax.estimation.ends import Optimum
 from plantjax.estimation.freedom import collapsed
 from plantjax.estimation.jumps import jumps
 from plantjax.estimation.lbfgs import Summits
-from plantjax.estimation.random_search import without_gradient
+from plantjax.estimation.levels import by_level
+from plantjax.estimation.random_search import RoughAscent, without_gradient
+from plantjax.estimation.search import improve
 from plantjax.estimation.several_peaks import Checked, Peaks, with_others
 
 NOT_A_PEAK = (
     "Higher likelihoods were still being found when the search stopped, so these estimates are "
     "not the best ones. Fix a parameter that the data say little about, or narrow its bounds."
 )
+_FEW, _ALTERNATIONS = 4, 4  # coordinates that one search can take; turns of levels and the rest
 _TRIES, _WITH_GRADIENT = 6, 3
 
 Settle = Callable[[Summits, np.ndarray], Optimum]
@@ -79,7 +82,8 @@ class Check:
         waiting: Any = rough.any(1)
         if waiting.all():
             self.progress("searching without a gradient", 0, None)
-            optimum = without_gradient(optimum, rough, self.seed + turn, afar=not nearby)
+            optimum, ends = self._level_by_level(optimum, rough)
+            optimum = without_gradient(optimum, rough, self.seed + turn, not nearby, ends)
             nearby = True
             waiting = ~waiting
         assessed = intervals.assess(
@@ -112,6 +116,29 @@ class Check:
             again = self._checked(start.take(own), fits[rows[own]], rough[own], turn + 1, nearby)
             found = found.revised(rows[own], again)
         return found
+
+    def _level_by_level(self, optimum: Optimum, rough: np.ndarray) -> tuple[Optimum, Any]:
+        """Search and check each level that jumps by itself. Also the ends that those have then."""
+        surface, peak, ends = optimum.surface, optimum.peak, None
+        ascend = RoughAscent(surface, optimum.bend.given(rough), rough)
+        for _ in range(_ALTERNATIONS if rough.sum(1).max() > _FEW else 0):
+            points, found = peak.points.copy(), np.full((2, *rough.shape), np.nan)
+            for part, places in by_level(surface, points, rough):
+                check = Check(part.space, partial(peaks.settle, part, []), self.seed, True, True)
+                own = check(Summits.at(points.take(places), part(points.take(places))[0])).best
+                points.put(places, own.peak.points)
+                limits = np.array(own.assessed.estimates[3:5])
+                found.reshape(2, -1)[:, places], ends = part.space.unconstrain(limits), found
+            if ends is None:
+                break
+            # The shared parameters follow, and may then change what suits each level.
+            shared, earlier = rough & np.isnan(ends[0]), peak
+            peak = improve(surface, ascend(points, np.arange(len(points))), shared, ascend)
+            if (peak.values < surface(points)[0] + 0.1).all() or (
+                peak.values < earlier.values + 0.1
+            ).all():
+                break
+        return optimum._replace(peak=peak), ends
 
 
 def concluded(outcome: Outcome, space: Space, found: Peaks) -> Outcome:

@@ -39,6 +39,7 @@ class Optimum(NamedTuple):
     measure: Callable[..., Curvature] | None = None  # the curvature at other points
     scales: Sequence[Scale] = ()  # from which the `freedom` was found, if on this surface
     reached: np.ndarray | None = None  # the ends that an ensemble found, or else NaN
+    smooth: Curvature | None = None  # the curvature while the coordinates that jump are held
     has_gradient: bool = True  # whether that of the surface is right, in all coordinates
 
     @property

@@ -69,9 +69,8 @@ class _Ensemble:
         steps = np.einsum("fij,mfj->mfi", self.newton, slopes)
         gains = (steps * slopes).sum(-1) / 2
         trusted = 1 / (1 + gains / 2)
-        return _Points(
-            trials + steps * trusted[..., None], values.reshape(gains.shape) + gains * trusted
-        )
+        points = trials + steps * np.where(gains < 4, 1, trusted)[..., None]
+        return _Points(points, values.reshape(gains.shape) + gains * trusted)
 
     def differences(self, among: np.ndarray, count: int, scale: float = 1) -> np.ndarray:
         """Between two of these points, at many scales."""

@@ -95,7 +95,14 @@ def gls(
         outcome,
         diagnostics=outcome.diagnostics
         | {"likelihood": "exact", "intervals": "gls", "first_stage": first},
-        predictions=partial(fitted_bands, task, fits.value[0], fits.covariance[0], seed),
+        predictions=partial(
+            fitted_bands,
+            task,
+            fits.value[0],
+            fits.covariance[0],
+            seed,
+            outcome.estimates if found.best.rough.any() else None,
+        ),
     )
 
 

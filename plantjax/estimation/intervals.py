@@ -30,8 +30,8 @@ _ADVICE = {
     "means that the data show no sign of that noise.",
     UNIDENTIFIED: "The data cannot determine {}: other values fit as well. Fix a parameter at a "
     "known value, or measure an output that depends on it.",
-    THRESHOLD: "There is no gradient in {}, as with a hard threshold, so it was searched without "
-    "one, and its interval comes from the likelihood's values.",
+    THRESHOLD: "There is no gradient in {}, as with a hard threshold, so the search and the "
+    "intervals rest on the likelihood's values alone.",
     COLLAPSED: "The model passes exactly through the measurements, so {} collapsed to 0 and the "
     "likelihood has no upper limit. Fix that sd, share it with `same_as`, or add measurements.",
 }
@@ -107,7 +107,8 @@ def assess(
     weak = (logs & (bend.spread > WEAK) | noises) & ~doubtful & (optimum.measure is not None)
     vague = (_first(doubtful) | _first(weak)) & allowed
     few = rough.sum(1, keepdims=True) <= UNASKED_PROFILES
-    vague &= ~optimum.sought | optimum.is_exact & few
+    # An ensemble is slow to leave a bound, where the likelihood is level.
+    vague &= ~optimum.sought | (few if optimum.is_exact else reach > 10)
     traced = vague | rough & few & allowed | profiled
 
     covariance = bend.covariance * np.sqrt(outer(freedom.inflation))
@@ -200,6 +201,9 @@ def _lone_limits(estimates: Estimates, space: Space) -> dict[str, str]:
     """Where one end of an interval is the parameter's bound. An ordinary estimate may reach 0."""
     lower, upper, status = estimates.lower, estimates.upper, np.array(estimates.status)
     near = np.nan_to_num(np.fmin(space.upper - space.lower, upper - lower) / 200, posinf=0)
+    near += np.nan_to_num(
+        np.minimum(space.start - space.lower, space.upper - space.start) / 1e6, posinf=0
+    )
     below, above = lower <= space.lower + near, upper >= space.upper - near
     told = (below != above) & (status != ON_BOUND) & (status != COLLAPSED)
     told &= (status == UNIDENTIFIED) | (np.where(below, space.lower, space.upper) != 0)

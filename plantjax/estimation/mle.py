@@ -38,15 +38,17 @@ def mle(
     profile: bool = False,
     instead: Instead | None = None,
     to_predict: bool = False,
+    at_least: float = -np.inf,
 ) -> Outcome:
     """Fit a deterministic or stochastic model from several starts, and check the peak.
 
     A fit that serves only `to_predict` has no profiles of its measurement errors, if it has model
-    error, and no allowance for them. They then matter little and take most of the time.
+    error, and no allowance for them. They then matter little and take most of the time. A fit that
+    is wanted only with a log-likelihood of `at_least` so much may otherwise have rough intervals.
     """
     peaks.check_count(task.space, profile)
     if task.trial.structure.is_stochastic:
-        start = Start.of(task, seed, progress, starts)
+        start = Start.of(task, seed, progress, starts)._replace(at_least=at_least)
         found = checked_peak(task, start, seed, progress, profile)
         outcome = _with_search(found.outcome if found else None, task.space, start.survey, profile)
     else:
@@ -80,8 +82,14 @@ def with_bands(task: Task, outcome: Outcome, seed: int) -> Outcome:
         # The filter says which unit, date and output the model cannot explain.
         culprits = [] if task.trial.structure.is_curve else bootstrap(task, seed=seed).findings
         return dataclasses.replace(outcome, findings=[*outcome.findings, *culprits])
+    jumping = outcome.estimates if outcome.diagnostics.get("search") == "gradient-free" else None
     bands = partial(
-        fitted_bands, task, values_for_bands(task, outcome.estimates), outcome.covariance, seed
+        fitted_bands,
+        task,
+        values_for_bands(task, outcome.estimates),
+        outcome.covariance,
+        seed,
+        jumping,
     )
     return dataclasses.replace(outcome, predictions=bands)
 
@@ -164,7 +172,7 @@ def _with_search(found: Outcome | None, space: Space, survey: Survey, profile: b
     diagnostics = {
         "starts": len(values),
         "starts_at_best": int((values > values.max() - peaks.SAME_PEAK).sum()),
-        "intervals": "profile" if profile else "wald",
+        "intervals": "profile" if profile or found.diagnostics["search"] != "gradient" else "wald",
     }
     tables = {"starts": partial(_starts_table, space, survey.summits)}
     return dataclasses.replace(

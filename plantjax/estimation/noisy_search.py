@@ -30,7 +30,7 @@ NOISIEST = 1.5
 """The sd of one value beyond which the filter cannot confirm a peak."""
 
 _FAR, _NEAR = 1.0, 0.4  # the sd of a value that is aimed at, far from the peak and near it
-_POPULATIONS, _LEADERS = 4, 3
+_MOST_STARTS, _LEADERS = 64, 3
 _REACH = 1.5  # of a difference, in standard errors
 _AVERAGED = 6  # values at each point of a profile
 _AT_BOUND = 14.0
@@ -44,15 +44,19 @@ class FilteredFit:
     surface: Filtered
     freedom: Freedom
     progress: Progress
+    thorough: bool = True  # whether the intervals matter, or only the height of the peak
     populations: np.ndarray = dataclasses.field(init=False)  # [members, populations, coordinates]
 
-    def explored(self, points: np.ndarray, seed: int) -> Summits:
-        """Rough peaks, the highest first. One population begins with these points among it."""
+    def explored(self, points: np.ndarray, seed: int, starts: int) -> Summits:
+        """Rough peaks, the highest first. There is a population for every four `starts`.
+
+        The first begins with these points among it.
+        """
         self.progress("fitting with particles", 0, None)
         space, values = self.surface.space, self.surface(points)[0]
         if not len(space):
             return Summits.at(points[:1], values[:1])
-        given = scatter(space, len(points) * _POPULATIONS, seed).reshape(
+        given = scatter(space, len(points) * max(min(starts, _MOST_STARTS) // 4, 1), seed).reshape(
             len(points), -1, len(space)
         )
         given[:, 0] = points
@@ -92,6 +96,8 @@ class FilteredFit:
         optimum = self._optimum(_valued(surface, moved), bend)
         sound = settled[0] and near.misfit[0] < 0.3 + 1.5 * surface.noise
         sound &= optimum.peak.values[0] > first.values[0] - optimum.level
+        if not self.thorough:
+            return self._optimum(higher(first, optimum.peak), bend)
         if len(space) > MOST_JUMPING or (sound and _is_described(optimum)):
             return self._optimum(*_at_bounds(surface, optimum.peak, bend, optimum.error))
         return self._by_ensemble(higher(first, optimum.peak), members, sizes)

@@ -204,7 +204,7 @@ def hull(optimum: Optimum, sides: Sides, rough: np.ndarray, ends: np.ndarray) ->
         (sides.drops < sides.target[:, None]) & rough[sides.fit].any(1)[:, None]
     )
     fit, points = sides.fit[row], sides.points[row, column]
-    bend = optimum.bend.given(rough)
+    bend = optimum.smooth or optimum.bend.given(rough)
     sd = np.where(rough | (bend.spread > WEAK), 0, bend.spread * bend.sizes)
     left = 1 - sides.drops[row, column, None].clip(0) / freedom.drop[fit]
     margin = (freedom.quantile * sd * np.sqrt(freedom.inflation))[fit] * np.sqrt(left.clip(0))

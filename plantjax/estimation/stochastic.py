@@ -28,7 +28,6 @@ from plantjax.estimation.likelihoods import Exact
 from plantjax.estimation.noisy_search import NOISIEST, FilteredFit
 from plantjax.estimation.sampling import LaplaceFit, rehearsals
 from plantjax.estimation.search import Survey
-from plantjax.estimation.several_peaks import Peaks
 from plantjax.estimation.surface import Surface
 from plantjax.filters.running import bootstrap
 
@@ -51,6 +50,7 @@ class Start(NamedTuple):
     jumping: np.ndarray
     crossed: bool  # whether a parameter moves a jump that the noise moves too
     em: Run | None = None  # where EM has already run
+    at_least: float = -np.inf  # the log-likelihood below which the fit will not be used
 
     @classmethod
     def of(cls, task: Task, seed: int, progress: Progress, starts: int | None) -> Self:
@@ -136,11 +136,17 @@ def _by_particles(
     task: Task, start: Start, points: np.ndarray, seed: int, progress: Progress, profile: bool
 ) -> Found | None:
     fit = FilteredFit(Filtered.for_task(task, seed), start.freedom, progress)
-    reached = fit.explored(points, seed)
+    reached = fit.explored(points, seed, len(start.survey.summits.values))
     if not np.isfinite(reached.values[0]):
         return None
     check = Check(task.space, fit.settle, seed, start.jumping, profile=profile, progress=progress)
-    found: Peaks = check(reached.take([0]), reached.take(None))
+    found = None
+    if np.isfinite(start.at_least):
+        fit.thorough = False
+        found = dataclasses.replace(check, unprofiled=True, profile=False)(reached.take([0]))
+    if found is None or found.best.peak.values[0] > start.at_least:
+        fit.thorough = True
+        found = check(found.best.peak if found else reached.take([0]), reached.take(None))
     point, noise = found.best.peak.points[0], float(fit.surface.noise)
     value, error = fit.surface.log_likelihood(point)
     health = bootstrap(task, seed=seed, values=task.space.constrain(point))

@@ -223,7 +223,7 @@ class _Reader:
             years = range(first, (min(last, now - 1) if earlier else last) + 1)
             options = {str(year): _years_later(dates, year - now) for year in years}
         found, end = {}, weather.last_complete
-        recorded = np.isfinite(list(weather.columns.values())).all(axis=0)
+        recorded = np.isfinite(np.array(list(weather.columns.values()))).all(axis=0)
         for year, steps in options.items():
             inside = (weather.first <= steps) & (steps <= end)
             if not recorded[steps[inside] - weather.first].any():

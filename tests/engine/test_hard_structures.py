@@ -154,3 +154,94 @@ def test_a_threshold_for_each_of_many_plots_has_intervals_as_wide_as_the_profile
         "threshold",
         "estimated",
     }
+
+
+class Scorch(pj.Model):
+    hot: float = pj.parameter(295.0)
+    cold: float = pj.parameter(280.0)
+
+    def initial(self, draw):
+        return {"mass": 0.0}
+
+    def step(self, state, weather, draw):
+        gain = jnp.select([weather["air"] > self.hot, weather["air"] < self.cold], [0.2, 0.6], 2)
+        return {"mass": state["mass"] + gain}
+
+    def outputs(self, state):
+        return state
+
+
+def scorched(plots, parameters):
+    """The fit, and each plot's exact log-likelihood between every two temperatures."""
+    random, days = np.random.default_rng(1), np.arange(4, 49, 4)
+    air = random.uniform(278, 308, 48)
+
+    def mass(hot, cold):
+        gains = np.select([air > hot[..., None], air < cold[..., None]], [0.2, 0.6], 2)
+        return gains.cumsum(-1)[..., days - 1]
+
+    measured = random.normal(
+        mass(random.uniform(298, 304, plots), random.uniform(282, 288, plots)), 0.5
+    )
+    edges = np.append(np.sort(air) - 1e-6, 400)
+    exact = stats.norm.logpdf(measured[:, None, None], mass(edges[:, None], edges), 0.5).sum(-1)
+    data = pd.DataFrame({"unit": np.arange(plots).repeat(len(days)), "time": np.tile(days, plots)})
+    errors = {"mass": {"law": "normal", "sd": 0.5}, "model_error": False}
+    weather = pd.DataFrame({"time": range(48), "air": air})
+    data["mass"] = measured.ravel()
+    return pj.fit(pj.Problem(Scorch(), data, weather, parameters=parameters, errors=errors)), exact
+
+
+def test_thresholds_in_kelvin_with_no_bounds_are_found_and_their_band_is_possible():
+    fit, exact = scorched(1, {"hot": {}, "cold": {}})
+    assert fit.log_likelihood == pytest.approx(exact.max(), abs=0.01)
+    assert (fit.predictions.upper - fit.predictions.lower).max() < 4  # the gain of two days
+
+
+def test_two_thresholds_in_each_plot_reach_every_plots_own_peak():
+    each = {"per": "unit", "bounds": (275, 310)}
+    fit, exact = scorched(7, {"hot": each, "cold": each})
+    assert fit.converged
+    assert fit.log_likelihood == pytest.approx(exact.max((1, 2)).sum(), abs=0.5)
+
+
+class Raised(Memory):
+    def outputs(self, state):
+        return {"anomaly": 5_000 + state["anomaly"]}
+
+
+def test_an_error_below_the_rounding_of_its_output_makes_no_false_peak():
+    days, random = np.arange(1, 31), np.random.default_rng(0)
+    shocks = random.normal(size=30)
+    values = np.tril(0.5 ** (days[:, None] - days).clip(0)) @ shocks
+    data = pd.DataFrame({"time": days, "anomaly": 5_000 + values})
+    problem = pj.Problem(Raised(), data, parameters={"kept": {}}, errors={"anomaly": "normal"})
+    for sd in (1e-8, 1e-14, 1e-40):
+        found = problem.log_likelihood({"error.anomaly.sd": sd})
+        assert found == pytest.approx(stats.norm.logpdf(shocks).sum(), abs=0.05)
+    assert pj.fit(problem).converged
+
+
+class Hail(pj.Model):
+    risk: float = pj.parameter(0.05, bounds=(0, 1))
+    gain: float = pj.parameter(1.5, bounds=(0, None))
+
+    def initial(self, draw):
+        return {"mass": 0.0, "struck": False}
+
+    def step(self, state, weather, draw):
+        struck = state["struck"] | (draw.uniform("hail", 0.0, 1.0) < self.risk)
+        return {"mass": jnp.where(struck, 0, state["mass"] + self.gain), "struck": struck}
+
+    def outputs(self, state):
+        return {"mass": state["mass"]}
+
+
+def test_an_event_that_never_happened_has_the_upper_limit_that_its_absence_gives():
+    mass = np.random.default_rng(0).normal(40, 2, 6)
+    data = pd.DataFrame({"unit": range(6), "time": 20, "mass": mass})
+    errors = {"mass": {"law": "normal", "sd": 2}, "model_error": False}
+    fit = pj.fit(pj.Problem(Hail(), data, parameters={"risk": {}, "gain": {}}, errors=errors))
+    risk = fit.summary["parameters"]["risk"]
+    assert (risk["status"], risk["lower"]) == ("on bound", 0)
+    assert risk["upper"] == pytest.approx(1 - np.exp(-1.92 / 120), rel=0.2)
