@@ -94,6 +94,7 @@ def test_the_stochastic_beet_gradient_matches_differences():
     assert gradient == pytest.approx(differences(problem.log_likelihood, values, 1e-4), rel=1e-3)
 
 
+@pytest.mark.slow
 def test_the_stochastic_likelihood_and_its_gradient_are_the_kalman_filter_s():
     data = soil_data()
     problem = pj.Problem("soil_carbon", data, errors=ERRORS)  # its sds come back from 0

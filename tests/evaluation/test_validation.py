@@ -228,6 +228,7 @@ def test_the_protocol_keeps_a_candidate_only_if_the_aicc_falls(tmp_path):
     assert "How the parameters were chosen" in fit.save(tmp_path).read_text()
 
 
+@pytest.mark.slow
 def test_each_fold_makes_the_protocols_choices_without_the_unit_that_it_predicts():
     table = harvests(3)
     table.loc[table.unit == "d", "time"] += 4

@@ -46,6 +46,7 @@ def assert_exact(row, exact):
     assert abs(row["upper"] - (mean + REACH * sd)) < 0.15 * sd
 
 
+@pytest.mark.slow
 def test_a_forecast_from_priors_is_the_exact_prediction():
     run = pj.forecast(soil(**INPUT), as_of=12, until=22, thresholds={"carbon": 19000})
     exact, row = kalman(DATA[DATA["time"] <= 12], 22, input_sd=250), run.forecast.iloc[0]

@@ -37,6 +37,7 @@ def test_the_bootstrap_of_a_regression_gives_students_interval():
     assert len(fit.replicates) == 2000
 
 
+@pytest.mark.slow
 def test_icpf_from_a_poor_start_reaches_the_exact_maximum():
     problem = soil(decay={"bounds": [0.001, 0.2], "start": 0.15})
     fit = pj.fit(problem, "icpf", bootstrap=40)
@@ -112,6 +113,7 @@ def test_crps_is_the_closed_form_for_a_gaussian():
     np.testing.assert_allclose(crps(Band(0, -REACH, REACH), truths), exact, atol=2e-3)
 
 
+@pytest.mark.slow
 def test_a_comparison_scores_an_exact_filter_as_theory_says(tmp_path):
     run = pj.compare(soil(), datasets=400, filters=["ekf", "bootstrap"], particles=[10])
     exact, rough = (row for _, row in run.details.iterrows())

@@ -88,6 +88,7 @@ def fit_of_each(informed):
     return pj.Result(summary, {"informed": seen.copy})
 
 
+@pytest.mark.slow
 def test_each_plot_is_forecast_from_its_own_fit_and_a_failure_harms_no_other():
     options = {"until": 22, "start_from": fit_of_each(AMONG), "draws": 1000}
     among = pj.forecast(soil(AMONG, carbon_input={}), **options)

@@ -67,6 +67,7 @@ def test_a_value_that_is_not_normal_matches_quadrature(error, value, density, wi
     assert found == pytest.approx(np.log(exact[0]), abs=within)
 
 
+@pytest.mark.slow
 def test_a_filter_a_smoother_and_a_forecast_learn_the_units_model_error():
     table, exact = season(), joint(season())
     filtered, smoothed = (pj.filter(problem(table), name) for name in ("bootstrap", "smoother"))

@@ -56,6 +56,7 @@ def test_the_report_scores_the_model_alone_and_leads_with_the_harvest(fit, tmp_p
     assert pj.load_result(tmp_path) == fit
 
 
+@pytest.mark.slow
 def test_a_season_that_runs_ahead_gets_a_higher_and_narrower_forecast(fit):
     new = estimated(season(1.2, times=(3, 7, 12, 16)))
     before, after = (pj.forecast(new, as_of=at, start_from=fit, draws=512) for at in (0, 16))

@@ -150,6 +150,7 @@ def test_every_example_can_be_copied_and_inspected(name):
         assert plantjax(f"inspect {data}").exit_code == 0
 
 
+@pytest.mark.slow
 def test_fit_then_filter_then_simulate_then_fit_again(soil):
     assert plantjax(f"fit {soil} --profile --out fit").exit_code == 0
     assert plantjax(f"filter {soil} --from fit --particles 4000 --out filter").exit_code == 0
@@ -165,6 +166,7 @@ def test_fit_then_filter_then_simulate_then_fit_again(soil):
     assert pj.load_result("again").values["decay"] == pytest.approx(0.015, abs=0.003)
 
 
+@pytest.mark.slow
 def test_a_second_process_finds_its_programs_in_the_cache(soil):
     first, second = (process("filter", soil, JAX_LOG_COMPILES="1") for _ in range(2))
     assert (first.returncode, second.returncode) == (0, 0)

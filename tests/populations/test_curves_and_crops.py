@@ -172,6 +172,7 @@ def test_a_level_that_the_fit_never_saw_is_drawn_from_its_prior(owner, random):
     assert "never saw them: level[c]" in " ".join(run.summary["notes"])
 
 
+@pytest.mark.slow
 def test_a_leaf_count_fit_drives_greenlab(tmp_path):
     crop = pj.load(LEAVES / "crop.toml")
     run = pj.simulate(crop, start_from=leaf_fit(), runs=256)

@@ -13,6 +13,7 @@ from benchmarks.populations import TRUTH, leaf_counts, leaf_problem
 NORMAL = {"random": "normal"}
 
 
+@pytest.mark.slow
 def test_orange_trees(reference_data):
     fit = pj.fit(pj.load(reference_data / "populations/orange.toml"))
     assert fit.log_likelihood == pytest.approx(-131.572, abs=1e-3)

@@ -173,6 +173,7 @@ def test_a_saved_fit_gives_each_unit_its_own_values(tmp_path):
     np.testing.assert_allclose(last, wide["level"] + 8 * wide["slope"])
 
 
+@pytest.mark.slow
 def test_each_plot_updates_its_own_posterior_or_starts_afresh():
     def posterior(rows, start=None, **given):
         problem = lines.problem(rows, {"law": "normal", "sd": 0.3}, **PRIORS)
