@@ -10,7 +10,7 @@ from scipy.special import ndtri
 
 from plantjax.analysis.subtasks import narrowed
 from plantjax.core import courses, simulation
-from plantjax.core.discrepancy import SHAPE, is_error
+from plantjax.core.discrepancy import PREFIX, SHAPE, is_error
 from plantjax.core.outcome import Courses, Outcome
 from plantjax.core.task import Task
 from plantjax.estimation.criteria import criteria
@@ -21,9 +21,6 @@ from plantjax.filters.running import followed
 FEWEST_UNITS = 3
 STARTS = 4
 """Of a fit with model error, which has the peak without it to start from."""
-
-LEAST_GAIN = 1.5
-"""In log-likelihood: less than the AICc asks of any model error."""
 
 _SUSPICIOUS = ndtri(0.95)  # the AICc asks for much more, so this screen hides little from it
 _PARTICLES = 2_000
@@ -118,6 +115,12 @@ def aicc(task: Task, outcome: Outcome, shape_as_one: bool = False) -> float:
     count = len(names) - len(shapes) + len({name.partition("[")[2] for name in shapes})
     value = criteria(outcome.log_likelihood, count, len(task.readings.value))["aicc"]
     return value if np.isfinite(value) else np.inf
+
+
+def least_useful(task: Task, without: Outcome) -> float:
+    """A log-likelihood with model error that is a little short of what the AICc asks of it."""
+    sds = [name for name in task.free if name.startswith(PREFIX) and name not in SHAPE]
+    return without.log_likelihood + len(sds) + 0.5
 
 
 def warm_started(task: Task, earlier: Outcome) -> Task:

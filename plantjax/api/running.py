@@ -154,7 +154,7 @@ def run_method(
             task = model_choice.warm_started(task, after)
             own.setdefault("starts", model_choice.STARTS)
             if task.trial.structure.discrepancy and not task.population:
-                own["at_least"] = after.log_likelihood + model_choice.LEAST_GAIN
+                own["at_least"] = model_choice.least_useful(task, after)
         elif function is mle:
             own["instead"] = instead
         return function(task, seed=seed, progress=progress, **own)
