@@ -168,7 +168,7 @@ def _sought(
     goals, fits = _Goals(ensemble, chosen, seen.values.max(0)), np.arange(sample.shape[1])
     trail: deque[np.ndarray] = deque(maxlen=30 * count)
     quiet, steady, reached = 0, _STEADY * (4 if brief else 1), goals.furthest(seen)
-    for stage in range(_MOST_STAGES if count > 1 else 1):
+    for stage in range(1 if count == 1 else _MOST_STAGES // (2 if brief else 1)):
         ends, earlier = reached, goals.top
         goals.widths, goals.strict = np.maximum(reached.sum(0), 1e-12), bool(stage % 2)
         # Every group begins a stage with the best that any has found for it.

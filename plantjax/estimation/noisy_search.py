@@ -9,6 +9,8 @@ import dataclasses
 
 import numpy as np
 
+from plantjax.core.discrepancy import PREFIX, is_error
+from plantjax.core.space import Space
 from plantjax.core.task import Progress
 from plantjax.estimation.curvature import Curvature, diagonal, sizes_at
 from plantjax.estimation.ends import Optimum, wald_ends
@@ -95,10 +97,11 @@ class FilteredFit:
         )
         optimum = self._optimum(_valued(surface, moved), bend)
         sound = settled[0] and near.misfit[0] < 0.3 + 1.5 * surface.noise
+        sound |= _minor(space).any()  # which never settle, and never follow a quadratic
         sound &= optimum.peak.values[0] > first.values[0] - optimum.level
         if not self.thorough:
             return self._optimum(higher(first, optimum.peak), bend)
-        if len(space) > MOST_JUMPING or (sound and _is_described(optimum)):
+        if len(space) > MOST_JUMPING or (sound and _is_described(optimum, ~_minor(space))):
             return self._optimum(*_at_bounds(surface, optimum.peak, bend, optimum.error))
         return self._by_ensemble(higher(first, optimum.peak), members, sizes)
 
@@ -143,12 +146,18 @@ def _valued(surface: Filtered, points: np.ndarray) -> Summits:
     return Summits.at(points, surface.mean_values(points))
 
 
-def _is_described(optimum: Optimum) -> bool:
-    """Whether the curvature gives every interval, as far as the values at their ends can tell."""
-    if (optimum.bend.spread > _WEAK).any():
+def _minor(space: Space) -> np.ndarray:
+    """The errors' coordinates beside model error. Some are always vague, and that does no harm."""
+    beside = any(name.startswith(PREFIX) for name in space.names)
+    return np.array([beside and is_error(name) for name in space.names], bool)
+
+
+def _is_described(optimum: Optimum, chosen: np.ndarray) -> bool:
+    """Whether the curvature gives these intervals, as far as the values at their ends can tell."""
+    if (chosen & (optimum.bend.spread > _WEAK)).any():
         return False
     margin = optimum.freedom.quantile * np.sqrt(diagonal(optimum.bend.covariance))
-    return not wald_ends(optimum, margin, np.ones(margin.shape, bool))[1].any()
+    return not wald_ends(optimum, margin, chosen[None])[1].any()
 
 
 def _at_bounds(

@@ -7,10 +7,11 @@ contradict it, the fit goes on with those values alone. Where both fail, it goes
 
 import dataclasses
 from collections.abc import Callable
-from typing import NamedTuple, Self
+from typing import Any, NamedTuple, Self
 
 import numpy as np
 
+from plantjax.core.discrepancy import SHAPE
 from plantjax.core.outcome import Finding, Outcome
 from plantjax.core.reach import noise_parameters
 from plantjax.core.spreading import rehearse
@@ -139,7 +140,9 @@ def _by_particles(
     reached = fit.explored(points, seed, len(start.survey.summits.values))
     if not np.isfinite(reached.values[0]):
         return None
-    check = Check(task.space, fit.settle, seed, start.jumping, profile=profile, progress=progress)
+    shape = np.array([name.startswith(SHAPE) for name in task.space.names], bool)
+    options: Any = {"unprofiled": shape, "profile": profile, "progress": progress}
+    check = Check(task.space, fit.settle, seed, start.jumping, **options)
     found = None
     if np.isfinite(start.at_least):
         fit.thorough = False
