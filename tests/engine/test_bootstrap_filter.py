@@ -117,6 +117,7 @@ def test_the_filter_lowers_for_cuda_with_no_host_callback(precision):
     assert "custom_call" not in program.replace("custom_call @mhlo.topk", "")
 
 
+@pytest.mark.slow
 def test_the_beet_season_has_its_reference_values(reference_data):
     problem = pj.load(reference_data / "beet/filter.toml")
     for seed in range(20):

@@ -207,6 +207,7 @@ def test_a_second_fit_compiles_nothing_and_a_seed_repeats(compilations):
     assert first.values == again.values != other.values
 
 
+@pytest.mark.slow
 def test_a_likelihood_with_two_modes_in_its_noise_falls_back_on_particles():
     class Mirror(pj.Model):
         offset: float = pj.parameter(0.0)

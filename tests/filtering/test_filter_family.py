@@ -31,6 +31,7 @@ def test_on_a_linear_model_it_is_the_kalman_filter(method):
         pytest.param("ukf", {"joint": True}, marks=slow),
     ],
 )
+@pytest.mark.slow
 def test_states_and_a_parameter_are_filtered_together(method, options):
     size = {} if method == "ukf" else {"particles": 20_000}
     run, exact = pj.filter(soil(**INPUT), method, **options, **size), kalman(input_sd=250)

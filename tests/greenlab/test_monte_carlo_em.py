@@ -62,6 +62,7 @@ def fixed_point():
 
 
 @pytest.mark.parametrize("method", ["smc-em", "mcmc-em"])
+@pytest.mark.slow
 def test_the_fixed_point_is_that_of_exact_em(method):
     values, errors = fixed_point()
     fit = pj.fit(soil(), method, seed=1)

@@ -175,6 +175,7 @@ def test_a_second_process_finds_its_programs_in_the_cache(soil):
     assert list(Path("cache/plantjax/jax").glob("*-cache"))
 
 
+@pytest.mark.slow
 def test_an_unwritable_cache_goes_unnoticed(soil):
     Path("cache").mkdir()
     Path("cache/plantjax").write_text("in the way")

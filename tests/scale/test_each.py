@@ -47,6 +47,7 @@ def test_each_plot_gets_its_own_regression(method):
         assert block.loc["level", "slope"] == pytest.approx(expected, rel=0.01)
 
 
+@pytest.mark.slow
 def test_a_plot_is_fitted_as_it_would_be_alone_whatever_its_neighbours(monkeypatch):
     trial = plots.simulated("grass", 12)
     rows, error = trial.observations, {"law": "combined"}
@@ -214,6 +215,7 @@ def test_levels_of_other_columns_are_not_confused():
         pj.fit(problem, each="block", start_from=fit)
 
 
+@pytest.mark.slow
 def test_plots_that_a_line_passes_through_exactly_are_named_and_cost_little():
     rows = lines.table(40)
     rows.loc[rows["unit"] == "p0001", "y"] = 0
