@@ -83,6 +83,10 @@ class DataConfig(ConfigSection):
     observations: str | None = None
     units: str | None = None
     weather: Names = []
+    management: str | None = None
+    latitude: Annotated[Number, Field(ge=-90, le=90)] | None = None
+    elevation: Annotated[Number, Field(ge=-500, le=9000)] | None = None
+    parameter_files: Names = []
     start: Start | None = None
     end: DateOrSteps | None = None
     columns: dict[str, ColumnConfig] = {}
