@@ -8,6 +8,7 @@ from typing import Any, Literal, Self
 import numpy as np
 import pandas as pd
 
+from plantjax.readers.sites import Site
 from plantjax.readers.tables import Cells, Table, folded
 
 type Rule = Literal["sum", "mean", "min", "max"]
@@ -31,6 +32,8 @@ class WeatherTable(Table):
     daylight: Mapping[str, str | None] = dataclasses.field(default_factory=dict)
     omits_day_366: bool = False
     stamps_at_end: bool = False  # whether a row's time is the end of its interval
+    site: Site = dataclasses.field(default_factory=Site)
+    wind_height: float | None = None  # m
     hourly: "WeatherTable | None" = None  # a second table in the same file
 
     @classmethod
