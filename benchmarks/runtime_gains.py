@@ -1,8 +1,7 @@
-"""What the trace cache and the compilation in the background gain, on whole commands.
+"""What the trace cache gains, on whole commands.
 
-Each command is a new process. The trace cache is timed with JAX's own cache full, and the
-background compilation with both caches empty, since that is where each can gain. The ratio is the
-time without the mechanism over the time with it.
+Each command is a new process, and JAX's own cache is full. The ratio is the time without the trace
+cache over the time with it.
 """
 
 import os
@@ -20,8 +19,7 @@ STUDY = True
 WORTH_KEEPING = 1.1
 REPEATS = 2  # of a command with full caches
 # Each case is a command and its example.
-TRACE_CACHE_CASES = [("fit", "beet"), ("filter", "grass")]
-BACKGROUND_CASES = [("fit", "beet"), ("evaluate --seen 0.5", "maize")]
+CASES = [("fit", "beet"), ("filter", "grass")]
 
 _COMMAND = """
 import sys
@@ -38,14 +36,10 @@ _NO_TRACE_CACHE = """
 from plantjax.runtime import trace_store
 trace_store.current, cli.use_compilation_cache = None, lambda: None
 """
-_NO_BACKGROUND = """
-from plantjax.runtime import parallel
-parallel.precompile = lambda *calls: None
-"""
 
 
 def run() -> Iterator[Row]:
-    for case in TRACE_CACHE_CASES:
+    for case in CASES:
         with TemporaryDirectory() as cached, TemporaryDirectory() as uncached:
             turns = [
                 (_seconds(*case, cached), _seconds(*case, uncached, _NO_TRACE_CACHE))
@@ -55,11 +49,6 @@ def run() -> Iterator[Row]:
         note = "cold, {:.3g} s with it and {:.3g} s without".format(*turns[0])
         name = ", ".join([*case, "warm"])
         yield Row(name, warm, "no trace cache", without, WORTH_KEEPING, note=note)
-    for case in BACKGROUND_CASES:
-        with TemporaryDirectory() as first, TemporaryDirectory() as second:
-            cold, without = _seconds(*case, first), _seconds(*case, second, _NO_BACKGROUND)
-        name = ", ".join([*case, "cold"])
-        yield Row(name, cold, "no background compilation", without, WORTH_KEEPING)
 
 
 def _seconds(command: str, example: str, folder: str, change: str = "") -> float:

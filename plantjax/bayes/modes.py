@@ -61,7 +61,7 @@ def find_modes(
     """With so many `starts`, step 2 is left out."""
     space, size = target.space, len(target.space)
     unbounded = Space.of(
-        [Coordinate(name, name, 1.0, -np.inf, np.inf) for name in space.names],
+        [Coordinate(own, 1.0, -np.inf, np.inf) for own in space.ids],
         np.arange(size)[None],
     )
     width = batch_width(USUAL_POINTS, target.density.batch_size // 4 or 1)

@@ -86,14 +86,14 @@ class JointPrior:
             raise InputError(f"a posterior needs {limits}, not {len(space):,}")
         priors: dict[Prior, list[int]] = {}
         lacking = []
-        for place, (_, parameter, _, lower, upper, prior) in enumerate(space.coordinates):
+        for place, (own, _, lower, upper, prior) in enumerate(space.coordinates):
             if from_fit and place in from_fit.places:
                 continue
             if prior or np.isfinite(upper - lower):
                 prior = prior or Prior("uniform", (lower, upper), lower, upper)
                 priors.setdefault(prior, []).append(place)
             else:
-                lacking.append(parameter)
+                lacking.append(own.parameter)
         if lacking:
             raise InputError(
                 f"a posterior needs a prior for {', '.join(dict.fromkeys(lacking))}; give each "

@@ -30,7 +30,6 @@ from plantjax.bayes.target import Target
 from plantjax.core.exceptions import InputError
 from plantjax.core.space import Space
 from plantjax.estimation.failures import failed_fit
-from plantjax.runtime.parallel import precompile
 from plantjax.ssm.inference_problem import Progress, silent
 from plantjax.ssm.outcome import Finding, Outcome
 
@@ -90,8 +89,6 @@ def sample_forms(
 ) -> Outcome:
     """Run one method or, for "posterior", more robust ones until one passes its diagnostics."""
     target = forms.searched
-    if check := forms.filtered:
-        precompile(lambda: check.evaluate(target.space.origin[None], np.random.default_rng(0)))
     modes = find_modes(target, settings.random, settings.progress, starts)
     runs: list[SamplerRun] = []
     tried: list[str] = []

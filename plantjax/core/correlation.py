@@ -14,6 +14,7 @@ from jax import Array
 from jax.scipy.special import log_ndtr
 
 from plantjax.core.error_laws import ErrorModel
+from plantjax.core.parameter_ids import ParameterId, Role
 
 Group = tuple[str, ...]
 
@@ -40,10 +41,16 @@ def groups(errors: Sequence[ErrorModel]) -> list[Group]:
     return list(dict.fromkeys(error.group for error in errors if error.group))
 
 
-def correlation_names(group: Group) -> dict[tuple[int, int], str]:
+def correlation_ids(group: Group) -> dict[tuple[int, int], ParameterId]:
     """The parameter of each pair, by the members' positions."""
-    pairs = combinations(range(len(group)), 2)
-    return {(i, j): f"error.{group[i]}.{group[j]}.correlation" for i, j in pairs}
+    return {
+        (i, j): ParameterId(group[i], Role.MEASUREMENT_ERROR, "correlation", group[j])
+        for i, j in combinations(range(len(group)), 2)
+    }
+
+
+def correlation_names(group: Group) -> dict[tuple[int, int], str]:
+    return {pair: own.name for pair, own in correlation_ids(group).items()}
 
 
 def correlation_matrix(group: Group, values: Mapping[str, Any]) -> list[list[Any]]:

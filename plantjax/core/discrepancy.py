@@ -23,9 +23,15 @@ from jax.scipy.special import ndtri
 from jaxtyping import Float
 
 from plantjax.core.model import Outputs
+from plantjax.core.parameter_ids import ParameterId, Role
 
-PREFIX = "model_error."
-DAYS, POWER, CORRELATION = SHAPE = tuple(PREFIX + name for name in ("days", "power", "correlation"))
+
+def model_error_id(field: str, output: str = "") -> ParameterId:
+    return ParameterId(output, Role.MODEL_ERROR, field)
+
+
+SHAPE = tuple(model_error_id(field).name for field in ("days", "power", "correlation"))
+DAYS, POWER, CORRELATION = SHAPE
 LEAST_LEVEL = 1e-3
 """It is added to the level in squares, so that a prediction of 0 has a gradient."""
 NEEDS_INDEPENDENCE = (
@@ -37,28 +43,18 @@ Values = Mapping[str, Any]
 
 
 def sd_name(output: str) -> str:
-    return f"{PREFIX}{output}.sd"
+    return model_error_id("sd", output).name
 
 
 def size_name(output: str) -> str:
-    return f"{PREFIX}{output}.size"
+    return model_error_id("size", output).name
 
 
-def is_error(name: str) -> bool:
-    """Whether a parameter belongs to the measurement error or the model error, not the model."""
-    return name.startswith(("error.", PREFIX))
-
-
-def is_sd(name: str) -> bool:
-    """Whether a free parameter, or a level of one, is an sd of the model error."""
-    return name.startswith(PREFIX) and not name.startswith(SHAPE)
-
-
-def largest_draws(names: Sequence[str], estimates: np.ndarray) -> np.ndarray:
+def largest_draws(ids: Sequence[ParameterId], estimates: np.ndarray) -> np.ndarray:
     """A limit on each parameter's draws. An sd from few units has a tail with no meaning, in which
     the model misses by many times the output, and which would take over a forecast's mean.
     """
-    return np.where([*map(is_sd, names)], np.fmax(2 * estimates, 1), np.inf)
+    return np.where([own.is_model_error_sd for own in ids], np.fmax(2 * estimates, 1), np.inf)
 
 
 @dataclasses.dataclass(frozen=True)

@@ -15,6 +15,7 @@ import numpy as np
 from jax import Array
 
 from plantjax.core.exceptions import InputError
+from plantjax.core.parameter_ids import ParameterId
 from plantjax.core.priors import Prior
 from plantjax.core.space import Coordinate, Space
 
@@ -99,7 +100,9 @@ class DistributionPrior(Prior):
     @cached_property
     def _table(self) -> tuple[np.ndarray, np.ndarray]:
         """Increasing values, and the probability from `lower` to each, by the trapezoid rule."""
-        space = Space.of([Coordinate("", "", 1.0, self.lower, self.upper)], np.zeros((0, 0), int))
+        space = Space.of(
+            [Coordinate(ParameterId(""), 1.0, self.lower, self.upper)], np.zeros((0, 0), int)
+        )
         draws = self.distribution.draws
         inside = space.unconstrain(draws[(self.lower < draws) & (draws < self.upper)])
         centre, scale = 0.0, 1.0

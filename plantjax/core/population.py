@@ -9,6 +9,8 @@ import numpy as np
 from jax import Array
 from jaxtyping import Float
 
+from plantjax.core.parameter_ids import ParameterId, Role
+
 
 class Effect(NamedTuple):
     """A random parameter. An individual's value is held within the config's bounds."""
@@ -19,12 +21,12 @@ class Effect(NamedTuple):
     upper: float
 
 
-def sd_name(parameter: str) -> str:
-    return f"random.{parameter}.sd"
+def sd_id(parameter: str) -> ParameterId:
+    return ParameterId(parameter, Role.POPULATION, "sd")
 
 
-def correlation_name(first: str, second: str) -> str:
-    return f"random.{first}.{second}.correlation"
+def correlation_id(first: str, second: str) -> ParameterId:
+    return ParameterId(first, Role.POPULATION, "correlation", second)
 
 
 @dataclasses.dataclass(frozen=True)
@@ -48,11 +50,11 @@ class Population:
 
     @property
     def sd_names(self) -> list[str]:
-        return [sd_name(name) for name in self.names]
+        return [sd_id(name).name for name in self.names]
 
     @property
     def correlation_names(self) -> list[str]:
-        return [correlation_name(self.names[i], self.names[j]) for i, j in self.pairs]
+        return [correlation_id(self.names[i], self.names[j]).name for i, j in self.pairs]
 
     def centre(self, values: Mapping[str, Any], xp: Any = jnp) -> Float[Array, " effects *units"]:
         """The traits of the median plant."""

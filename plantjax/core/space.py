@@ -7,6 +7,7 @@ from typing import Any, NamedTuple, Self
 
 import numpy as np
 
+from plantjax.core.parameter_ids import ParameterId
 from plantjax.core.priors import Prior
 
 _NUDGE = 0.05
@@ -18,12 +19,19 @@ _MARGIN = 1e-4  # of the distance from the start to the nearer bound
 class Coordinate(NamedTuple):
     """One number to estimate, such as `rue`, `emergence[north]` or `error.root.sd`."""
 
-    name: str
-    parameter: str  # the name without its level
+    id: ParameterId
     start: float
     lower: float
     upper: float
     prior: Prior | None = None
+
+    @property
+    def name(self) -> str:
+        return self.id.name
+
+    @property
+    def parameter(self) -> str:
+        return self.id.parameter
 
 
 @dataclasses.dataclass(frozen=True, eq=False)
@@ -55,7 +63,20 @@ class Space:
 
     @property
     def names(self) -> list[str]:
-        return [coordinate.name for coordinate in self.coordinates]
+        return list(self._names)
+
+    @cached_property
+    def _names(self) -> tuple[str, ...]:
+        return tuple(coordinate.name for coordinate in self.coordinates)
+
+    @property
+    def ids(self) -> list[ParameterId]:
+        return [coordinate.id for coordinate in self.coordinates]
+
+    @property
+    def column_ids(self) -> list[ParameterId]:
+        """For each free parameter, the id of one of its coordinates."""
+        return [self.coordinates[place].id for place in self.index[0]]
 
     @cached_property
     def origin(self) -> np.ndarray:

@@ -136,7 +136,7 @@ def _two_stages(
     errors, units = _of_errors(exact)[space.column], np.arange(inference.dataset.units)
 
     # Step 1: weights from the data alone.
-    paired = [coordinate.parameter.endswith(".correlation") for coordinate in space.coordinates]
+    paired = [own.field == "correlation" for own in space.ids]
     independent = np.where(paired, 0, space.start).take(space.positions(units))
     weighted = Objective.of(WeightedSquares(exact, independent, _data_sds(inference)), space)
     multi_start, first = peaks.highest_peak(weighted, scales, seed, progress, starts, idle=errors)
@@ -195,7 +195,8 @@ def _other_starts(
 
 
 def _of_errors(exact: ExactLikelihood) -> np.ndarray:
-    return np.array([name.startswith("error.") for name in exact.free], bool)
+    of_model = exact.dataset.structure.static_model.parameters
+    return np.array([name not in of_model for name in exact.free], bool)
 
 
 def _data_sds(inference: InferenceProblem) -> dict[Key, np.ndarray]:

@@ -258,14 +258,6 @@ class LaplaceSearch:
         return diagnostics.log_likelihood.reshape(len(points), -1).sum(1) / runs
 
 
-def programs_to_compile(inference: InferenceProblem) -> list[Callable[[], object]]:
-    """Calls that need the same programs as a `LaplaceSearch`, the slowest to compile first."""
-    return [
-        lambda: _laplace_objective(inference, 0)(inference.space.origin[None]),
-        lambda: bootstrap(inference, seed=0, particles=_CHECK_PARTICLES),
-    ]
-
-
 def _laplace_objective(inference: InferenceProblem, seed: int) -> LaplaceObjective:
     plain = Objective.of(
         LaplaceLikelihood(ExactLikelihood(inference.dataset, inference.free), None), inference.space

@@ -10,7 +10,6 @@ import dataclasses
 
 import numpy as np
 
-from plantjax.core.discrepancy import PREFIX, is_error
 from plantjax.core.space import Space
 from plantjax.estimation.checking.ends import RefinedOptimum, wald_ends
 from plantjax.estimation.checking.ensembles import MOST_JUMPING, explore_by_ensemble, open_ended
@@ -159,8 +158,8 @@ def _evaluated(objective: ParticleObjective, points: np.ndarray) -> Optima:
 
 def _minor(space: Space) -> np.ndarray:
     """The errors' coordinates beside model error. Some are always vague, and that does no harm."""
-    beside = any(name.startswith(PREFIX) for name in space.names)
-    return np.array([beside and is_error(name) for name in space.names], bool)
+    beside = any(own.is_model_error for own in space.ids)
+    return np.array([beside and own.is_error for own in space.ids], bool)
 
 
 def _is_described(optimum: RefinedOptimum, chosen: np.ndarray) -> bool:

@@ -14,7 +14,6 @@ from typing import NamedTuple, Self
 
 import numpy as np
 
-from plantjax.core.discrepancy import SHAPE
 from plantjax.estimation import peaks
 from plantjax.estimation.checking.check import Check, concluded
 from plantjax.estimation.checking.jumps import jumps, may_jump
@@ -27,7 +26,7 @@ from plantjax.estimation.degrees_of_freedom import (
 )
 from plantjax.estimation.em.iteration import EmRun
 from plantjax.estimation.em.tempered import TemperedSearch
-from plantjax.estimation.laplace_search import LaplaceSearch, programs_to_compile
+from plantjax.estimation.laplace_search import LaplaceSearch
 from plantjax.estimation.lbfgs import Optima
 from plantjax.estimation.multistart import MultiStart
 from plantjax.estimation.objective import Objective
@@ -35,7 +34,6 @@ from plantjax.estimation.particle_objective import ParticleObjective
 from plantjax.estimation.particle_search import NOISIEST, ParticleSearch
 from plantjax.filters.running import bootstrap
 from plantjax.likelihoods.exact import ExactLikelihood
-from plantjax.runtime.parallel import precompile
 from plantjax.ssm.dependencies import noise_parameters
 from plantjax.ssm.inference_problem import InferenceProblem, Progress
 from plantjax.ssm.outcome import Finding, Outcome
@@ -65,7 +63,6 @@ class NoiseFreeFit(NamedTuple):
     def of(
         cls, inference: InferenceProblem, seed: int, progress: Progress, starts: int | None
     ) -> Self:
-        precompile(*programs_to_compile(inference))
         space, scales = inference.space, estimated_scales(inference)
         objective = Objective.of(ExactLikelihood.of(inference), space)
         sizes = noise_parameters(inference.dataset.structure.static_model)
@@ -186,7 +183,7 @@ def _by_particles(
     reached = fit.search(points, seed, len(start.multi_start.optima.values))
     if not np.isfinite(reached.values[0]):
         return None
-    shape = np.array([name.startswith(SHAPE) for name in inference.space.names], bool)
+    shape = np.array([own.is_model_error_shape for own in inference.space.ids], bool)
     check = Check(
         inference.space,
         fit.refine,

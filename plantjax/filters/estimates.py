@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from plantjax.filters.individuals import describes_population, individual
+from plantjax.filters.individuals import individual, population_parameters
 from plantjax.filters.priors import Sampler, part_of, stratified_normals
 from plantjax.filters.sequential import Points
 from plantjax.ssm.batched_model import TAIL
@@ -71,9 +71,7 @@ class ParameterEstimates:
     def record_population(self) -> None:
         """The medians, sds and correlations keep their prior."""
         inference = self.inference
-        columns = [
-            column for column, name in enumerate(inference.free) if describes_population(name)
-        ]
+        columns = [inference.free.index(name) for name in population_parameters(inference)]
         places = np.unique(inference.space.index[:, columns])
         self.record(places, self.first(places, GAUSSIAN_DRAWS))
 
@@ -118,16 +116,13 @@ class ParameterEstimates:
         slopes = space.constrain_with_slope(space.unconstrain(self.numbers[0]))[1]
         for block, matrix in self._covariances.items():
             places = np.array(block)
-            name, parameter = space.coordinates[places[levels[places].argmax()]][:2]
-            tag = name[name.rfind("][") + 1 or len(parameter) :]
-            named = [space.coordinates[place] for place in block]
-            kept = [
-                at for at, c in enumerate(named) if c.name.endswith(tag) or c.name == c.parameter
-            ]
-            names = [named[at].name.removesuffix(tag) for at in kept]
+            label = space.coordinates[places[levels[places].argmax()]].id.label
+            ids = [space.coordinates[place].id for place in block]
+            kept = [at for at, own in enumerate(ids) if not label or own.label in (label, None)]
+            names = [(ids[at].wider if label else ids[at]).name for at in kept]
             scaled = (matrix * np.outer(slopes[places], slopes[places]))[np.ix_(kept, kept)]
             for name, row in zip(names, scaled.tolist(), strict=True):
-                about = {"unit": tag[1:-1], "parameter": name}
+                about = {"unit": label or "", "parameter": name}
                 rows.append(about | dict(zip(names, row, strict=True)))
         keys = dict.fromkeys(key for row in rows for key in row)
         return {key: [row.get(key, np.nan) for row in rows] for key in keys}

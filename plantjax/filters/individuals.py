@@ -7,6 +7,7 @@ from typing import Any
 import jax
 import numpy as np
 
+from plantjax.core.parameter_ids import ParameterId, Role
 from plantjax.core.population import Population
 from plantjax.core.space import Coordinate, Space
 from plantjax.filters.priors import Sampler, generator, stratified_normals
@@ -14,9 +15,16 @@ from plantjax.runtime.compiling import program
 from plantjax.ssm.inference_problem import InferenceProblem
 
 
-def describes_population(name: str) -> bool:
-    """Whether a parameter of an `individual` problem is a median, an sd or a correlation."""
-    return name.startswith("random.")
+def population_parameters(inference: InferenceProblem) -> set[str]:
+    """The medians, sds and correlations among the free parameters of an `individual` problem."""
+    pairs = zip(inference.free, inference.space.column_ids, strict=True)
+    return {
+        name for name, own in pairs if own.role is Role.POPULATION or name == _median(own.owner)
+    }
+
+
+def _median(parameter: str) -> str:
+    return ParameterId(parameter, Role.POPULATION, "median").name
 
 
 def individual(inference: InferenceProblem, prior: Sampler) -> tuple[InferenceProblem, Sampler]:
@@ -31,13 +39,10 @@ def individual(inference: InferenceProblem, prior: Sampler) -> tuple[InferencePr
     for unit, name in enumerate(inference.names):
         for parameter, lognormal, lower, upper in population.effects:
             ends = max(lower, 0) if lognormal else lower, upper
-            added.append(
-                Coordinate(f"{parameter}[{name}]", parameter, starts[parameter][unit], *ends)
-            )
+            of_unit = ParameterId(parameter, level=name)
+            added.append(Coordinate(of_unit, starts[parameter][unit], *ends))
     own = len(space) + np.arange(len(added)).reshape(inference.dataset.units, -1)
-    free = [
-        f"random.{name}.median" if name in population.names else name for name in inference.free
-    ]
+    free = [_median(name) if name in population.names else name for name in inference.free]
     wider = Space.of([*space.coordinates, *added], np.hstack([space.index, own]))
     sampler = partial(_draw, inference, np.asarray(inference.dataset.values), prior)
     changed: Any = {"free": (*free, *population.names), "space": wider, "population": None}

@@ -15,6 +15,7 @@ from jaxtyping import Float
 from plantjax.core.discrepancy import SHAPE
 from plantjax.core.draw import Draw
 from plantjax.core.model import State, StaticModel, Weather
+from plantjax.core.parameter_ids import ParameterId
 from plantjax.core.space import Coordinate, Space, constrained, unconstrained
 from plantjax.core.structure import Field
 from plantjax.ssm import noise
@@ -116,7 +117,7 @@ class Chart:
         for field in self.fields:
             ends = zip(declared.get(field.name, (None, None)), (-math.inf, math.inf), strict=True)
             lower, upper = (far if end is None or math.isnan(end) else end for end, far in ends)
-            coordinates += [Coordinate(field.name, field.name, 1, lower, upper)] * field.size
+            coordinates += [Coordinate(ParameterId(field.name), 1, lower, upper)] * field.size
         return Space.of(coordinates[: self.states], np.zeros((0, 0), int)).layout
 
     def flat(self, state: State) -> Array:

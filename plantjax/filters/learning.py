@@ -10,11 +10,12 @@ import jax
 import numpy as np
 
 from plantjax.core.exceptions import InputError, listed
+from plantjax.core.parameter_ids import Role
 from plantjax.filters.convolution import Bandwidths, Convolution, Kernel
 from plantjax.filters.ensemble_kalman import EnsembleKalman
 from plantjax.filters.estimates import GAUSSIAN_DRAWS, ParameterEstimates
 from plantjax.filters.expectation_propagation import SEQUENTIAL_UNITS, on_a_curved_ridge
-from plantjax.filters.individuals import describes_population
+from plantjax.filters.individuals import population_parameters
 from plantjax.filters.joint import Chart
 from plantjax.filters.kalman import Kalman, Transform, linearised, unscented
 from plantjax.filters.model_error import never_negative
@@ -189,10 +190,8 @@ class _FilterPlan:
             self.inference, self.prior or self._priors, seed if self.particles else 0
         )
         inference, done = estimates.inference, 0
-        held = set(self.held) - set(self._random)
-        names = tuple(
-            name for name in inference.free if not (name in held or describes_population(name))
-        )
+        held = (set(self.held) - set(self._random)) | population_parameters(inference)
+        names = tuple(name for name in inference.free if name not in held)
         keys = inference.keys(seed, "filter", turn)
         updater = UnitUpdater(inference, names, keys, self.kind, self.static, self.tuning, times)
 
@@ -229,7 +228,7 @@ class _FilterPlan:
         """A population is taken as the config has it."""
         columns = [
             np.full(count, c.start)
-            if c.parameter in self._random or describes_population(c.parameter)
+            if c.parameter in self._random or c.id.role is Role.POPULATION
             else from_prior(c, count, seed)
             for c in (self.inference.space.coordinates[place] for place in places)
         ]
@@ -290,8 +289,8 @@ def _outcome(plan: _FilterPlan, seed: int, progress: Progress) -> Outcome:
     if not names:
         return outcome
     findings, shown = list(outcome.findings), np.arange(estimates.size)
-    left = [name for name in estimates.inference.free if name not in names]
-    if held := ", ".join(name for name in left if not describes_population(name)):
+    accounted = {*names, *population_parameters(estimates.inference)}
+    if held := ", ".join(name for name in estimates.inference.free if name not in accounted):
         advice = (
             f"This filter held {held} at the starting value. Give the value that you mean, start "
             "from a fit (--from), or give a prior and use the convolution filter."

@@ -38,9 +38,9 @@ def from_prior(coordinate: Coordinate, count: int, seed: int) -> np.ndarray:
             f"{coordinate.name} has no prior, and this method needs one: give it a `prior` or two "
             "`bounds`, fix it at a number, or start from a fit to earlier data (--from)"
         )
-    name, _, _, lower, upper, prior = coordinate
+    own, _, lower, upper, prior = coordinate
     values = _quantiles(prior, count) if prior else lower + _shares(count) * (upper - lower)
-    return generator(seed, name).permutation(values)
+    return generator(seed, own.name).permutation(values)
 
 
 def part_of(space: Space, places: np.ndarray) -> Space:

@@ -23,7 +23,7 @@ def population_curves(inference: InferenceProblem, values: np.ndarray, seed: int
     table = propagate(
         inference, values, sorted(typical_units(inference)[:MAX_KINDS]), _PLANTS, seed
     ).table
-    labels = np.array([c.name.removeprefix(c.parameter)[1:-1] for c in inference.space.coordinates])
+    labels = np.array([own.brackets[1:-1] for own in inference.space.ids])
     levels = [
         dict.fromkeys(filter(None, row)) for row in labels[inference.space.index[table["unit"]]]
     ]

@@ -5,10 +5,11 @@ from collections.abc import Collection, Mapping, Sequence
 
 import numpy as np
 
-from plantjax.core.correlation import Group, correlation_names, groups
+from plantjax.core.correlation import Group, correlation_ids, groups
 from plantjax.core.error_laws import LAWS, ErrorModel
 from plantjax.core.exceptions import unknown
 from plantjax.core.model import Parameter
+from plantjax.core.parameter_ids import ParameterId, Role
 from plantjax.problem.config import ConfigError, Error, Varying
 from plantjax.problem.parameters import Request
 from plantjax.ssm.dataset import Observations
@@ -95,7 +96,9 @@ def error_requests(
         for field, declared in error.law.parameters(observed).items():
             entry = given.get(field, Varying() if field in scales else None)
             key = f"errors.{owner}.{field}"
-            requests.append(Request(error.parameter_name(field), key, declared, entry))
+            requests.append(
+                Request(ParameterId(owner, Role.MEASUREMENT_ERROR, field), key, declared, entry)
+            )
     for group in groups(errors):
         requests += _correlation_requests(group, entries)
     return requests
@@ -124,12 +127,12 @@ def _correlation_requests(group: Group, entries: Mapping[str, Error]) -> list[Re
     """A pair's correlation is estimated, unless the entry of either member says otherwise."""
     declared = Parameter(0.0, -1, 1, doc="correlation of the two errors on one row")
     requests, starts = [], np.eye(len(group))
-    for (i, j), name in correlation_names(group).items():
+    for (i, j), pair in correlation_ids(group).items():
         said = {group[k]: entries.get(group[k], Error()).correlation for k in (j, i)}
         output = next((output for output in said if said[output] is not None), group[j])
         entry = Varying() if said[output] is None else said[output]
         starts[j, i] = (entry.start if isinstance(entry, Varying) else entry) or 0
-        requests.append(Request(name, f"errors.{output}.correlation", declared, entry))
+        requests.append(Request(pair, f"errors.{output}.correlation", declared, entry))
     if np.linalg.eigvalsh(starts)[0] < 1e-9:
         cause = "no errors can have these correlations; keep them nearer to 0"
         raise ConfigError(requests[-1].key, cause)

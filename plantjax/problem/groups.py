@@ -6,6 +6,8 @@ from typing import NamedTuple
 
 import numpy as np
 
+from plantjax.core.parameter_ids import ParameterId
+from plantjax.core.space import Coordinate
 from plantjax.problem.parameters import Choice, start_near
 
 
@@ -26,17 +28,17 @@ class Groups(NamedTuple):
         """Fix a parameter that the config does not list at each group's value, and note those."""
         if choice.request.entry is not None or choice.coordinates:
             return choice
-        names, usual = [f"{choice.request.name}[{group}]" for group in self.names], choice.known
+        names = [choice.request.id._replace(group=group).name for group in self.names]
         if values.keys().isdisjoint(names):
             return choice
         used.update(names)
-        own = np.array([values.get(name, usual) for name in names])
+        own = np.array([values.get(name, choice.known) for name in names])
         return dataclasses.replace(choice, known=own[self.of_unit])
 
     def left_out(self, values: Iterable[str]) -> list[str]:
         """The groups that have none of these values, if any other has."""
-        tags = {name[at:] for name in values for at, mark in enumerate(name) if mark == "["}
-        absent = [group for group in self.names if f"[{group}]" not in tags]
+        labels = {ParameterId.parse(name).label for name in values}
+        absent = [group for group in self.names if group not in labels]
         return absent if len(absent) < len(self.names) else []
 
 
@@ -54,7 +56,9 @@ def copied(choice: Choice, groups: Groups, defaults: np.ndarray | None = None) -
     ).casefold() == groups.column.casefold()
     coordinates = []
     for owner, original, start in zip(*map(np.ndarray.tolist, (owners, originals, starts))):  # noqa: B905
-        name, parameter, _, *rest = one = common[original]
-        name = f"{parameter if same_column else name}[{groups.names[owner]}]"
-        coordinates.append(type(one)(name, parameter, start, *rest))
+        one = common[original]
+        own = one.id._replace(
+            level=None if same_column else one.id.level, group=groups.names[owner]
+        )
+        coordinates.append(Coordinate(own, start, one.lower, one.upper, one.prior))
     return dataclasses.replace(choice, coordinates=tuple(coordinates), level=level)

@@ -4,6 +4,7 @@ import dataclasses
 from collections.abc import Mapping
 
 from plantjax.core.exceptions import InputError
+from plantjax.core.parameter_ids import ParameterId, Role
 from plantjax.problem.config import Config, Varying
 from plantjax.problem.parameters import Choice, choose_shared
 from plantjax.problem.specification import Specification
@@ -18,7 +19,7 @@ def inherit(spec: Specification, fitted: Config, values: Mapping[str, float]) ->
         source = fitted.parameters.get(name)
         if isinstance(source, Varying) and (entry is None or choice.coordinates):
             choices.append(_inherited(choice, source, values))
-        elif not name.startswith("random."):
+        elif choice.request.id.role is not Role.POPULATION:
             choices.append(choice)
             if isinstance(source, Varying) and source.random:
                 notes.append(f"{name} varies between plants in the fit, but this config fixes it.")
@@ -48,7 +49,7 @@ def with_new_levels(
 
 def _levelled(choice: Choice, source: Varying, values: Mapping[str, float]) -> Choice:
     name, entry = choice.request.name, choice.request.entry
-    levels = ", ".join(key for key in values if key.startswith(f"{name}["))
+    levels = ", ".join(key for key in values if key != name == ParameterId.parse(key).parameter)
     lack = f"the fit has a {name} for each {source.per} ({levels})"
     if not (isinstance(entry, Varying) and entry.per):
         raise InputError(
@@ -61,9 +62,7 @@ def _levelled(choice: Choice, source: Varying, values: Mapping[str, float]) -> C
         raise InputError(f"{lack}, but none for {unseen[0]}; give {name} a prior to draw it from")
     request = choice.request._replace(entry=entry.model_copy(update={"prior": prior}))
     (drawn,) = choose_shared(request).coordinates
-    coordinates = (
-        drawn._replace(name=c.name) if c.name in unseen else c for c in choice.coordinates
-    )
+    coordinates = (drawn._replace(id=c.id) if c.name in unseen else c for c in choice.coordinates)
     return dataclasses.replace(choice, coordinates=tuple(coordinates))
 
 

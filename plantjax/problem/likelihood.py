@@ -18,9 +18,9 @@ from jax import Array
 from jax.typing import ArrayLike
 
 from plantjax.core.behaviour import confirming_once
-from plantjax.core.discrepancy import PREFIX
 from plantjax.core.exceptions import InputError, unknown
-from plantjax.core.population import sd_name
+from plantjax.core.parameter_ids import ParameterId
+from plantjax.core.population import sd_id
 from plantjax.core.structure import trace
 from plantjax.estimation.checking.jumps import noise_crosses_a_jump
 from plantjax.filters.running import check_filterable
@@ -103,7 +103,7 @@ class LogLikelihood:
                 "the values must be a dict by name, as in {'rue': 3.0}; for a flat vector, use "
                 "problem.posterior()"
             )
-        if self.with_model_error and any(name.startswith(PREFIX) for name in values):
+        if self.with_model_error and any(ParameterId.parse(name).is_model_error for name in values):
             with jax.ensure_compile_time_eval():  # the problem is kept, so it must hold no tracer
                 inference = self.with_model_error()
             return dataclasses.replace(self, inference=inference, with_model_error=None)(
@@ -270,7 +270,8 @@ def _behind_thresholds(
     """The parameters whose effect on the likelihood no derivative of the model shows."""
     names = switches(dataset.structure).with_noise if discontinuous else frozenset()
     if inference.population and (effects := _effects_without_gradient(inference)):
-        names = names.union(effects, map(sd_name, effects), inference.population.correlation_names)
+        sds = [sd_id(effect).name for effect in effects]
+        names = names.union(effects, sds, inference.population.correlation_names)
     return names
 
 

@@ -5,9 +5,10 @@ from typing import NamedTuple, Self
 
 import numpy as np
 
-from plantjax.core.discrepancy import CORRELATION, DAYS, POWER, Support, sd_name, size_name
+from plantjax.core.discrepancy import CORRELATION, DAYS, POWER, Support, model_error_id, sd_name
 from plantjax.core.error_laws import ErrorModel
 from plantjax.core.model import Parameter
+from plantjax.core.parameter_ids import ParameterId
 from plantjax.problem.config import ModelError, OutputModelError, Varying
 from plantjax.problem.parameters import Request
 from plantjax.ssm.dataset import Observations
@@ -58,11 +59,11 @@ def model_error_requests(
 ) -> list[Request]:
     """What neither the config's `table` nor `held` gives is estimated, under a weak prior."""
 
-    def request(name: str, given: object, usual: object, declared: Parameter) -> Request:
-        entry = held.get(name, usual) if given is None else given
+    def request(own: ParameterId, given: object, usual: object, declared: Parameter) -> Request:
+        entry = held.get(own.name, usual) if given is None else given
         if isinstance(entry, Varying) and isinstance(usual, Varying):
             entry = _completed(entry, usual)
-        return Request(name, f"errors.{name}", declared, entry)  # type: ignore[arg-type]
+        return Request(own, f"errors.{own.name}", declared, entry)  # type: ignore[arg-type]
 
     requests = []
     for output, (_, size, _) in outputs.items():
@@ -70,10 +71,14 @@ def model_error_requests(
         doc = f"model error of {output} at its size, as a share of it"
         usual = Varying(start=USUAL_SD, prior="halfnormal(0.5)")
         requests.append(
-            request(sd_name(output), said and said.sd, usual, Parameter(None, 0, doc=doc))
+            request(
+                model_error_id("sd", output), said and said.sd, usual, Parameter(None, 0, doc=doc)
+            )
         )
         declared = Parameter(None, 0, doc=f"typical largest value of {output}")
-        requests.append(request(size_name(output), said and said.size, size or 1.0, declared))
+        requests.append(
+            request(model_error_id("size", output), said and said.size, size or 1.0, declared)
+        )
     sized = not unsized(outputs, table)
     days = Varying(
         start=length / 2,
@@ -83,16 +88,19 @@ def model_error_requests(
     return [
         *requests,
         request(
-            DAYS, table.days, days, Parameter(None, 0, doc="how long the model error persists")
+            model_error_id("days"),
+            table.days,
+            days,
+            Parameter(None, 0, doc="how long the model error persists"),
         ),
         request(
-            POWER,
+            model_error_id("power"),
             table.power,
             Varying(start=0.75, bounds=(0, 1)) if sized else 1.0,
             Parameter(None, 0, 1, doc="1 if the model error is proportional, 0 if constant"),
         ),
         request(
-            CORRELATION,
+            model_error_id("correlation"),
             table.correlation,
             Varying(start=USUAL_CORRELATION, bounds=(0, _MOST_CORRELATION))
             if len(outputs) > 1

@@ -9,6 +9,7 @@ import numpy as np
 
 from plantjax.core.exceptions import InputError, unknown
 from plantjax.core.model import Parameter
+from plantjax.core.parameter_ids import ParameterId
 from plantjax.core.priors import Prior
 from plantjax.core.space import Coordinate, Space
 from plantjax.problem.config import ConfigError, Random, Varying
@@ -18,10 +19,14 @@ from plantjax.problem.units import Units
 class Request(NamedTuple):
     """A parameter of the model or of the errors, and what the config says of it at `key`."""
 
-    name: str
+    id: ParameterId
     key: str
     declared: Parameter
     entry: float | Varying | None
+
+    @property
+    def name(self) -> str:
+        return self.id.name
 
 
 @dataclasses.dataclass(frozen=True, eq=False)
@@ -47,18 +52,18 @@ class Choice:
 
     @property
     def names(self) -> set[str]:
-        own = {coordinate.name for coordinate in self.coordinates}
-        return {self.request.name, *own, *(name.rpartition("[")[0] or name for name in own)}
+        ids = [coordinate.id for coordinate in self.coordinates]
+        return {self.request.name, *(own.name for own in ids), *(own.wider.name for own in ids)}
 
     def starting_from(self, values: Mapping[str, float]) -> "Choice":
         """Move the starts, or a default that the config does not override, to these values."""
-        name, _, declared, entry = self.request
+        name, declared, entry = self.request.name, self.request.declared, self.request.entry
         if entry is None and name in values:
             _check_inside(name, values[name], declared.lower, declared.upper)
             return dataclasses.replace(self, known=values[name])
         moved = []
         for c in self.coordinates:
-            options = c.name, c.name.rpartition("[")[0], name  # a level serves all its groups
+            options = c.name, c.id.wider.name, name  # a level serves all its groups
             start = next((values[option] for option in options if option in values), c.start)
             moved.append(c._replace(start=min(max(start, c.lower), c.upper)))
         return dataclasses.replace(self, coordinates=tuple(moved))
@@ -70,7 +75,9 @@ def model_requests(
     for name in entries:
         if name not in declared:
             raise ConfigError("parameters", unknown("parameter", name, declared))
-    return [Request(n, f"parameters.{n}", p, entries.get(n)) for n, p in declared.items()]
+    return [
+        Request(ParameterId(n), f"parameters.{n}", p, entries.get(n)) for n, p in declared.items()
+    ]
 
 
 def with_guesses(requests: Sequence[Request], guesses: Mapping[str, float]) -> list[Request]:
@@ -85,7 +92,7 @@ def with_guesses(requests: Sequence[Request], guesses: Mapping[str, float]) -> l
 
 
 def choose(request: Request, units: Units) -> Choice:
-    name, key, declared, entry = request
+    own, key, declared, entry = request
     if isinstance(entry, Varying) and entry.column:
         return Choice(request, units.numbers(entry.column, key, declared.lower, declared.upper))
     choice = choose_shared(request)
@@ -95,13 +102,15 @@ def choose(request: Request, units: Units) -> Choice:
     if entry.random and len(levels) == len(level) > 1:
         cause = "each unit has a level of its own, which leaves nothing for `random` to explain"
         raise ConfigError(f"{key}.per", cause)
-    coordinates = tuple(choice.coordinates[0]._replace(name=f"{name}[{at}]") for at in levels)
+    coordinates = tuple(
+        choice.coordinates[0]._replace(id=own._replace(level=str(at))) for at in levels
+    )
     return Choice(request, coordinates=coordinates, level=level)
 
 
 def choose_shared(request: Request) -> Choice:
     """The choice for a parameter that has one value for all units."""
-    name, key, declared, entry = request
+    own, key, declared, entry = request
     if not isinstance(entry, Varying):
         value = declared.default if entry is None else entry
         if value is None:
@@ -112,7 +121,7 @@ def choose_shared(request: Request) -> Choice:
         return Choice(request, value)
     lower, upper, prior = _range(key, declared, entry)
     start = _start(key, declared, entry, lower, upper, prior)
-    return Choice(request, coordinates=(Coordinate(name, name, start, lower, upper, prior),))
+    return Choice(request, coordinates=(Coordinate(own, start, lower, upper, prior),))
 
 
 def build_space(choices: Sequence[Choice], units: int) -> tuple[tuple[str, ...], Space]:

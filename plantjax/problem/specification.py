@@ -11,10 +11,11 @@ import numpy as np
 import pandas as pd
 
 from plantjax.core.behaviour import confirming_once
-from plantjax.core.discrepancy import PREFIX, Discrepancy
+from plantjax.core.discrepancy import Discrepancy
 from plantjax.core.error_laws import ErrorModel
 from plantjax.core.exceptions import InputError, listed, unknown
 from plantjax.core.model import Curve, Model, StaticModel, parameters_of
+from plantjax.core.parameter_ids import ParameterId
 from plantjax.core.structure import static_model_of, trace
 from plantjax.problem import letter_case, observations
 from plantjax.problem.clocks import read_clock
@@ -222,13 +223,14 @@ class Specification:
         )
 
     def without_model_error(self) -> Self:
-        choices = [choice for choice in self.choices if not choice.request.name.startswith(PREFIX)]
+        choices = [choice for choice in self.choices if not choice.request.id.is_model_error]
         return dataclasses.replace(self, choices=choices, discrepancy=None, model_error_record={})
 
     def starting_from(self, values: Mapping[str, float]) -> Self:
         """Values of the model error bring it in, unless the config rules it out."""
         undecided = self.config.model_error == "auto" and not self.discrepancy
-        if undecided and self.errors and any(name.startswith(PREFIX) for name in values):
+        of_model_error = {name for name in values if ParameterId.parse(name).is_model_error}
+        if undecided and self.errors and of_model_error:
             return self.with_model_error().starting_from(values)
         known = set().union(*(choice.names for choice in self.choices))
         choices, notes = self.choices, []
@@ -245,7 +247,7 @@ class Specification:
                 if not math.isfinite(value):
                     raise ConfigError(name, f"{value} is not a value to start from")
             choices = [choice.starting_from(matched) for choice in choices]
-        left = (n for n in set(values) - known if undecided or not n.startswith(PREFIX))
+        left = (n for n in set(values) - known if undecided or n not in of_model_error)
         if unmatched := listed(sorted(left)):
             notes.append(f"Starting values that match no parameter here: {unmatched}.")
         if self.groups and (bare := listed(self.groups.left_out(matched))):
@@ -294,13 +296,13 @@ class Specification:
     def parameter_rows(self) -> list[ParameterRow]:
         rows = []
         for choice in self.choices:
-            name, _, declared, entry = choice.request
+            own, _, declared, entry = choice.request
             about = (str(getattr(entry, "prior", None) or ""), declared.unit, declared.doc)
             for free in choice.coordinates:
                 rows.append((free.name, True, free.start, free.lower, free.upper, *about))
             if not choice.coordinates:
                 value = math.nan if np.ptp(choice.values) else choice.values.flat[0]
-                rows.append((name, False, value, declared.lower, declared.upper, *about))
+                rows.append((own.name, False, value, declared.lower, declared.upper, *about))
         return list(map(ParameterRow._make, rows))
 
     def parameters(self) -> pd.DataFrame:

@@ -7,7 +7,7 @@ import numpy as np
 
 from plantjax.core.exceptions import unknown
 from plantjax.core.model import Parameter
-from plantjax.core.population import Effect, Population, correlation_name, sd_name
+from plantjax.core.population import Effect, Population, correlation_id, sd_id
 from plantjax.problem.config import ConfigError, Varying
 from plantjax.problem.parameters import Choice, Request
 
@@ -32,8 +32,8 @@ def spread_requests(choices: Sequence[Choice], groups: Sequence[Sequence[str]]) 
     for first, second in combinations(names, 2):
         if {first, second} <= spread and any({first, second} <= set(group) for group in groups):
             declared = Parameter(0.0, -1, 1, doc="correlation between units")
-            name = correlation_name(first, second)
-            requests.append(Request(name, "random.correlated", declared, Varying()))
+            pair = correlation_id(first, second)
+            requests.append(Request(pair, "random.correlated", declared, Varying()))
     return requests
 
 
@@ -42,7 +42,7 @@ def build_population(choices: Sequence[Choice]) -> Population | None:
     named = {choice.request.name: choice for choice in choices}
     effects = []
     for name, choice in named.items():
-        if choice.random and (named[sd_name(name)].coordinates or named[sd_name(name)].values):
+        if choice.random and ((sd := named[sd_id(name).name]).coordinates or sd.values):
             declared = choice.request.declared
             lower, upper = getattr(choice.request.entry, "bounds", None) or (-np.inf, np.inf)
             ends = max(declared.lower, lower), min(declared.upper, upper)
@@ -51,7 +51,7 @@ def build_population(choices: Sequence[Choice]) -> Population | None:
     pairs = [
         (i, j)
         for i, j in combinations(range(len(effects)), 2)
-        if correlation_name(effects[i].name, effects[j].name) in named
+        if correlation_id(effects[i].name, effects[j].name).name in named
     ]
     population = Population(tuple(effects), tuple(pairs))
     if pairs:
@@ -60,7 +60,7 @@ def build_population(choices: Sequence[Choice]) -> Population | None:
 
 
 def _sd_request(choice: Choice) -> Request:
-    name, key, declared, _ = choice.request
+    _, key, declared, _ = choice.request
     assert choice.random is not None
     entry = Varying() if choice.random.sd is None else choice.random.sd
     if isinstance(entry, Varying) and (entry.per or entry.column or entry.random):
@@ -70,7 +70,7 @@ def _sd_request(choice: Choice) -> Request:
     else:
         start = _FIRST_SPREAD * abs(choice.coordinates[0].start) or 1.0
         spread = Parameter(start, 0, unit=declared.unit, doc="spread between units")
-    return Request(sd_name(name), f"{key}.random.sd", spread, entry)
+    return Request(sd_id(choice.request.name), f"{key}.random.sd", spread, entry)
 
 
 def _check_correlations(population: Population, values: Mapping[str, np.ndarray]) -> None:

@@ -8,6 +8,7 @@ import numpy as np
 import pandas as pd
 import xarray as xr
 
+from plantjax.core.parameter_ids import ParameterId
 from plantjax.ssm.outcome import PosteriorDraws
 
 _SAMPLE = ("chain", "draw")
@@ -54,7 +55,7 @@ def by_name(group: Any) -> dict[str, np.ndarray]:
             found[name] = variable.to_numpy()
             continue
         levels = zip(variable[variable.dims[2]].to_numpy(), variable.to_numpy().T, strict=True)
-        found |= {f"{name}[{level}]": table.T for level, table in levels}
+        found |= {ParameterId(name, level=level).name: table.T for level, table in levels}
     return found
 
 
@@ -70,10 +71,9 @@ def open_draws(path: Path) -> xr.DataTree:
 
 def _parameters(names: Sequence[str], values: np.ndarray) -> xr.Dataset:
     """A variable for each parameter. Levels, as in `emergence[north]`, become a dimension."""
-    members: dict[tuple[str, str], dict[str, int]] = {}
-    for place, name in enumerate(names):
-        parameter, bracket, level = name.partition("[")
-        members.setdefault((parameter, bracket), {})[level.removesuffix("]")] = place
+    members: dict[tuple[str, bool], dict[str, int]] = {}
+    for place, own in enumerate(map(ParameterId.parse, names)):
+        members.setdefault((own.parameter, bool(own.brackets)), {})[own.brackets[1:-1]] = place
     variables: dict[str, tuple] = {}
     coords = {}
     for (parameter, levelled), places in members.items():

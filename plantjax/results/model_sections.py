@@ -12,6 +12,7 @@ import numpy as np
 
 from plantjax.core.hooks import FunctionPlot
 from plantjax.core.model import Curve, Model
+from plantjax.core.parameter_ids import ParameterId
 
 MAX_CURVES = 12
 _POINTS = 201
@@ -41,10 +42,10 @@ def _values(summary: Mapping[str, Any]) -> tuple[dict[str, float], dict[str, dic
     shared: dict[str, float] = {}
     by_level: dict[str, dict[str, float]] = defaultdict(dict)
     for name, value in values.items():
-        parameter, bracket, level = name.partition("[")
-        shared.setdefault(parameter, math.nan)
-        home = by_level[bracket + level] if bracket else shared
-        home[parameter] = math.nan if value is None else value
+        own = ParameterId.parse(name)
+        shared.setdefault(own.parameter, math.nan)
+        home = by_level[own.brackets] if own.brackets else shared
+        home[own.parameter] = math.nan if value is None else value
     return shared, by_level
 
 

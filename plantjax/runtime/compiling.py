@@ -22,7 +22,6 @@ from plantjax.runtime.parallel import (
     Arrays,
     across_machines,
     devices,
-    is_cancelled,
     machines,
     on_cpu,
     stop_if_cancelled,
@@ -65,7 +64,7 @@ class Executable:
         return found.temp_size_in_bytes + found.output_size_in_bytes
 
     def compiled(self) -> Any:
-        with _waiting(), self.lock:
+        with self.lock:
             self.loaded = self.loaded or self.traced.lower().compile(self.options)
             return self.loaded
 
@@ -114,7 +113,7 @@ def _executable_for(key: Any, make: Callable[[], Any], arguments: tuple[Any, ...
     leaves, layout = jax.tree.flatten(arguments)
     key = key, devices(), layout, tuple(map(_kind, leaves))
     if (executable := _executables.get(key)) is None:
-        with _waiting(), _tracing, confirming_once():
+        with _tracing, confirming_once():
             if (executable := _executables.get(key)) is None:
                 options = cpu_compiler_options() if on_cpu() else {}
                 function = make()
@@ -301,20 +300,12 @@ def _in_turns(run: Callable[..., Any], lanes: int, chunk: Any, left: Any) -> Any
 
 
 @contextmanager
-def _waiting() -> Iterator[None]:
-    """Count a block as compiling, though it may only wait for `precompile`."""
-    began = time.time()
-    yield
-    jax.monitoring.record_event_time_span("/jax/core/compile/wait", began, time.time())
-
-
-@contextmanager
 def stopwatch() -> Iterator[dict[str, float]]:
     """Yield a dict that receives the block's seconds of `compile` and `run` when it ends."""
     spans: list[tuple[float, float]] = []
 
     def listen(event: str, start_time: float, end_time: float, **_: Any) -> None:
-        if event.startswith("/jax/core/compile/") and not is_cancelled():
+        if event.startswith("/jax/core/compile/"):
             spans.append((start_time, end_time))
 
     timing: dict[str, float] = {}

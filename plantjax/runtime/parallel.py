@@ -17,7 +17,7 @@ from typing import Any
 import jax
 import numpy as np
 
-from plantjax.core.exceptions import InputError, warn_of
+from plantjax.core.exceptions import InputError
 
 Arrays = list[np.ndarray]
 
@@ -57,39 +57,9 @@ def in_threads[Item, Answer](
             cancelled.set()
 
 
-def precompile(*calls: Callable[[], object]) -> None:
-    """Compile each call's first `batched` program in a thread, while the caller goes on.
-
-    A call is cancelled from the start, so it stops where it would run that program. Any other
-    exception becomes a warning: no caller waits for the thread, and no result depends on it.
-    """
-    if CORES == 1 or _cancellations.get() or jax.device_count() > 1:
-        return
-
-    def run(call: Callable[[], object]) -> None:
-        cancelled = threading.Event()
-        cancelled.set()
-        _cancellations.set((cancelled,))
-        try:
-            call()
-        except CancelledError:
-            pass
-        except Exception as error:
-            # Once the main thread has ended, Python refuses the threads that tracing needs.
-            if threading.main_thread().is_alive():
-                warn_of(error, "compiling in the background failed")
-
-    for call in calls:
-        threading.Thread(target=run, args=(call,), name="precompile").start()
-
-
-def is_cancelled() -> bool:
-    return any(cancelled.is_set() for cancelled in _cancellations.get())
-
-
 def stop_if_cancelled() -> None:
     """End a thread's piece early if nobody waits for it, as after Ctrl-C."""
-    if is_cancelled():
+    if any(cancelled.is_set() for cancelled in _cancellations.get()):
         raise CancelledError
 
 

@@ -9,8 +9,9 @@ import numpy as np
 from jax import Array
 
 from plantjax.core.correlation import correlated_normals, groups, row_gains
-from plantjax.core.discrepancy import Discrepancy, is_error
+from plantjax.core.discrepancy import Discrepancy
 from plantjax.core.error_laws import ErrorModel
+from plantjax.core.parameter_ids import ParameterId
 from plantjax.runtime.compiling import program
 from plantjax.ssm.batched_model import Band
 from plantjax.ssm.dataset import Dataset, Observations, check_size
@@ -124,7 +125,8 @@ def _by_law(
     *inputs: Any,
 ) -> np.ndarray:
     dataset, known = inference.dataset, _known(inference, values)
-    used = {name: known[name][observations.unit] for name in known if is_error(name)}
+    names = [name for name in known if ParameterId.parse(name).is_error]
+    used = {name: known[name][observations.unit] for name in names}
     static = dataset.errors, dataset.structure.discrepancy, action
     return np.asarray(_apply(*static, used, observations.output, *inputs))
 

@@ -16,6 +16,7 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
+from plantjax.core.parameter_ids import ParameterId
 from plantjax.core.space import Coordinate, Space
 from plantjax.trees import recursion
 from plantjax.trees.decoding import Decoded
@@ -167,7 +168,7 @@ class TreeCoordinates:
 
         def add(name: str, start: float, lower: float, upper: float, prior: str) -> int:
             start = float(np.clip(start, lower, upper))
-            coordinates.append(Coordinate(name, name.rpartition("[")[0], start, lower, upper))
+            coordinates.append(Coordinate(ParameterId.parse(name), start, lower, upper))
             priors.append(prior)
             return len(coordinates) - 1
 
@@ -205,6 +206,6 @@ class TreeCoordinates:
             high = c.upper - gap if math.isfinite(c.upper) else c.upper
             return c._replace(start=min(max(c.start, low), high))
 
-        unused = [Coordinate("", "", 0.5, 0, 1)] * (size - len(self.coordinates))
+        unused = [Coordinate(ParameterId(""), 0.5, 0, 1)] * (size - len(self.coordinates))
         coordinates = [*map(inside, self.coordinates), *unused]
         return Space.of(coordinates, np.arange(len(coordinates), dtype=np.int32)[None])

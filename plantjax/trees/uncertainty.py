@@ -5,6 +5,7 @@ from collections.abc import Sequence
 import numpy as np
 from scipy.special import ndtri
 
+from plantjax.core.parameter_ids import ParameterId
 from plantjax.core.space import Coordinate, Space
 from plantjax.estimation.checking.intervals import ESTIMATED, ON_BOUND, UNIDENTIFIED
 from plantjax.estimation.curvature import Curvature, information
@@ -52,7 +53,7 @@ def wald_estimates(
     sd = np.sqrt(((jacobian @ covariance) * jacobian).sum(1))
 
     value = flattened(model)[places]
-    ranges = [Coordinate(q.name, q.name, 1.0, q.lower, q.upper) for q in quantities]
+    ranges = [Coordinate(ParameterId(q.name), 1.0, q.lower, q.upper) for q in quantities]
     own = Space.of(ranges, np.arange(len(ranges))[None])
     centre = own.unconstrain(value)
     unconstrained_sd = sd / np.maximum(own.constrain_with_slope(centre)[1], 1e-300)

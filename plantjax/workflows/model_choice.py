@@ -14,7 +14,7 @@ from typing import NamedTuple
 import numpy as np
 from scipy.special import ndtri
 
-from plantjax.core.discrepancy import PREFIX, SHAPE, is_error
+from plantjax.core.parameter_ids import ParameterId
 from plantjax.estimation.criteria import criteria
 from plantjax.estimation.mle import AlternativeFit
 from plantjax.filters import innovations
@@ -87,7 +87,7 @@ def is_measurable(inference: InferenceProblem, of_unit: np.ndarray | None = None
     if not len(measured) or sizes[sizes > 0].min() < FEWEST_UNITS:
         return False
     repeated = np.bincount(unit.astype(int) * len(inference.dataset.errors) + output).max() > 1
-    return bool(repeated) or not any(map(is_error, inference.free))
+    return bool(repeated) or not any(own.is_error for own in inference.space.column_ids)
 
 
 def is_suspected(inference: InferenceProblem, outcome: Outcome, seed: int) -> bool:
@@ -117,21 +117,23 @@ def aicc(inference: InferenceProblem, outcome: Outcome, shape_as_one: bool = Fal
     than three parameters would. Counting all three would hide clear discrepancies among few units.
     """
     names = outcome.estimates.names if outcome.estimates else []
-    shapes = [name for name in names if shape_as_one and name.startswith(SHAPE)]
-    count = len(names) - len(shapes) + len({name.partition("[")[2] for name in shapes})
+    shapes = [
+        own for own in map(ParameterId.parse, names) if shape_as_one and own.is_model_error_shape
+    ]
+    count = len(names) - len(shapes) + len({own.brackets for own in shapes})
     value = criteria(outcome.log_likelihood, count, len(inference.observations.value))["aicc"]
     return value if np.isfinite(value) else np.inf
 
 
 def least_useful(inference: InferenceProblem, without: Outcome) -> float:
     """A log-likelihood with model error that is a little short of what the AICc asks of it."""
-    sds = [name for name in inference.free if name.startswith(PREFIX) and name not in SHAPE]
+    sds = [own for own in inference.space.column_ids if own.is_model_error_sd]
     return without.log_likelihood + len(sds) + 0.5
 
 
 def warm_started(inference: InferenceProblem, previous: Outcome) -> InferenceProblem:
     """The problem, with the model's own parameters starting at a previous fit's estimates."""
-    space, errors = inference.space, [is_error(name) for name in inference.space.names]
+    space, errors = inference.space, [own.is_error for own in inference.space.ids]
     point = np.where(errors, space.origin, space.unconstrain(previous.values(space)))
     return narrowed(
         inference, np.ones(len(space), bool), np.where(np.isnan(point), space.origin, point)

@@ -11,8 +11,9 @@ from typing import Any
 import numpy as np
 
 from plantjax import methods
-from plantjax.core.discrepancy import PREFIX, SHAPE, sd_name, size_name
+from plantjax.core.discrepancy import SHAPE, sd_name, size_name
 from plantjax.core.exceptions import InputError
+from plantjax.core.parameter_ids import ParameterId
 from plantjax.estimation.mle import AlternativeFit
 from plantjax.methods import Method
 from plantjax.problem.config import Varying
@@ -163,8 +164,11 @@ def _with_record(problem: Problem, record: dict[str, Any], note: str = "") -> Pr
 def _as_fitted(spec: Specification, saved: Result) -> Specification:
     """An output that only this problem observes gets the root mean square of the fit's sds."""
     fixed = {name: row["value"] for name, row in saved.summary["fixed"].items()}
-    held: dict[str, Any] = {name: fixed[name] for name in fixed if name.startswith(PREFIX)}
-    values = {name.partition("[")[0]: value for name, value in estimated(saved).items()}
+    held: dict[str, Any] = {
+        name: fixed[name] for name in fixed if ParameterId.parse(name).is_model_error
+    }
+    ids = {ParameterId.parse(name): value for name, value in estimated(saved).items()}
+    values = {own.parameter: value for own, value in ids.items() if own.is_model_error}
     record = saved.summary["model_error"]
     outputs = {
         output: Extent(support, held[size_name(output)])
@@ -172,7 +176,7 @@ def _as_fitted(spec: Specification, saved: Result) -> Specification:
     }
     typical = np.sqrt(np.mean([(held | values)[sd_name(output)] ** 2 for output in outputs]))
     held |= {sd_name(e.output): typical for e in spec.errors if e.output not in outputs}
-    held |= {name: Varying(start=values[name]) for name in values if name.startswith(PREFIX)}
+    held |= {name: Varying(start=value) for name, value in values.items()}
     return spec.with_model_error(outputs, held, record["season_length"])
 
 

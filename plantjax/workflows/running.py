@@ -6,8 +6,8 @@ from typing import Any, NamedTuple
 
 from plantjax import methods
 from plantjax.core.behaviour import confirming_once
-from plantjax.core.discrepancy import PREFIX
 from plantjax.core.exceptions import InputError
+from plantjax.core.parameter_ids import ParameterId
 from plantjax.estimation.mle import AlternativeFit
 from plantjax.methods import Method, PriorForm
 from plantjax.problem.config import checked_options, checked_seed
@@ -66,7 +66,7 @@ def resolve_call(
     if isinstance(start, Result):  # a fit that failed for some groups still serves the others
         start = estimated(start) if "each" in start.summary else start.values
     if start is not None and command == "fit" and model_error.is_undecided(problem):
-        start = {name: value for name, value in start.items() if not name.startswith(PREFIX)}
+        start = {name: start[name] for name in start if not ParameterId.parse(name).is_model_error}
     if start is not None:
         problem = problem.starting_from(start)
     if command != "sensitivity":

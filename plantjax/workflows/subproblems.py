@@ -6,7 +6,6 @@ import itertools
 import jax
 import numpy as np
 
-from plantjax.core.discrepancy import SHAPE, is_error, sd_name
 from plantjax.core.space import Space
 from plantjax.ssm.dataset import Observations
 from plantjax.ssm.inference_problem import InferenceProblem
@@ -37,11 +36,11 @@ def restricted(
 def observed_coordinates(inference: InferenceProblem) -> np.ndarray:
     """Which coordinates affect an observation: a level needs a unit, and an error an output."""
     observations, found = inference.observations, np.zeros(len(inference.space), bool)
-    for column, name in enumerate(inference.free):
+    for column, own in enumerate(inference.space.column_ids):
         outputs = [
-            not is_error(name)
-            or name.startswith(error.parameter_name(""))
-            or name in (sd_name(error.output), *SHAPE)
+            not own.is_error
+            or own.is_model_error_shape
+            or own.owner == (error.output if own.is_model_error else error.owner)
             for error in inference.dataset.errors
         ]
         units = observations.unit[np.array(outputs)[observations.output]]

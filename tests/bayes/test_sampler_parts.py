@@ -14,6 +14,7 @@ from plantjax.bayes.diagnostics import mixing
 from plantjax.bayes.metric import Metric
 from plantjax.bayes.mixture import PROPOSAL_DOF, Mixture
 from plantjax.bayes.prior import JointPrior
+from plantjax.core.parameter_ids import ParameterId
 from plantjax.core.priors import Prior
 from plantjax.core.space import Coordinate, Space
 from plantjax.filters.resampling import systematic
@@ -37,7 +38,9 @@ SEEDS = st.integers(0, 2**32 - 1)
 )
 def test_a_prior_keeps_its_jacobian_and_agrees_with_its_draws(text, lower, upper):
     prior = Prior.parse(text, lower, upper)
-    coordinate = Coordinate("x", "x", float(prior.quantile(0.5)), prior.lower, prior.upper, prior)
+    coordinate = Coordinate(
+        ParameterId("x"), float(prior.quantile(0.5)), prior.lower, prior.upper, prior
+    )
     joint = JointPrior.of(Space.of([coordinate], np.zeros((1, 1), int)))
     grid = np.linspace(-20, 20, 8001)
     density = np.exp(jax.jit(jax.vmap(joint.density.__call__))(grid[:, None]))

@@ -7,6 +7,7 @@ from scipy import integrate, stats
 
 import plantjax as pj
 from plantjax.core.error_laws import Combined, Lognormal, Normal, Poisson, Student, log_ndtr
+from plantjax.core.parameter_ids import ParameterId
 from plantjax.core.priors import Prior
 from plantjax.core.space import Coordinate, Space
 from plantjax.core.structure import static_model_of, trace
@@ -56,7 +57,7 @@ def test_a_truncated_prior_is_a_density_with_its_quantiles(text):
     st.floats(-1e3, 1e3),
 )
 def test_any_point_is_within_bounds_and_the_transform_inverts(bounds, point):
-    space = Space.of([Coordinate("a", "a", 0.02, *bounds)], np.zeros((1, 1), int))
+    space = Space.of([Coordinate(ParameterId("a"), 0.02, *bounds)], np.zeros((1, 1), int))
     assert bounds[0] <= space.constrain(np.array([point]))[0] <= bounds[1]
     near = np.array([point / 100])
     value, slope = space.constrain_with_slope(near)

@@ -9,6 +9,7 @@ from hypothesis import strategies as st
 from scipy import optimize, stats
 
 import plantjax as pj
+from plantjax.core.parameter_ids import ParameterId
 from plantjax.core.space import Coordinate, Space
 from plantjax.estimation.checking.jumps import has_jump
 from plantjax.estimation.objective import Objective, Terms
@@ -47,7 +48,7 @@ def test_quadratics_find_a_peak_and_its_curvature_at_any_scale(seed, size):
     mixing = np.eye(size) + 0.4 * random.uniform(-1, 1, (size, size)) / np.sqrt(size)
     root = mixing * 10 ** random.uniform(-4, -1, (size, 1))
     peak, information = random.uniform(-0.3, 0.3, size), np.linalg.inv(root @ root.T)
-    coordinates = [Coordinate(f"x{i}", f"x{i}", 1.0, -np.inf, np.inf) for i in range(size)]
+    coordinates = [Coordinate(ParameterId(f"x{i}"), 1.0, -np.inf, np.inf) for i in range(size)]
     objective = Bowl((peak, information), Space.of(coordinates, np.arange(size)[None]), 1)
     start, first = np.zeros((1, size)), 0.2 * np.eye(size)[None]
     found, curvature, settled = response_surface_peak(objective, start, first, start + 1, random)

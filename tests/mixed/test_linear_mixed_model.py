@@ -11,6 +11,7 @@ from scipy.stats import chi2
 
 import plantjax as pj
 from plantjax.cli.outputs import WRITTEN
+from plantjax.core.parameter_ids import ParameterId
 from plantjax.core.population import Effect, Population
 from plantjax.core.space import Coordinate, Space
 from plantjax.mixed.correlations import to_partial, to_plain
@@ -167,7 +168,9 @@ def test_one_unit_is_no_population():
 def test_any_partial_correlations_make_a_valid_matrix_and_come_back(partials):
     effects = tuple(Effect(name, False, -np.inf, np.inf) for name in "abcd")
     population = Population(effects, ((0, 2), (0, 3), (2, 3)))
-    coordinates = [Coordinate(name, name, 0, -1, 1) for name in population.correlation_names]
+    coordinates = [
+        Coordinate(ParameterId.parse(name), 0, -1, 1) for name in population.correlation_names
+    ]
     space = Space.of(coordinates, np.arange(3)[None])
     plain = to_plain(population, space, np.array(partials))
     assert to_partial(population, space, plain) == pytest.approx(partials, abs=1e-8)

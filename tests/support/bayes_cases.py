@@ -9,6 +9,7 @@ import pandas as pd
 from scipy import stats
 
 import plantjax as pj
+from plantjax.core.parameter_ids import ParameterId
 from plantjax.core.priors import Prior
 from plantjax.core.space import Coordinate, Space
 
@@ -43,7 +44,7 @@ def line_posterior(times, sizes):
 def space_of(units=1, **priors):
     parsed = {name: Prior.parse(text) for name, text in priors.items()}
     coordinates = [
-        Coordinate(name, name, float(p.quantile(0.5)), p.lower, p.upper, p)
+        Coordinate(ParameterId(name), float(p.quantile(0.5)), p.lower, p.upper, p)
         for name, p in parsed.items()
     ]
     return Space.of(coordinates, np.tile(np.arange(len(priors)), (units, 1)))

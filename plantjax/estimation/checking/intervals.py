@@ -10,8 +10,8 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from plantjax.core.discrepancy import PREFIX, SHAPE
 from plantjax.core.exceptions import listed
+from plantjax.core.parameter_ids import ParameterId
 from plantjax.core.space import Space
 from plantjax.estimation.checking.ends import FLAT, RefinedOptimum, wald_ends
 from plantjax.estimation.checking.profiles import WEAK, Profiles, envelope, hull, profile
@@ -203,17 +203,18 @@ def findings(estimates: Estimates, space: Space | None = None) -> list[Finding]:
     Beside model error, its shape and the measurement errors are often on a bound or poorly known,
     and that does no harm. Given their `space`, estimates with one limit only are named too.
     """
-    found, beside = [], any(name.startswith(PREFIX) for name in estimates.names)
-    harmless = (*SHAPE, "error.") if beside else ()
+    ids = {name: ParameterId.parse(name) for name in estimates.names}
+    found, beside = [], any(own.is_model_error for own in ids.values())
+    harmless = {
+        name for name, own in ids.items() if beside and own.is_error and not own.is_model_error_sd
+    }
     for label, advice in _ADVICE.items():
         pairs = zip(estimates.names, estimates.status, strict=True)
-        names = [
-            name for name, status in pairs if status == label and not name.startswith(harmless)
-        ]
+        names = [name for name, status in pairs if status == label and name not in harmless]
         if names:
             found.append(Finding(advice.format(listed(names))))
     limits = _one_sided_limits(estimates, space) if space is not None else {}
-    if said := [text for name, text in limits.items() if not name.startswith(harmless)]:
+    if said := [text for name, text in limits.items() if name not in harmless]:
         found.append(Finding(f"The data give a limit on one side only: {listed(said)}."))
     return found
 

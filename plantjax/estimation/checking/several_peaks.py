@@ -5,8 +5,8 @@ from typing import NamedTuple
 
 import numpy as np
 
-from plantjax.core.discrepancy import is_error
 from plantjax.core.exceptions import listed
+from plantjax.core.parameter_ids import ParameterId
 from plantjax.core.space import Space
 from plantjax.estimation.checking.intervals import Assessment
 from plantjax.estimation.lbfgs import Optima, replaced
@@ -104,7 +104,8 @@ def _within(values: np.ndarray, assessed: Assessment) -> np.ndarray:
     Two ways to share the same residuals among the errors are not two maxima.
     """
     own = assessed.estimates
-    slack, told = 1e-6 * abs(own.value), np.array([not is_error(name) for name in own.names], bool)
+    slack = 1e-6 * abs(own.value)
+    told = np.array([not ParameterId.parse(name).is_error for name in own.names], bool)
     return ~(((values < own.lower - slack) | (values > own.upper + slack)) & told).any(-1)
 
 

@@ -14,6 +14,7 @@ import numpy as np
 
 from plantjax.core.correlation import correlation_names, groups
 from plantjax.core.error_laws import ErrorModel
+from plantjax.core.parameter_ids import ParameterId, Role
 from plantjax.estimation.em.replay import Replay, replay
 from plantjax.ssm.inference_problem import InferenceProblem
 
@@ -105,7 +106,7 @@ def update(
     }
     for owner, sharers in _simple_errors(inference).items():
         if not any(error.group for error in sharers):
-            column = inference.free.index(f"error.{owner}.sd")
+            column = inference.free.index(ParameterId(owner, Role.MEASUREMENT_ERROR, "sd").name)
             squares = np.sum([products[e.output, e.output] for e in sharers], axis=0)
             counts = np.sum(
                 [_present(inference, e.output).sum(axis=(1, 2)) for e in sharers], axis=0
@@ -140,7 +141,8 @@ def _covariance(
 ) -> tuple[list[int], np.ndarray]:
     """A group's coordinates and their update, if all are its own and its rows are complete."""
     space, simple, pairs = inference.space, _simple_errors(inference), correlation_names(group)
-    names = [*(f"error.{output}.sd" for output in group), *pairs.values()]
+    sds = [ParameterId(output, Role.MEASUREMENT_ERROR, "sd").name for output in group]
+    names = [*sds, *pairs.values()]
     own = all([error.output for error in simple.get(output, ())] == [output] for output in group)
     if not (own and set(names) <= set(space.names)):
         return [], np.zeros(0)

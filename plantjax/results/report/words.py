@@ -7,6 +7,7 @@ from typing import Any, Literal, NamedTuple
 
 from plantjax import methods
 from plantjax.core.exceptions import listed
+from plantjax.core.parameter_ids import ParameterId
 
 Summary = Mapping[str, Any]
 
@@ -210,7 +211,8 @@ def highlights(summary: Summary) -> list[str]:
     found: dict[tuple[str, str], list[float]] = {}
     for name, row in summary["parameters"].items():
         if known(row["estimate"]):
-            found.setdefault((name.partition("[")[0], row["unit"]), []).append(row["estimate"])
+            parameter = ParameterId.parse(name).parameter
+            found.setdefault((parameter, row["unit"]), []).append(row["estimate"])
     sentences = []
     for (name, unit), values in found.items():
         values, tail = sorted(values), len(values) // 40

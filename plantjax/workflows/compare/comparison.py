@@ -14,8 +14,8 @@ import jax
 import numpy as np
 from scipy.special import ndtri
 
-from plantjax.core.discrepancy import is_error
 from plantjax.core.exceptions import InputError
+from plantjax.core.parameter_ids import ParameterId
 from plantjax.estimation.replicates import Synthetic, synthesise, with_observations
 from plantjax.runtime.compiling import stopwatch
 from plantjax.runtime.parallel import Arrays, across_machines, devices, on_device
@@ -214,7 +214,9 @@ def _total(entry: Entry, rows: list[dict[str, Any]]) -> dict[str, Any]:
 
     The errors' own parameters are left out, since some methods hold them.
     """
-    own = [row for row in rows if row["size"] > 0 and not is_error(row["quantity"])]
+    own = [
+        row for row in rows if row["size"] > 0 and not ParameterId.parse(row["quantity"]).is_error
+    ]
     total = entry.label
     for score in SCORES:
         shares = [row[score] / (1 if score == "coverage" else row["size"]) for row in own]

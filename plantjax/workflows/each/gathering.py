@@ -163,9 +163,9 @@ def _failures(table: Columns) -> list[Finding]:
 def _labels(partition: Partition, names: Sequence[str]) -> tuple[np.ndarray, Columns]:
     """The coordinates group by group, with the group's name and theirs within it."""
     order = partition.coordinates.of(np.arange(partition.count))
-    whole = partition.inference.space.names
+    whole = partition.inference.space.ids
     groups = np.array(names, object)[partition.of_coordinate[order]]
-    own = [whole[at].removesuffix(f"[{group}]") for at, group in zip(order, groups, strict=True)]
+    own = [whole[at]._replace(group=None).name for at in order]
     return order, {"unit": groups, "parameter": np.array(own, object)}
 
 

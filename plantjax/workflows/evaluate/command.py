@@ -2,7 +2,6 @@
 
 import os
 from collections.abc import Mapping, Sequence
-from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -27,7 +26,6 @@ from plantjax.workflows.evaluate.hindcast_scores import (
     harvest_scores,
     hindcast_scores,
     hindcasts,
-    precompile_hindcasts,
     with_baseline,
 )
 from plantjax.workflows.evaluate.holdouts import Holdout, by_folds, by_saved_fit, unseen
@@ -78,12 +76,11 @@ def evaluate(
     holdouts, forecasts = {}, {}
     with stopwatch() as timing:
         for name, (problem, seed, options), fit in zip(subjects, calls, fits, strict=True):
-            ahead = partial(precompile_hindcasts, options["seen"])
             try:
                 holdouts[name] = (
                     by_saved_fit(problem, fit, seed, progress)
                     if fit
-                    else by_folds(problem, options["by"], options["folds"], seed, progress, ahead)
+                    else by_folds(problem, options["by"], options["folds"], seed, progress)
                 )
                 if options["seen"]:
                     forecasts[name] = hindcasts(holdouts[name], options["seen"], seed, progress)

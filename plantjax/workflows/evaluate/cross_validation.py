@@ -14,7 +14,6 @@ from typing import NamedTuple
 
 import numpy as np
 
-from plantjax.core.discrepancy import is_error
 from plantjax.core.exceptions import InputError
 from plantjax.estimation.mle import AlternativeFit
 from plantjax.estimation.multistart import default_starts
@@ -146,7 +145,7 @@ def _search(
 def check_known(inference: InferenceProblem, units: np.ndarray, known: set[str]) -> None:
     """Refuse to predict units with a parameter that has neither an estimate nor a prior."""
     for coordinate in unknowns(inference, units, known):
-        if not is_error(coordinate.name):
+        if not coordinate.id.is_error:
             raise InputError(
                 f"parameters.{coordinate.parameter}: the units to predict need {coordinate.name}, "
                 "which the fit never saw; give the parameter a prior to draw it from"

@@ -1,7 +1,5 @@
 """Forecasts of left-out units' last observations, scored beside the mean of the other units."""
 
-from functools import partial
-
 import numpy as np
 import pandas as pd
 
@@ -10,9 +8,8 @@ from plantjax.filters.priors import Sampler
 from plantjax.problem.harvests import last_measurements
 from plantjax.problem.problem import Problem
 from plantjax.results.publishing import frame
-from plantjax.runtime.parallel import precompile
 from plantjax.ssm.dataset import Observations
-from plantjax.ssm.inference_problem import Progress, silent
+from plantjax.ssm.inference_problem import Progress
 from plantjax.workflows.evaluate.hindcasts import crps, cut_times, hindcast
 from plantjax.workflows.evaluate.holdouts import Holdout
 from plantjax.workflows.evaluate.scoring import scores
@@ -36,13 +33,6 @@ def hindcasts(holdout: Holdout, shares: list[float], seed: int, progress: Progre
     table = frame(problem, hindcast(problem.inference, priors, *targets, shares, seed, progress))
     table["covered"] = table["observed"].between(table["lower"], table["upper"])
     return with_baseline(holdout, table)
-
-
-def precompile_hindcasts(shares: list[float], problem: Problem) -> None:
-    """Compile what the hindcasts of every unit will need, while the caller goes on."""
-    if shares:
-        targets = _targets(problem, list(range(len(problem.unit_names))), shares)
-        precompile(partial(hindcast, problem.inference, {}, *targets, shares, 0, silent))
 
 
 def _targets(

@@ -6,7 +6,7 @@ weather that really came.
 """
 
 import dataclasses
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from functools import partial
 
 import numpy as np
@@ -15,16 +15,14 @@ from plantjax.core.space import Space
 from plantjax.estimation.replicates import selected, with_observations
 from plantjax.filters.estimates import ParameterEstimates
 from plantjax.filters.priors import Sampler
-from plantjax.runtime.parallel import precompile
 from plantjax.ssm import trajectories
 from plantjax.ssm.batched_model import TAIL
 from plantjax.ssm.dataset import Observations, check_size
-from plantjax.ssm.inference_problem import InferenceProblem, Progress, silent
+from plantjax.ssm.inference_problem import InferenceProblem, Progress
 from plantjax.ssm.outcome import Columns
 from plantjax.workflows.forecast.assimilation import assimilate
 from plantjax.workflows.forecast.draws import SampleSizes, pilot
 from plantjax.workflows.forecast.forecasting import WeatherScenarios, elements, simulate_paths
-from plantjax.workflows.forecast.paths import ForecastPaths
 
 _DRAWS, _FEWER_DRAWS, _MANY_COPIES = 512, 256, 200
 _ENDS = [TAIL, 1 - TAIL]
@@ -72,25 +70,6 @@ def hindcast(
 
     parameters = ParameterEstimates(many, partial(_draw, inference.space, priors), seed)
     particles = np.ones(len(units), int)
-
-    def forecasts(
-        values: np.ndarray, progress: Progress
-    ) -> Iterator[list[tuple[int, ForecastPaths]]]:
-        report = partial(progress, "hindcasting")
-        return simulate_paths(
-            parameters.inference,
-            scenario_sets,
-            values,
-            particles,
-            times,
-            sample_sizes,
-            seed,
-            report,
-        )
-
-    if not dataset.structure.is_stochastic:
-        blank = np.ones((len(units), sample_sizes.draws, len(parameters.inference.free)))
-        precompile(lambda: next(forecasts(blank, silent)))
     new = np.zeros(len(many.observations.unit), bool)
     values = assimilate(parameters, new, units, sample_sizes, progress).values
     if dataset.structure.is_stochastic:
@@ -102,7 +81,11 @@ def hindcast(
     names = elements(dataset)[0].tolist()
     element = np.array([names.index(error.output) for error in dataset.errors])[copies.output]
     true = np.full((sample_sizes.draws, len(copies.unit)), np.nan)
-    for some in forecasts(values, progress):
+    report = partial(progress, "hindcasting")
+    forecasts = simulate_paths(
+        parameters.inference, scenario_sets, values, particles, times, sample_sizes, seed, report
+    )
+    for some in forecasts:
         for row, runs in some:
             rows = np.flatnonzero(copies.unit == units[row])
             places = np.searchsorted(times[units[row]], copies.time[rows])

@@ -1,7 +1,6 @@
 """Predictions of observations that the fit behind them never saw: from folds, or a saved fit."""
 
 import math
-from collections.abc import Callable
 from functools import cache, partial
 from typing import Any, NamedTuple
 
@@ -9,16 +8,16 @@ import numpy as np
 import pandas as pd
 
 from plantjax import methods
-from plantjax.core.discrepancy import PREFIX, is_error, sd_name
+from plantjax.core.discrepancy import sd_name
 from plantjax.core.exceptions import InputError, unknown
+from plantjax.core.parameter_ids import ParameterId, Role
 from plantjax.estimation.mle import AlternativeFit, mle
 from plantjax.problem import letter_case
 from plantjax.problem.model_error import extents, usual_values
 from plantjax.problem.problem import Problem
 from plantjax.readers.tables import folded
 from plantjax.results.result import Result
-from plantjax.runtime.parallel import precompile
-from plantjax.ssm.inference_problem import InferenceProblem, Progress, silent
+from plantjax.ssm.inference_problem import InferenceProblem, Progress
 from plantjax.ssm.outcome import Estimates, Outcome
 from plantjax.workflows.evaluate.cross_validation import (
     Fold,
@@ -58,17 +57,9 @@ class Holdout(NamedTuple):
 
 
 def by_folds(
-    problem: Problem,
-    by: str | None,
-    folds: int | None,
-    seed: int,
-    progress: Progress,
-    prepare: Callable[[Problem], None],
+    problem: Problem, by: str | None, folds: int | None, seed: int, progress: Progress
 ) -> Holdout:
-    """Leave out each unit or level in turn, or each of so many random folds of them.
-
-    `prepare` is shown the problem with model error, as soon as a fold is to try that.
-    """
+    """Leave out each unit or level in turn, or each of so many random folds of them."""
     inference, noun = problem.inference, by or "unit"
     measured = np.unique(inference.observations.unit)
     levels, labels = np.unique(_levels(problem, by, measured), return_inverse=True)
@@ -102,10 +93,8 @@ def by_folds(
             )
         return method.function(inference, seed=seed, **method.select(options))
 
-    undecided, with_error = (
-        is_undecided(problem),
-        cache(partial(_problem_with_model_error, problem, seed, prepare)),
-    )
+    undecided = is_undecided(problem)
+    with_error = cache(lambda: Problem._of(problem._spec.with_model_error()))
     other = (lambda: with_error().inference) if undecided else None
     fitted = cross_validate(inference, held_out, finish, groups, starts, seed, progress, other)
     decisions = [fold.model_error for fold in fitted]
@@ -131,7 +120,9 @@ def by_folds(
         for estimates in (fold.source.estimates for fold in fitted)
         for name, status in zip(estimates.names, estimates.status, strict=True)
         if status != "estimated"
-        and not (is_error(name) and problem.inference.dataset.structure.discrepancy)
+        and not (
+            ParameterId.parse(name).is_error and problem.inference.dataset.structure.discrepancy
+        )
     }
     notes = _model_error_notes(decisions, method) if undecided else []
     if flagged:
@@ -150,23 +141,6 @@ def by_folds(
         training_fits=training_fits,
         folds=table,
     )
-
-
-def _problem_with_model_error(
-    problem: Problem, seed: int, prepare: Callable[[Problem], None]
-) -> Problem:
-    """The problem with model error. Its programs compile while the folds are searched."""
-    with_error = Problem._of(problem._spec.with_model_error())
-    nothing = Estimates._make([[], *np.zeros((4, 0)), []])
-    source = FittedParameters(
-        units=np.arange(with_error.inference.dataset.units),
-        estimates=nothing,
-        covariance=np.zeros((0, 0)),
-        fixed={},
-    )
-    precompile(partial(predict, with_error.inference, [source], seed, silent))
-    prepare(with_error)
-    return with_error
 
 
 def _model_error_notes(decisions: list[str | None], method: methods.Method) -> list[str]:
@@ -204,10 +178,10 @@ def by_saved_fit(problem: Problem, fit: Result, seed: int, progress: Progress) -
         )
     problem = with_fitted_model_error(problem, fit)
     fixed = {n: row["value"] for n, row in summary["fixed"].items() if pd.notna(row["value"])}
-    fixed = {name: fixed[name] for name in fixed if not name.startswith(PREFIX)}
+    fixed = {name: fixed[name] for name in fixed if not ParameterId.parse(name).is_model_error}
     listed = {*problem.config.parameters, *problem.inference.free}
     for name in fit.values:
-        parameter = name.partition("[")[0]
+        parameter = ParameterId.parse(name).parameter
         if parameter != name and parameter in {*problem.inference.dataset.parameters} - listed:
             raise InputError(f"the saved fit has {name}; list {parameter} here too, with its `per`")
     own = {*problem.inference.dataset.parameters, *problem.inference.space.names}
@@ -264,15 +238,18 @@ def _check_compatible(problem: Problem, fit: Result) -> None:
     if summary["model"] != problem.model_name:
         raise InputError(f"the saved fit is of {summary['model']}, not of {problem.model_name}")
     for name in (*fit.values, *summary["fixed"]):
-        if name.startswith("random.") and name not in problem.inference.dataset.parameters:
+        of_population = ParameterId.parse(name).role is Role.POPULATION
+        if of_population and name not in problem.inference.dataset.parameters:
             raise InputError(f"the saved fit has {name}; make the same parameters `random` here")
     entries = summary["config"].get("errors", {})
+    ids = map(ParameterId.parse, fit.values)
+    estimated = {own.owner for own in ids if own.role is Role.MEASUREMENT_ERROR}
     for error in problem.inference.dataset.errors:
         theirs, ours = (
             entries.get(error.owner, {}).get("law", "combined"),
             error.law.__name__.lower(),
         )
-        if theirs != ours and any(name.startswith(error.parameter_name("")) for name in fit.values):
+        if theirs != ours and error.owner in estimated:
             raise InputError(f"errors.{error.owner}: the saved fit's law is {theirs}, not {ours}")
 
 

@@ -20,9 +20,10 @@ import numpy as np
 from jax import Array
 from scipy.special import chdtri, ndtri
 
-from plantjax.core.discrepancy import is_error, is_sd, largest_draws, normal_scores
+from plantjax.core.discrepancy import largest_draws, normal_scores
 from plantjax.core.error_laws import ErrorModel
 from plantjax.core.model import Outputs
+from plantjax.core.parameter_ids import ParameterId
 from plantjax.core.population import Population
 from plantjax.core.space import Coordinate
 from plantjax.runtime.compiling import batch_width, batched
@@ -53,14 +54,15 @@ class ParameterDraws(NamedTuple):
     ) -> Self:
         """`covariance` is on the parameters' own scale."""
         value, lower, upper = estimates.value, estimates.lower, estimates.upper
-        errors = np.array([is_error(name) for name in estimates.names], bool)
+        ids = [ParameterId.parse(name) for name in estimates.names]
+        errors = np.array([own.is_error for own in ids], bool)
         sd = np.sqrt(np.nan_to_num(np.diag(covariance)))
         unit = np.where(sd > 0, sd, 1)
         sizes, axes = np.linalg.eigh(np.nan_to_num(covariance) / np.outer(unit, unit))
         normals = random.standard_normal((runs, len(value)))
         deviation = (normals * np.sqrt(np.maximum(sizes, 0))) @ axes.T * sd
         # An error's interval allows for its being estimated too small, and its estimate does not.
-        scales = np.array([name.endswith((".sd", ".cv")) for name in estimates.names], bool)
+        scales = np.array([own.field in ("sd", "cv") and not own.brackets for own in ids], bool)
         sized = errors & scales & (lower > 0) & (lower < upper) & np.isfinite(upper)
         width = np.log(upper[sized] / lower[sized]) / (-2 * ndtri(TAIL))
         degrees = np.maximum(0.5 / width**2, _FEWEST_DEGREES)  # of a χ² whose root is as wide
@@ -69,10 +71,11 @@ class ParameterDraws(NamedTuple):
         skew = np.sqrt(chdtri(degrees, TAIL) * chdtri(degrees, 1 - TAIL)) / degrees
         values[:, sized] = np.sqrt(lower[sized] * upper[sized] * skew) * np.exp(growth)
         # Model error that was estimated at 0 may still be as large as its interval allows.
-        absent = np.array([*map(is_sd, estimates.names)], bool) & (lower == 0) & np.isfinite(upper)
+        of_sd = np.array([own.is_model_error_sd for own in ids], bool)
+        absent = of_sd & (lower == 0) & np.isfinite(upper)
         side_sd = np.where(normals > 0, upper - value, value)[:, absent] / -ndtri(TAIL)
         values[:, absent] = np.maximum(value[absent] + normals[:, absent] * side_sd, 0)
-        values = np.minimum(values, largest_draws(estimates.names, value))
+        values = np.minimum(values, largest_draws(ids, value))
         if sized.any():  # larger errors mean less sure estimates: the tails of Student's t
             deviation *= np.exp(np.average(growth, axis=1, weights=degrees))[:, None]
         room = np.where(deviation > 0, upper - value, value - lower)

@@ -18,11 +18,10 @@ import jax
 import numpy as np
 from jax import Array
 
-from plantjax.core.discrepancy import PREFIX, is_sd
 from plantjax.estimation.replicates import selected, starting_at, with_observations
 from plantjax.filters.convolution import Bandwidths, Convolution, Kernel
 from plantjax.filters.estimates import ParameterEstimates
-from plantjax.filters.individuals import describes_population
+from plantjax.filters.individuals import population_parameters
 from plantjax.filters.innovations import by_observation
 from plantjax.filters.learning import UnitUpdater
 from plantjax.filters.priors import generator
@@ -75,10 +74,9 @@ def assimilate(
     inference, seed, draws = parameters.inference, parameters.seed, sample_sizes.draws
     units, owner = inference.dataset.units, inference.observations.unit
     check_size("units × draws × free parameters", len(wanted), draws, len(inference.free))
-    kept = [column for column, name in enumerate(inference.free) if name.startswith(PREFIX)]
-    names = tuple(
-        n for n in inference.free if not (describes_population(n) or n.startswith(PREFIX))
-    )
+    kept = [column for column, own in enumerate(inference.space.column_ids) if own.is_model_error]
+    held = population_parameters(inference) | {inference.free[column] for column in kept}
+    names = tuple(name for name in inference.free if name not in held)
     columns = [inference.free.index(name) for name in names]
     seen, new = (np.bincount(owner[rows], minlength=units) > 0 for rows in (informed, ~informed))
     learners = (seen | new if parameters.population else new) & bool(names)
@@ -88,7 +86,7 @@ def assimilate(
         parameters.record_prior(places)
     if kept:  # an sd that was estimated at 0 would make a unit's data seem to say too much
         estimate, sd = np.nan_to_num(parameters.numbers[:2])
-        of_sd = np.array([*map(is_sd, inference.space.names)])
+        of_sd = np.array([own.is_model_error_sd for own in inference.space.ids])
         inference = starting_at(
             inference, np.where(of_sd & (estimate == 0), sd, parameters.numbers[0])
         )

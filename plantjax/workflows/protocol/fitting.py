@@ -18,8 +18,8 @@ from typing import Any, NamedTuple, Protocol
 
 import numpy as np
 
-from plantjax.core.discrepancy import is_error
 from plantjax.core.exceptions import InputError, unknown
+from plantjax.core.parameter_ids import ParameterId
 from plantjax.estimation.criteria import criteria
 from plantjax.estimation.lbfgs import Optima, maximise
 from plantjax.estimation.mle import mle
@@ -93,7 +93,9 @@ def select(
         own = restricted(inference, np.ones(inference.dataset.units, bool), outputs)
         folds = [restricted(own, units) for units in training]
         usable = np.array([observed_coordinates(fold) for fold in folds])
-        free = usable & [is_error(name) or name in group.parameters for name in owners]
+        free = usable & [
+            own.is_error or own.parameter in group.parameters for own in inference.space.ids
+        ]
         best = np.full(len(training), np.inf)
         for candidate in ("", *group.candidates):
             tried = free | (usable & (owners == candidate))
@@ -151,7 +153,7 @@ def _check(inference: InferenceProblem, groups: Sequence[OutputGroup]) -> None:
                 raise InputError(f"{place}: {unknown('parameter', name, inference.free)}")
             if name not in inference.free:
                 raise InputError(f"{place}: {name} is fixed; give it a table under [parameters]")
-            if name in noises or is_error(name):
+            if name in noises or ParameterId.parse(name).is_error:
                 raise InputError(f"{place}: {name} sizes a noise, so it needs no group")
             if name in seen:
                 raise InputError(f"{place}: {name} is named twice; a parameter has one group")

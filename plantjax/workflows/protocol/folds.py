@@ -5,7 +5,6 @@ from collections.abc import Callable
 
 import numpy as np
 
-from plantjax.core.discrepancy import is_error
 from plantjax.estimation.curvature import observed_information
 from plantjax.estimation.lbfgs import CONVERGED, Optima, maximise
 from plantjax.estimation.multistart import COARSE_TOLERANCE, latin_hypercube, multi_start_search
@@ -39,7 +38,7 @@ def search_folds(
     """
     space, folds = inference.space, np.arange(len(training))
     count = max(_SCREENED * (starts - 1), 1)
-    held = frozen | [is_error(name) for name in space.names]
+    held = frozen | [own.is_error for own in space.ids]
     candidates = np.where(held[:, None], origins[:, None], latin_hypercube(space, count, seed))
     values, gradients = _fold_objective(inference, training, count)(
         candidates.reshape(-1, len(space))
@@ -64,7 +63,7 @@ def refit_maxima(
     made once. A fold still refines them, and chooses among them, by its own units alone.
     """
     whole = objective_of(inference)
-    held = np.array([is_error(name) for name in inference.space.names])
+    held = np.array([own.is_error for own in inference.space.ids])
     optima = multi_start_search(whole, starts, seed, held, report).optima
     order = np.argsort(-optima.values, kind="stable")
     with np.errstate(invalid="ignore"):

@@ -2,7 +2,8 @@
 
 from typing import NamedTuple
 
-from plantjax.core.population import sd_name
+from plantjax.core.parameter_ids import ParameterId, Role
+from plantjax.core.population import sd_id
 from plantjax.problem.config import TREE_MODEL, Config, Varying, error_context, parse_config
 from plantjax.problem.inheritance import inherit, with_new_levels
 from plantjax.problem.problem import Problem
@@ -35,8 +36,9 @@ def with_fitted_population(
     if "each" in start.summary:  # its groups keep their own values, and make no population
         return FittedPopulation(problem, start, None, [])
     spec, values, summary = problem._spec, start.values, start.summary
-    random = any(name.startswith("random.") for name in [*values, *summary.get("fixed", ())])
-    levelled = any("[" in name for name in values) and summary["config"]["model"] != TREE_MODEL
+    ids = [ParameterId.parse(name) for name in [*values, *summary.get("fixed", ())]]
+    random = any(own.role is Role.POPULATION for own in ids)
+    levelled = any(own.brackets for own in ids) and summary["config"]["model"] != TREE_MODEL
     if random or (predicting and levelled):
         with error_context(None):
             fitted = parse_config(summary["config"])
@@ -57,7 +59,9 @@ def _with_population(
     values = {name: value for name, value in held.items() if known(value)} | saved.values
     spec = inherit(spec, fitted, values)
     names = set().union(*(choice.names for choice in spec.choices))
-    names |= {name for name in saved.values if not name.startswith("error.")}
+    names |= {
+        name for name in saved.values if ParameterId.parse(name).role is not Role.MEASUREMENT_ERROR
+    }
     return spec, {name: value for name, value in values.items() if name in names}
 
 
@@ -67,7 +71,7 @@ def _guesses(spec: Specification, values: dict[str, float]) -> list[Finding]:
         for choice in spec.choices
         if choice.random
         and choice.random.sd in (None, Varying())
-        and sd_name(choice.request.name) not in values
+        and sd_id(choice.request.name).name not in values
     ]
     advice = (
         f"How much {', '.join(guessed)} varies between plants is only a starting guess. Take it "

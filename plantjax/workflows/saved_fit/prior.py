@@ -24,6 +24,7 @@ from scipy.special import ndtri
 from plantjax.bayes.prior import PriorDraws
 from plantjax.core.discrepancy import DAYS, largest_draws
 from plantjax.core.exceptions import listed
+from plantjax.core.parameter_ids import ParameterId
 from plantjax.core.space import Space
 from plantjax.filters.priors import from_prior, generator, has_prior, part_of, stratified_normals
 from plantjax.filters.status import Status, Statuses
@@ -63,7 +64,7 @@ class PriorFromFit:
     def sources(self) -> list[str | None]:
         """The result's name for each coordinate. A plain name serves all of its levels."""
         saved = estimated(self.result)
-        options = ((c.name, c.name.rpartition("[")[0], c.parameter) for c in self.space.coordinates)
+        options = ((c.name, c.id.wider.name, c.parameter) for c in self.space.coordinates)
         return [next((name for name in names if name in saved), None) for names in options]
 
     def draw(self, count: int, seed: int, places: np.ndarray | None = None) -> np.ndarray:
@@ -191,7 +192,7 @@ class PriorFromFit:
         """The parameters that the result estimated in each group."""
         if not (self.result and self.result.summary.get("each")):
             return set()
-        return {name.partition("[")[0] for name in estimated(self.result)}
+        return {ParameterId.parse(name).parameter for name in estimated(self.result)}
 
     @cached_property
     def _correlations(self) -> Correlations:
@@ -233,7 +234,7 @@ class PriorFromFit:
         )
         np.exp(drawn, out=drawn, where=logged)
         values = np.where(ordinary, own.constrain(drawn), drawn.clip(own.lower, own.upper))
-        values = np.minimum(values, largest_draws(own.names, quantiles[0]))
+        values = np.minimum(values, largest_draws(own.ids, quantiles[0]))
         return np.where(lower == upper, quantiles[0], values)
 
 
@@ -247,7 +248,7 @@ def with_estimates_free(spec: Specification, saved: Result | None) -> Specificat
     """A parameter that the fit estimated and the config does not list keeps its uncertainty."""
     values, choices = estimated(saved), []
     if saved and saved.summary.get("each"):
-        values = {name.partition("[")[0]: value for name, value in values.items()}
+        values = {ParameterId.parse(name).parameter: value for name, value in values.items()}
     for choice in spec.choices:
         if choice.request.entry is None and choice.request.name in values:
             entry = Varying(start=values[choice.request.name])

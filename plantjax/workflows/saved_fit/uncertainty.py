@@ -4,7 +4,7 @@ from typing import Self
 
 import numpy as np
 
-from plantjax.core.discrepancy import PREFIX
+from plantjax.core.parameter_ids import ParameterId
 from plantjax.results.result import Result
 from plantjax.ssm.inference_problem import InferenceProblem
 from plantjax.workflows.saved_fit.prior import PriorFromFit
@@ -21,9 +21,9 @@ class SimulationPrior(PriorFromFit):
         space = inference.space
         effective = {*inference.dataset.structure.static_model.parameters}
         effective.update(inference.population.sd_names if inference.population else ())
-        effective.update(name for name in inference.free if name.startswith(PREFIX))
+        effective.update(own.parameter for own in space.column_ids if own.is_model_error)
         names = saved.values if saved else {}
-        with_levels = {name.partition("[")[0] for name in names if "[" in name}
+        with_levels = {own.parameter for own in map(ParameterId.parse, names) if own.brackets}
         parameters = [coordinate.parameter for coordinate in space.coordinates]
         has_effect = np.array([name in effective for name in parameters], bool)
         has_levels = np.array([name in with_levels for name in parameters], bool)

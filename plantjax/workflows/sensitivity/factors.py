@@ -58,7 +58,8 @@ def plants_at(plot: Plot, factors: list[Factor], quantiles: np.ndarray, seed: in
 
 
 def _factor(coordinate: Coordinate, spread: float) -> Factor:
-    _, name, start, lower, upper, prior = coordinate
+    own, start, lower, upper, prior = coordinate
+    name = own.parameter
     if prior:
         law = f"{prior.family}({', '.join(f'{value:g}' for value in prior.arguments)})"
         return Factor(name, name, law, prior.quantile)
