@@ -77,6 +77,7 @@ class WeatherEntry(WeatherColumn):
     daily: Literal["sum", "mean", "min", "max"] | None = None
     stamps: Literal["start", "end"] | None = None
     zone: str | None = None
+    height: Annotated[Number, Field(ge=0.5, le=100)] | None = None  # of `wind`, in m
 
 
 class DataConfig(ConfigSection):
