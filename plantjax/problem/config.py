@@ -162,6 +162,8 @@ class Error(ConfigSection):
     sd: Entry | None = None
     cv: Entry | None = None
     df: Entry | None = None
+    dispersion: Entry | None = None
+    trials: Entry | None = None
     detection_limit: Positive | None = None
     same_as: str | None = None
     correlated: Names = []  # its group, handed down from `correlated` under [errors]
@@ -177,7 +179,7 @@ class Error(ConfigSection):
     @property
     def entries(self) -> dict[str, float | Varying]:
         """What the config says of the distribution's parameters."""
-        given = {"sd": self.sd, "cv": self.cv, "df": self.df}
+        given = {name: getattr(self, name) for name in ("sd", "cv", "df", "dispersion", "trials")}
         return {name: entry for name, entry in given.items() if entry is not None}
 
 
