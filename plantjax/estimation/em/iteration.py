@@ -70,7 +70,7 @@ def iterate(
     sampler: Sampler,
     point: np.ndarray,
     guess: Curvature,
-    held: np.ndarray,
+    fixed: np.ndarray,
     iterations: int,
     progress: Progress,
 ) -> EmRun:
@@ -97,13 +97,13 @@ def iterate(
         run.trace.append(trace_row(sample, values))
 
         scores = Scores(inference, point, sample)
-        derivatives = cache.derivatives(scores, point, stalled).without(held)
+        derivatives = cache.derivatives(scores, point, stalled).without(fixed)
         largest = batches >= sampler.most_batches
         enough = largest or batches * inference.dataset.units >= 2 * FEWEST_BATCHES
         if enough and _finished(derivatives, largest):
             last = point + derivatives.newton_step(radius)
             information = _averaged_information(inference, sampler, last, scores.blend, cache.steps)
-            derivatives = scores.derivatives(information).without(held)
+            derivatives = scores.derivatives(information).without(fixed)
             cache.estimates = [information] * 3
             if _finished(derivatives, largest, slack=2):
                 return run._replace(
@@ -115,7 +115,7 @@ def iterate(
 
         roles = roles or find_roles(inference, point, sample.first(1).noise)
         complete, some = derivatives.information + derivatives.missing, sample.first(FEWEST_BATCHES)
-        fallback, closed = m_step(inference, point, some, roles, complete, held)
+        fallback, closed = m_step(inference, point, some, roles, complete, fixed)
         accelerated = fallback + derivatives.newton_step(radius, taken=fallback - point)
         # Caffo, Jank and Jones (2005): draw more paths when a step's ascent is no longer sure.
         if (stalled or derivatives.gain_lower_bound < _GAIN_TOLERANCE) and (

@@ -34,10 +34,10 @@ class Derivatives(NamedTuple):
     information: np.ndarray
     missing: np.ndarray  # the information that knowing the values drawn would add
 
-    def without(self, held: np.ndarray) -> "Derivatives":
-        free = np.outer(~held, ~held)
+    def without(self, fixed: np.ndarray) -> "Derivatives":
+        free = np.outer(~fixed, ~fixed)
         return Derivatives(
-            score=self.score * ~held,
+            score=self.score * ~fixed,
             error=self.error * free,
             information=self.information * free,
             missing=self.missing * free,
@@ -98,16 +98,16 @@ class Scores:
         self.blend = (
             _regression(contrast, plain, sample.weights, inference) if blend is None else blend
         )
-        self.blended, self.held = plain - contrast @ self.blend, plain + contrast
+        self.blended, self.complete = plain - contrast @ self.blend, plain + contrast
 
     def derivatives(self, information: np.ndarray) -> Derivatives:
         space, weights = self.inference.space, self.sample.weights
-        held = _centred(self.held, weights)
+        centred = _centred(self.complete, weights)
         return Derivatives(
             score=total(space, (weights[..., None] * self.blended).sum(axis=(0, 2))),
             error=_assembled(space, self.sample.covariance_of_mean(self.blended)),
             information=information,
-            missing=_assembled(space, _products(weights[..., None] * held, held)),
+            missing=_assembled(space, _products(weights[..., None] * centred, centred)),
         )
 
     def information(self, steps: np.ndarray) -> np.ndarray:

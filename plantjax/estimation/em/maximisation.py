@@ -22,18 +22,18 @@ def m_step(
     sample: Sample,
     roles: closed_forms.Roles,
     information: np.ndarray,
-    held: np.ndarray,
+    fixed: np.ndarray,
     tolerance: float = 0.01,
 ) -> tuple[np.ndarray, np.ndarray]:
     """The next point, and a mask of the coordinates that had a closed form.
 
-    `information` is a guess at that of the complete data. The `held` coordinates do not move.
+    `information` is a guess at that of the complete data. The `fixed` coordinates do not move.
     """
     space = inference.space
     paths = replay(inference, point[space.index], sample.noise)
     values, closed = closed_forms.update(inference, point, roles, paths, sample.weights)
     move = np.clip(space.unconstrain(values) - point, -_FURTHEST, _FURTHEST)
-    start, rest = point + np.where(closed & ~held, move, 0), ~closed & ~held
+    start, rest = point + np.where(closed & ~fixed, move, 0), ~closed & ~fixed
     if not rest.any():
         return start, closed
     objective = partial(expected, inference, sample, paths.drawn.value)

@@ -32,7 +32,7 @@ def ascent_based_em(
     inference: InferenceProblem,
     sampler: Sampler,
     guess: Curvature,
-    held: np.ndarray,
+    fixed: np.ndarray,
     iterations: int,
     progress: Progress,
 ) -> EmRun:
@@ -49,7 +49,9 @@ def ascent_based_em(
         complete = guess.information + missing
 
         while True:
-            new, closed = m_step(inference, point, sample, roles, complete, held, _SMALL_RISE / 100)
+            new, closed = m_step(
+                inference, point, sample, roles, complete, fixed, _SMALL_RISE / 100
+            )
             rise, se = rise_in_q(inference, sample, point, new)
             converged, batches = rise + _Z * se < _SMALL_RISE, len(sample.noise)
             more = min(max(batches // 2, FEWEST_BATCHES), sampler.most_batches - batches)
@@ -62,7 +64,7 @@ def ascent_based_em(
         if converged or iteration == iterations - 1:
             scores = Scores(inference, point, sample)
             last = scores.derivatives(scores.information(Curvature.of(complete).steps)).without(
-                held
+                fixed
             )
             return run._replace(information=last.information, error=last.relative_error)
     return run

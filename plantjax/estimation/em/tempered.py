@@ -85,14 +85,14 @@ class TemperedSearch:
         """`maximise` by Newton steps. For the last one, the predicted gain is added."""
         assert self.run
         points, values = points.copy(), np.full(len(points), -np.inf)
-        for row, held in enumerate(np.broadcast_to(frozen, points.shape) | self.flat):
+        for row, fixed in enumerate(np.broadcast_to(frozen, points.shape) | self.flat):
             for _ in range(min(rounds + 1, _STEPS)):
                 sample = self._sample(points[row], FEWEST_BATCHES if rounds else 1)
                 values[row] = sample.log_likelihood
                 if not (rounds and np.isfinite(values[row])):
                     break
                 scores = Scores(self.inference, points[row], sample)
-                derivatives = scores.derivatives(self.run.information).without(held)
+                derivatives = scores.derivatives(self.run.information).without(fixed)
                 step = derivatives.newton_step(radius=0.5)
                 gain = max(
                     derivatives.score @ step
