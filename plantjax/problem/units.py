@@ -1,7 +1,7 @@
 """The units of a problem: their names, their calendars, their files and their covariates."""
 
 import dataclasses
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Collection, Mapping, Sequence
 from datetime import date
 
 import numpy as np
@@ -10,39 +10,17 @@ import pandas as pd
 from plantjax.core.exceptions import InputError, unknown
 from plantjax.problem import letter_case, treatments
 from plantjax.problem.config import MAX_STEPS, ConfigError, DataConfig
+from plantjax.problem.config_values import as_names
+from plantjax.problem.observation_files import observation_sheets
+from plantjax.problem.sheet import LONE_UNIT, Sheet, files_named, unit_labels
 from plantjax.problem.sources import Sources
-from plantjax.readers.dssat.experiment import Experiment, ExperimentTable
+from plantjax.readers.dssat.management import INPUTS
+from plantjax.readers.marks import plain_dates, without_harvests
 from plantjax.readers.spelling import MISSING_CODES
-from plantjax.readers.tables import Cells, Table
+from plantjax.readers.tables import Table
 
-LONE_UNIT = "1"
-
-
-@dataclasses.dataclass(frozen=True, eq=False)
-class Sheet:
-    """A table whose rows belong to units. It remembers which of its columns were asked for."""
-
-    table: Table
-    data: DataConfig
-    used: set[str] = dataclasses.field(default_factory=set)
-    unit: np.ndarray = dataclasses.field(default_factory=lambda: np.zeros(0, int))
-
-    def find(self, name: str) -> str | None:
-        """The column that holds what we call `name`, under the name that the config gives it."""
-        sources = {ours: column.source for ours, column in self.data.columns.items()}
-        # Failing that, its own name serves: a table written for plantjax may go with others.
-        if (source := sources.get(name)) and (column := self.table.find(source)):
-            return column
-        column = self.table.find(name)
-        return None if column in map(self.table.find, filter(None, sources.values())) else column
-
-    def use(self, name: str) -> str | None:
-        if column := self.find(name):
-            self.used.add(column)
-        return column
-
-    def take(self, chosen: np.ndarray) -> "Sheet":
-        return dataclasses.replace(self, table=self.table.take(chosen))
+_PAST_AN_EVENT = 31
+"""For how many days after an event weather files are looked for: a model may reach it late."""
 
 
 @dataclasses.dataclass(frozen=True, eq=False)
@@ -53,9 +31,19 @@ class Units:
     starts: np.ndarray  # days, or NaT
     ends: np.ndarray  # steps, or NaN
     weathers: list[tuple[str, ...]]
-    sheets: list[Sheet]  # where covariates are looked for: the units table first
+    sheets: list[Sheet]  # where covariates are looked for: the `listings` first
+    listings: Sequence[Sheet] = ()  # the table of units, or one for each DSSAT experiment
     absent_weather: Mapping[str, str] = dataclasses.field(default_factory=dict)  # a unit: why
     notes: Sequence[str] = ()
+
+    @property
+    def managed(self) -> set[str]:
+        """The inputs whose amounts the units' DSSAT experiments give."""
+        return set(INPUTS) if any(map(treatments.experiment_of, self.listings)) else set()
+
+    def management(self, name: str, notes: list[str]) -> list[Sheet]:
+        """For each experiment, its amounts of one of the `managed` inputs."""
+        return [treatments.read_management(own, name, self.starts, notes) for own in self.listings]
 
     def levels(self, covariate: str, key: str) -> np.ndarray:
         """Each unit's level of a covariate that the config names at `key`."""
@@ -73,6 +61,8 @@ class Units:
         found: dict[str, np.ndarray] = {}
         for sheet in self.sheets:
             for column, (codes, texts) in zip(sheet.table.header, sheet.table.columns, strict=True):
+                if self._is_overridden(sheet, column):
+                    continue
                 given = (texts != "")[codes]
                 units, own = sheet.unit[given], np.zeros(len(self.names), int)
                 own[units] = codes[given]
@@ -97,6 +87,7 @@ class Units:
         self, name: str, key: str, read: Callable[[Table, str], np.ndarray]
     ) -> np.ndarray:
         holders = [(sheet, column) for sheet in self.sheets if (column := sheet.table.find(name))]
+        holders = [holder for holder in holders if not self._is_overridden(*holder)]
         if not holders:
             known = ["unit", *(header for sheet in self.sheets for header in sheet.table.header)]
             raise ConfigError(key, unknown("covariate", name, known))
@@ -113,37 +104,53 @@ class Units:
             sheet.table.refuse_cells(column, changed, cause)
         absent = pd.isna(found)
         for sheet, column in holders:
-            sheet.table.refuse(absent[sheet.unit], f"its unit has no {column}, which {key} needs")
+            _refuse_absent(sheet, column, absent[sheet.unit], key)
         if absent.any():
             raise ConfigError(key, f"unit {self.names[absent.argmax()]!r} has no {name}")
         return found
 
+    def _is_overridden(self, sheet: Sheet, column: str) -> bool:
+        """A column of the user's own tables goes before an experiment's of the same name."""
+        own = (other for other in self.sheets if not treatments.experiment_of(other))
+        return bool(treatments.experiment_of(sheet)) and any(
+            column == header.casefold() for other in own for header in other.table.header
+        )
+
+
+def _refuse_absent(sheet: Sheet, column: str, absent: np.ndarray, key: str) -> None:
+    def cause(row: int) -> str:
+        why = sheet.absent.get(column, {}).get(sheet.table.rows[row])
+        return f"its unit has no {column}, which {key} needs" + (f": {why}" if why else "")
+
+    sheet.table.refuse(absent, cause)
+
 
 def read_units(
-    data: DataConfig, sources: Sources, measured: Callable[[Sheet], Sheet]
+    data: DataConfig,
+    sources: Sources,
+    measured: Callable[[Sheet], Sheet],
+    events: Collection[str] = (),
+    outputs: Collection[str] = (),
 ) -> tuple[Units, list[Sheet]]:
     """The units, and the sheets of their observations, cut down to their `measured` rows."""
-    listing = _listing(data, sources)
-    listed = _names(listing) if listing is not None else None
-    experiment = _experiment(listing)
+    listings = _listings(data, sources)
     notes: list[str] = []
-    sheets = _observation_sheets(data, sources, listing, notes)
-    labels = [_names(sheet, owners) for sheet, owners in sheets]
+    sheets = observation_sheets(data, sources, listings, outputs, events, notes)
+    labels = [unit_labels(sheet, owners) for sheet, owners in sheets]
 
-    named = set().union(*map(pd.unique, labels), () if listed is None else listed)
+    named = set().union(*map(pd.unique, labels), *map(unit_labels, listings))
     for name in data.exclude:
         if name not in named:
             raise ConfigError("data.exclude", unknown("unit", name, sorted(named)[:1000]))
     kept = []
     for (sheet, owners), label in zip(sheets, labels, strict=True):
         sheet = measured(sheet.take(~pd.Index(label, dtype=object).isin(data.exclude)))
-        kept.append((sheet, _names(sheet, owners)))
-    if listing is not None:
-        left_out = set(data.exclude)
-        if experiment and kept:
-            left_out |= set(treatments.fallows(experiment)).difference(*(own for _, own in kept))
-        listing = listing.take(~pd.Index(_names(listing)).isin(left_out))
-        names = sorted(_names(listing))
+        kept.append((sheet, unit_labels(sheet, owners)))
+    if listings:
+        fallows = {unit for listing in listings if kept for unit in treatments.fallows(listing)}
+        left_out = {*data.exclude, *fallows.difference(*(own for _, own in kept if fallows))}
+        listings = [own.take(~pd.Index(unit_labels(own)).isin(left_out)) for own in listings]
+        names = sorted(name for listing in listings for name in unit_labels(listing))
     else:
         names = (
             sorted(set().union(*(pd.unique(label) for _, label in kept))) if kept else [LONE_UNIT]
@@ -151,162 +158,99 @@ def read_units(
     if not names:
         if data.exclude:
             raise ConfigError("data.exclude", "it leaves no unit with a measured value")
-        raise InputError(f"{data.observations}: no row holds a measured value")
+        files = ", ".join(sheet.file for sheet, _ in sheets)
+        raise InputError(f"{files}: no row holds a measured value")
 
     observed = [_placed(sheet, label, names) for sheet, label in kept]
+    listings = [_placed(listing, unit_labels(listing), names) for listing in listings]
     starts = np.full(len(names), data.start, "M8[D]")
-    weathers = [tuple(data.weather)] * len(names)
-    if listing is None:
-        return Units(names, starts, _ends(data, starts, None), weathers, observed), observed
-    listing = _placed(listing, _names(listing), names)
-    if column := listing.use("start"):
-        own = listing.table.dates(column)
-        starts[listing.unit] = np.where(np.isnat(own), starts[listing.unit], own)
-    if experiment:
-        treatments.check_planting(experiment, names)
-    ends, sheets = _ends(data, starts, listing), [listing, *observed]
-    if experiment:
-        listing.use("weather")
-        needed = dict(zip(names, _last_days(starts, ends, observed), strict=True))
-        files, absent, changes = treatments.read_treatment_weather(
-            experiment, needed, data, sources
-        )
+    for listing in listings:
+        if column := listing.use("start"):
+            own = listing.table.dates(column)
+            starts[listing.unit] = np.where(np.isnat(own), starts[listing.unit], own)
+        treatments.check_planting(listing)
+    ends = _ends(data, starts, listings)
+    weathers, absent = [tuple(data.weather)] * len(names), {}
+    if any(map(treatments.experiment_of, listings)):
+        listings = [treatments.with_soils(listing, sources) for listing in listings]
+        needed = dict(zip(names, _last_days(starts, ends, observed, events), strict=True))
+        files, absent, changes = treatments.read_treatment_weather(listings, needed, sources)
         weathers = [files[name] for name in names]
-        return Units(names, starts, ends, weathers, sheets, absent, notes + changes), observed
-    for unit, own in zip(listing.unit, _files(listing, "weather", sources), strict=True):
-        weathers[unit] = own or weathers[unit]
-    return Units(names, starts, ends, weathers, sheets), observed
+        notes += changes
+    else:
+        for listing in listings:
+            for unit, own in zip(
+                listing.unit, files_named(listing, "weather", sources), strict=True
+            ):
+                weathers[unit] = own or weathers[unit]
+    units = Units(
+        names=names,
+        starts=starts,
+        ends=ends,
+        weathers=weathers,
+        sheets=[*listings, *observed],
+        listings=listings,
+        absent_weather=absent,
+        notes=notes,
+    )
+    return units, observed
 
 
-def _experiment(listing: Sheet | None) -> Experiment | None:
-    """The DSSAT experiment that serves as the table of units, if one does."""
-    table = listing and listing.table
-    return table.experiment if isinstance(table, ExperimentTable) else None
-
-
-def _last_days(starts: np.ndarray, ends: np.ndarray, observed: list[Sheet]) -> np.ndarray:
+def _last_days(
+    starts: np.ndarray, ends: np.ndarray, observed: list[Sheet], events: Collection[str]
+) -> np.ndarray:
     """The day up to which each unit runs. With no end and no observation, it is the longest."""
     steps = ends.copy()
+
+    def reach(sheet: Sheet, column: str, more: int = 0) -> None:
+        days = (plain_dates(sheet.table, column) - starts[sheet.unit]) / np.timedelta64(1, "D")
+        np.fmax.at(steps, sheet.unit, days + more)
+
     for sheet in observed:
         if column := sheet.find("date"):
-            days = (sheet.table.dates(column) - starts[sheet.unit]) / np.timedelta64(1, "D")
-            np.fmax.at(steps, sheet.unit, days)
+            reach(sheet, column)
         elif column := sheet.find("time"):
-            np.fmax.at(steps, sheet.unit, sheet.table.numbers(column))
+            np.fmax.at(steps, sheet.unit, without_harvests(sheet.table, column)[0].numbers(column))
+        for column in filter(None, map(sheet.find, events)):
+            reach(sheet, column, _PAST_AN_EVENT)
     steps = np.where(np.isnan(steps), np.fmax.reduce(steps, initial=0), steps)
     return starts + (np.clip(steps, 0, MAX_STEPS) - 1).astype("m8[D]")
 
 
-def _listing(data: DataConfig, sources: Sources) -> Sheet | None:
-    if data.units is None:
-        return None
-    sheet = Sheet(sources.table(data.units), data)
+def _listings(data: DataConfig, sources: Sources) -> list[Sheet]:
+    files = as_names(data.units or [])
+    listings = [_listing(Sheet(sources.table(file), data, file=file)) for file in files]
+    return treatments.named_apart(listings) if len(listings) > 1 else listings
+
+
+def _listing(sheet: Sheet) -> Sheet:
     table, column = sheet.table, sheet.use("unit")
     if column is None:
         raise InputError(f"{table.source}: there is no `unit` column in {', '.join(table.header)}")
     if not len(table):
         raise InputError(f"{table.source}: there are no rows under the header")
     table.refuse(table.text(column) == "", f"{column} is empty")
-    table.refuse_cells(column, pd.Index(_names(sheet)).duplicated(), "is listed twice")
+    table.refuse_cells(column, pd.Index(unit_labels(sheet)).duplicated(), "is listed twice")
     return sheet
-
-
-def _observation_sheets(
-    data: DataConfig, sources: Sources, listing: Sheet | None, notes: list[str]
-) -> list[tuple[Sheet, list[str]]]:
-    """Each table of observations, with the units that it may belong to."""
-    owners: dict[str, list[str]] = {}
-    if listing is not None:
-        files = _files(listing, "observations", sources)
-        for unit, own in zip(_names(listing), files, strict=True):
-            if unit not in data.exclude:
-                for file in own or filter(None, [data.observations]):
-                    owners.setdefault(file, []).append(unit)
-    if data.observations:
-        owners.setdefault(data.observations, [LONE_UNIT] if listing is None else [])
-    return [
-        (Sheet(_by_treatment(sources.observations(file), listing, units, notes), data), units)
-        for file, units in sorted(owners.items())
-    ]
-
-
-def _by_treatment(
-    table: Table, listing: Sheet | None, owners: list[str], notes: list[str]
-) -> Table:
-    """In a DSSAT file, name each treatment after the unit that claims it, and drop the others."""
-    column = table.find("TRNO")
-    if listing is None or column is None or not owners:
-        return table
-    present = list(dict.fromkeys(table.text(column)))
-    names = _names(listing)
-    own = pd.Index(names).isin(owners)
-    numbers = np.full(len(names), present[0], object) if len(present) == 1 else names
-    if claimed := listing.use("treatment"):
-        numbers = np.where(listing.table.filled(claimed), listing.table.text(claimed), numbers)
-    if _experiment(listing):  # some of whose treatments may never have been measured
-        if strays := [number for number in present if number not in names]:
-            notes.append(
-                f"Treatments of {table.source} that are not in the experiment were left out: "
-                f"{', '.join(strays)}."
-            )
-    else:
-        listing.table.refuse(
-            own & ~np.isin(numbers, present),
-            f"{table.source} has treatments {', '.join(present)}; give this unit one of them in a "
-            "`treatment` column",
-        )
-    twice = own & pd.Index(np.where(own, numbers, "")).duplicated()
-    listing.table.refuse(twice, f"another unit has the same treatment of {table.source}")
-    table = table.take(np.isin(table.text(column), numbers[own]))
-    units = dict(zip(numbers[own], names[own], strict=True))
-    codes, texts = table.cells(column)
-    renamed = np.array([units.get(text, "") for text in texts], object)
-    return table.with_column(column, Cells(codes, renamed))
-
-
-def _names(sheet: Sheet, owners: Sequence[str] = ()) -> np.ndarray:
-    """The unit that each row names, or else the one unit that owns the table."""
-    if column := sheet.use("unit"):
-        return letter_case.names(sheet.table, column, sheet.data.letter_case)
-    if len(owners) != 1:
-        raise InputError(
-            f"{sheet.table.source}: there are several units, so it needs a `unit` column; name it "
-            'under [data], as in columns = { unit = "Plot" }'
-        )
-    return np.full(len(sheet.table), owners[0], object)
 
 
 def _placed(sheet: Sheet, labels: np.ndarray, names: list[str]) -> Sheet:
     sheet.table.refuse(labels == "", "the unit is empty")
     unit = pd.Index(names, dtype=object).get_indexer(pd.Index(labels, dtype=object))
+    listed = ", ".join(as_names(sheet.data.units or []))
     sheet.table.refuse(
-        unit < 0, lambda row: f"{unknown('unit', labels[row], names[:1000])} ({sheet.data.units})"
+        unit < 0, lambda row: f"{unknown('unit', labels[row], names[:1000])} ({listed})"
     )
     return dataclasses.replace(sheet, unit=unit)
 
 
-def _files(listing: Sheet, kind: str, sources: Sources) -> list[tuple[str, ...]]:
-    """The files that each row of the units table names in a column."""
-    column = listing.use(kind)
-    if column is None:
-        return [()] * len(listing.table)
-    cells = np.where(listing.table.filled(column), listing.table.text(column), "")
-    paths = {
-        cell: tuple(
-            sources.beside(str(listing.data.units), name)
-            for part in cell.split(";")
-            if (name := part.strip())
-        )
-        for cell in set(cells)
-    }
-    return [paths[cell] for cell in cells]
-
-
-def _ends(data: DataConfig, starts: np.ndarray, listing: Sheet | None) -> np.ndarray:
+def _ends(data: DataConfig, starts: np.ndarray, listings: Sequence[Sheet]) -> np.ndarray:
     day = np.timedelta64(1, "D")
     cause = f"must come after the unit's start, by at most {MAX_STEPS:,} whole steps"
     ends = np.full(len(starts), np.nan)
-    if listing is not None and (column := listing.use("end")):
+    for listing in listings:
+        if not (column := listing.use("end")):
+            continue
         table = listing.table
         filled = table.filled(column)
         # Eight digits make a date, as in 19941015.

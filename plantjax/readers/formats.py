@@ -6,9 +6,13 @@ import unicodedata
 from collections.abc import Collection
 from pathlib import Path
 
+from plantjax.core.exceptions import InputError
 from plantjax.readers import dssat, open_meteo, stations, stics, workbook
 from plantjax.readers.delimited import read_delimited
 from plantjax.readers.dialects import HEADER_NAMES
+from plantjax.readers.dssat import summary
+from plantjax.readers.dssat.experiment import Experiment, ExperimentTable
+from plantjax.readers.dssat.weather import files_near
 from plantjax.readers.files import decode, read_bytes
 from plantjax.readers.grid import key_columns
 from plantjax.readers.tables import Table
@@ -36,7 +40,21 @@ def read_table(path: Path, expected: Collection[str] = ()) -> Table:
         table = _read_text(text.rstrip("\x1a"), file, keys)  # less DOS's last byte
     if {"ian", "mo", "jo"} <= {column.lower() for column in table.header}:
         table = stics.read_observations(table)
+    if table.format == summary.SUMMARY_FORMAT:
+        table = summary.with_stage_dates(table, summary.planting_days(table, _experiment_of(file)))
     return dataclasses.replace(table, checksum=checksum)
+
+
+def _experiment_of(file: Path) -> Experiment | None:
+    """The X file beside a DSSAT A file, which gives the years of its stages."""
+    name = file.name.upper()
+    if not name.endswith("A") or not (found := files_near(file).get(name[:-1] + "X")):
+        return None
+    try:
+        table = read_table(file.parent / found)
+    except InputError:  # such as a sequence of crops, whose starts a table of units then gives
+        return None
+    return table.experiment if isinstance(table, ExperimentTable) else None
 
 
 def _read_text(text: str, path: Path, keys: Collection[str]) -> Table:

@@ -458,7 +458,6 @@ def test_daily_outputs_are_series_by_treatment(write):
     ("text", "kind"),
     [
         ("*SOILS: made up\n*MADE040001\n@  SLB  SLLL\n     5  0.15\n", "soil file"),
-        ("*EXP. DATA (A)\n@TRNO   HWAM  ADAT\n     1  3000   211\n", "summary of observations"),
         ("*SUMMARY : MADE0401BS\n@   RUNNO   TRNO\n        1      1\n", "summary of simulations"),
         ("*BEET CULTIVARS\n@VAR#  VRNAME..  P1\nXX0001 White    900\n", "file of cultivars"),
     ],

@@ -96,6 +96,14 @@ def cut_text(line: str, ends: Sequence[int]) -> list[str]:
     return [line[begin:end].strip() for begin, end in itertools.pairwise([*cuts, len(line)])]
 
 
+def without_words(line: str, block: Block, names: Sequence[str]) -> str:
+    """A row with 0 in these columns of text, where A1 or I0I would pass for a value with a flag."""
+    for name, (begin, end) in zip(block.names, itertools.pairwise([0, *block.ends]), strict=True):
+        if name in names and "\t" not in line[:end] and not line[end : end + 1].strip():
+            line = line[:begin].ljust(begin) + "0".rjust(end - begin) + line[end:]
+    return line
+
+
 def _without_flags(line: str, ends: Sequence[int]) -> str:
     """Less the letters that give a value's origin, as in 25.4A."""
     # A flag takes the place of the space, so the next value may touch it.

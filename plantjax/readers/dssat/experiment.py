@@ -1,6 +1,7 @@
 """An experiment (X) file: treatments, each of which names a level in the other sections."""
 
 import dataclasses
+import math
 import re
 from collections.abc import Iterator, Mapping
 from pathlib import Path
@@ -9,12 +10,12 @@ from typing import NamedTuple
 import numpy as np
 
 from plantjax.core.exceptions import InputError
-from plantjax.readers.dssat.columns import cut_text, is_missing
-from plantjax.readers.dssat.dates import to_dates
+from plantjax.readers.dssat.columns import NUMBER, cut_text, is_missing
+from plantjax.readers.dssat.dates import NO_DAY, days_after, to_dates, year_of
 from plantjax.readers.dssat.sections import Block, DssatSection, read_sections
 from plantjax.readers.dssat.weather import files_near
 from plantjax.readers.stations import table_of
-from plantjax.readers.tables import Cells, Table
+from plantjax.readers.tables import Table
 
 FACTORS = {
     "CU": "CULTIVARS",
@@ -73,6 +74,28 @@ class Experiment:
     def date(self, treatment: Treatment, factor: str, column: str) -> np.datetime64:
         return to_dates([self.value(treatment, factor, column)], self.path)[0]
 
+    def number(self, record: Record, column: str) -> float:
+        return number_in(record.cells.get(column, ""), f"{self.path}, row {record.row}: {column}")
+
+    def check_level(self, treatment: Treatment, factor: str) -> None:
+        level = treatment.levels.get(factor)
+        if level and (factor, level) not in self.sections:
+            raise InputError(
+                f"{self.place(treatment)} has {factor} {level}, but *{FACTORS[factor]} has no "
+                "such level"
+            )
+
+    def harvest(self, treatment: Treatment) -> np.datetime64:
+        """The day of the last harvest under *HARVEST DETAILS, or NaT if the file gives none."""
+        switch = self.value(treatment, "SM", "HARVS")
+        cells = [record.cells["HDATE"] for record in self.records(treatment, "MH", "HDATE")]
+        if switch == "D":
+            days = days_after(self.start(treatment), cells)
+        else:
+            days = to_dates(cells, self.path)
+        # Under other switches, files keep dates that are left over from another experiment.
+        return np.fmax.reduce(days if switch in ("R", "D", "") else days[:0], initial=NO_DAY)
+
     def start(self, treatment: Treatment) -> np.datetime64:
         """The day of planting, or of emergence if the simulation starts there and has no other."""
         emerged = self.value(treatment, "SM", "START") == "E"
@@ -98,21 +121,62 @@ class ExperimentTable(Table):
 def read_experiment(text: str, path: Path) -> Table:
     sections = read_sections(text, path)
     experiment = Experiment(path, _treatments(sections, path), _levels(sections), files_near(path))
+    described = [_described(experiment, treatment) for treatment in experiment.treatments]
     rows = [
-        (t.row, [str(t.number), str(t.number), t.name, experiment.value(t, "FL", "WSTA")])
-        for t in experiment.treatments
+        (treatment.row, list(cells.values()))
+        for treatment, cells in zip(experiment.treatments, described, strict=True)
     ]
-    named = table_of(path, "DSSAT experiment", ["unit", "treatment", "name", "weather"], rows)
-    starts = np.array([experiment.start(t) for t in experiment.treatments], "M8[D]")
-    observations = np.full(len(rows), experiment.companion("T"), object)
+    table = table_of(path, "DSSAT experiment", list(described[0]), rows)
     return ExperimentTable(
-        named.source,
-        [*named.header, "start", "observations"],
-        [*named.columns, Cells.of_values(starts), Cells.of(observations)],
-        named.rows,
-        format=named.format,
+        table.source,
+        table.header,
+        table.columns,
+        table.rows,
+        format=table.format,
         experiment=experiment,
     )
+
+
+def number_in(cell: str, place: str) -> float:
+    """NaN for an empty cell. `place` names its file, row and column."""
+    if not cell:
+        return math.nan
+    if not NUMBER.fullmatch(cell) or math.isinf(value := float(cell.replace(",", "."))):
+        raise InputError(f"{place} {cell[:40]!r} is not a number")
+    return value
+
+
+def _described(experiment: Experiment, treatment: Treatment) -> dict[str, str]:
+    """A treatment's row in the table of units."""
+
+    def value(factor: str, column: str) -> str:
+        return experiment.value(treatment, factor, column)
+
+    def written(day: np.datetime64) -> str:
+        return "" if np.isnat(day) else str(day)
+
+    start = experiment.start(treatment)
+    return {
+        "unit": str(treatment.number),
+        "treatment": str(treatment.number),
+        "name": treatment.name,
+        "weather": value("FL", "WSTA"),
+        "start": written(start),
+        "observations": experiment.companion("T"),
+        "experiment": experiment.path.stem,
+        "year": "" if np.isnat(start) else str(year_of(start)),
+        "site": value("FL", "WSTA")[:4],
+        "field": value("FL", "ID_FIELD"),
+        "soil": value("FL", "ID_SOIL"),
+        "crop": value("CU", "CR"),
+        "cultivar": value("CU", "INGENO"),
+        "cultivar_name": value("CU", "CNAME"),
+        "plant_population": value("MP", "PPOE") or value("MP", "PPOP"),
+        "row_spacing": value("MP", "PLRS"),
+        "planting_depth": value("MP", "PLDP"),
+        "initial_date": written(experiment.date(treatment, "IC", "ICDAT")),
+        "harvest_date": written(experiment.harvest(treatment)),
+    }
 
 
 def _blocks(sections: list[DssatSection], title: str) -> Iterator[Block]:

@@ -34,16 +34,18 @@ def read_observations(text: str, path: Path) -> Table:
     table = stacked([b for b in blocks if {*_KEYS} <= {*b.names}], path, "DSSAT observations")
     if not all(map(table.find, _KEYS)):
         raise InputError(f"{path}: this DSSAT file has no @ row with TRNO and DATE")
-    measured = [name for name in table.header if name not in _KEYS]
-    table = replaced(table, [_OLD_MISSING_CODE], only=measured)
-    values = table.without(*_KEYS).columns
-    table = table.take(np.any([np.zeros(len(table), bool), *(c.where(bool) for c in values)], 0))
-
+    table = with_values(table, "DATE")
     dates = to_dates(table.text("DATE"), path)
     table.refuse_cells("DATE", np.isnat(dates) & table.filled("DATE"), NOT_A_DATE)
-    whole = table.cells("TRNO").where(re.compile(r"[0-9]{1,6}(\.0*)?").fullmatch)
-    table.refuse_cells("TRNO", ~whole, "is not the number of a treatment")
-    return _described(table.with_column("DATE", Cells.of_values(dates)), table.numbers("TRNO"))
+    return described(table.with_column("DATE", Cells.of_values(dates)))
+
+
+def with_values(table: Table, *keys: str) -> Table:
+    """The rows that have a value besides their treatment and these other keys."""
+    measured = table.without("TRNO", *keys)
+    table = replaced(table, [_OLD_MISSING_CODE], only=measured.header)
+    filled = [cells.where(bool) for cells in table.without("TRNO", *keys).columns]
+    return table.take(np.any([np.zeros(len(table), bool), *filled], 0))
 
 
 def read_simulated(text: str, path: Path) -> Table:
@@ -67,12 +69,15 @@ def read_simulated(text: str, path: Path) -> Table:
         raise InputError(f"{path}: this DSSAT output has no rows under YEAR and DOY")
     table = with_dates(stacked(blocks, path, "DSSAT daily output"), "YEAR", None, "DOY")
     table = table.with_column("DATE", table.cells("date")).without("date", "YEAR", "DOY")
-    return _described(table, np.array(treatments))
+    return described(table.with_column("TRNO", Cells.of_values(np.array(treatments))))
 
 
-def _described(table: Table, treatments: np.ndarray) -> Table:
+def described(table: Table) -> Table:
+    """With its treatments as units, and the units of measurement of its variables."""
+    whole = table.cells("TRNO").where(re.compile(r"[0-9]{1,6}(\.0*)?").fullmatch)
+    table.refuse_cells("TRNO", ~whole, "is not the number of a treatment")
     return dataclasses.replace(
-        table.with_column("TRNO", Cells.of_values(treatments)),
+        table.with_column("TRNO", Cells.of_values(table.numbers("TRNO"))),
         aliases={"TRNO": "unit", "LAID": "lai"},
         measures={name: VARIABLES.unit_of(name) for name in table.header if name not in _KEYS},
     )

@@ -24,19 +24,20 @@ VARIABLES = UnitList(
             "FPWAD MFWAD TOFPW "
             # nitrogen and phosphorus
             "CHNAD CNAD FRNAD GNAD HNAD LNAD NFXC NHTD NIAD NITD NLCC NUAC NUPC QNAD RNAD RSNAD "
-            "SDNAD SNAD TNAD TUNA UNAD VNAD PPAD PUPC RTPAD SDPAD SHPAD SLPAD"
+            "SDNAD SNAD TNAD TUNA UNAD VNAD PPAD PUPC RTPAD SDPAD SHPAD SLPAD "
+            "CNAA CNAM GNAM HNAM SNAM TNAH UNAM VNAM"
         ),
         "t/ha": (
             "AELH BADMD BADMH BBDMD CFAD CFAH CMDMD DDLMD DDTMD FWAH HYAD HYAH LDDMD LGDMD RDMD "
             "SDDMD SGDMD SMDMD SMFMD SMFMH STKH SUCH SUCMD TRSH UYAD UYAH"
         ),
-        "g": "ADPWD AFPWD CWPD LWPD OWGD RSPD SDWT SWPD",
+        "g": "ADPWD AFPWD CWPD HWUM LWPD OWGD RSPD SDWT SWPD",
         "mg": "GWGD GWGM",
         "m2/m2": "CAID DLAID EAID LAID LAIGD LAIH LAIPD LAISD LAITD LAIX LLAID SAID",
-        "-": "HIAD HIAM HIND HIPD PDMCD SUID GLI%D TLI%D L#SD L#S1D LNUM GSTD",
+        "-": "HIAD HIAM HIND HIPD PDMCD SUID GLI%D TLI%D L#SD L#S1D LNUM GSTD L#SM L#SX H#UM",
         "%": (
             "CL%D CN%D CS%D FRN%D GL%D GN%D HN%D LF%D LI%D LI%N LN%D QN%D RN%D SH%D SHND SN%D UN%D "
-            "VN%D SU%DMD SU%FMD"
+            "VN%D SU%DMD SU%FMD GL%M GN%M HN%M THAM VN%M"
         ),
         "m": "CHTA CHTD CWID RDPD SHTD SHTH",
         "cm": "CHTCM DTWT",
@@ -44,7 +45,7 @@ VARIABLES = UnitList(
         "mm/d": "EOAA EOAD EPAA EPAD ESAA ESAD ETAA ETAD",
         "cm2": "LAFD LALD LAPD",
         "cm2/g": "LAWD SLAD",
-        "/m2": "E#AD G#AD H#AD O#AD P#AD S#AD T#AD",
+        "/m2": "E#AD G#AD H#AD O#AD P#AD S#AD T#AD H#AM T#AM",
         "cm3/cm3": _layers("SW{}D", count=20),
         "cm/cm3": _layers("RL{}D", count=10) + " RL10",
         "mg/kg": _layers("NI{}D", "NH{}D", count=9) + " NI10 NH10",
