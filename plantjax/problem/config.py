@@ -69,6 +69,7 @@ class WeatherColumn(ConfigSection):
 class ColumnConfig(WeatherColumn):
     plus: Names = []
     minus: Names = []
+    at_harvest: "ColumnConfig | None" = None  # the same output in a DSSAT A file
 
 
 class WeatherEntry(WeatherColumn):
@@ -81,8 +82,8 @@ class WeatherEntry(WeatherColumn):
 
 
 class DataConfig(ConfigSection):
-    observations: str | None = None
-    units: str | None = None
+    observations: Names = []
+    units: Names = []
     weather: Names = []
     management: str | None = None
     latitude: Annotated[Number, Field(ge=-90, le=90)] | None = None

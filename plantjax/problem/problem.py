@@ -41,10 +41,10 @@ class Problem:
     def __init__(
         self,
         model: Model | Curve | str,
-        observations: TableLike | None = None,
+        observations: TableLike | Sequence[TableLike] | None = None,
         weather: TableLike | Sequence[TableLike] | Mapping[str, pd.DataFrame] | None = None,
         *,
-        units: TableLike | None = None,
+        units: TableLike | Sequence[TableLike] | None = None,
         management: TableLike | None = None,
         latitude: float | None = None,
         elevation: float | None = None,
@@ -75,8 +75,8 @@ class Problem:
             raise InputError("settings: give them to the model itself when you create it")
         frames: dict[str, pd.DataFrame] = {}
         data = given_keys(
-            observations=table_name(observations, "observations", frames),
-            units=table_name(units, "units", frames),
+            observations=_table_names(observations, "observations", frames),
+            units=_table_names(units, "units", frames),
             weather=_named_weather(weather, frames),
             management=table_name(management, "management", frames),
             latitude=latitude,
@@ -226,6 +226,10 @@ def _named_weather(weather: Any, frames: dict[str, pd.DataFrame]) -> Any:
                 raise InputError(f"weather: expected a dict of DataFrames, but {name!r} is not one")
             frames[str(name)] = frame
         return None
-    if isinstance(weather, list | tuple):
-        return [table_name(table, f"weather[{i}]", frames) for i, table in enumerate(weather)]
-    return table_name(weather, "weather", frames)
+    return _table_names(weather, "weather", frames)
+
+
+def _table_names(tables: Any, name: str, frames: dict[str, pd.DataFrame]) -> Any:
+    if isinstance(tables, list | tuple):
+        return [table_name(table, f"{name}[{i}]", frames) for i, table in enumerate(tables)]
+    return table_name(tables, name, frames)

@@ -82,7 +82,7 @@ class Sources:
     def names_weather(self) -> bool:
         """Whether the config or its table of units gives any weather."""
         data = self._data
-        return bool(data.weather or (data.units and self.table(data.units).find("weather")))
+        return bool(data.weather or any(self.table(file).find("weather") for file in data.units))
 
     def beside(self, table: str, name: str) -> str:
         """The name of an input that a cell of another table names."""
