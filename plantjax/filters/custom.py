@@ -10,6 +10,7 @@ import numpy as np
 from jax import Array
 
 from plantjax.core.exceptions import InputError
+from plantjax.core.history import table_of
 from plantjax.core.model import State
 from plantjax.filters.forward import StepDiagnostics
 from plantjax.filters.model_error import in_state, never_negative
@@ -163,9 +164,11 @@ class _Diagnosed:
     def _state(self, belief: Any) -> State:
         """As a `BatchedModel` has it: a field that noise does not reach is held once."""
         state, varying = dict(belief.state), BatchedModel(self.ssm).varying
-        for field in self.ssm.structure.state:
-            if field.name not in varying and state[field.name].ndim > len(field.shape):
-                state[field.name] = state[field.name][0]
+        dimensions = {field.name: len(field.shape) for field in self.ssm.structure.state}
+        dimensions |= {table_of(name): 1 for name in self.ssm.history_fields}
+        for name, own in dimensions.items():
+            if name not in varying and state[name].ndim > own:
+                state[name] = state[name][0]
         return state
 
     def _bad_update(self) -> InputError:

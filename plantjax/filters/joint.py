@@ -99,7 +99,8 @@ class Chart:
 
     @cached_property
     def fields(self) -> tuple[Field, ...]:
-        varying = varying_fields(self.ssm.structure)
+        """A history is never moved, because its last value must go on from its earlier ones."""
+        varying = set(varying_fields(self.ssm.structure)).difference(self.ssm.history_fields)
         state = self.ssm.structure.state
         return tuple(field for field in state if field.name in varying and field.discrete is None)
 

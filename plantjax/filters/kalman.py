@@ -25,6 +25,7 @@ from jax import Array
 from jax.scipy.linalg import block_diag
 from jax.scipy.special import ndtri
 
+from plantjax.core.exceptions import InputError
 from plantjax.core.model import State
 from plantjax.core.space import constrained
 from plantjax.filters.correction import OutputScale, correct
@@ -32,7 +33,7 @@ from plantjax.filters.forward import StepDiagnostics
 from plantjax.filters.joint import Chart, root
 from plantjax.filters.sequential import Moments
 from plantjax.ssm import noise
-from plantjax.ssm.batched_model import TAIL, Band
+from plantjax.ssm.batched_model import TAIL, Band, varying_fields
 from plantjax.ssm.model import unpack
 
 Transform = Callable[[Callable[[Array], Array], Moments], Moments]
@@ -80,6 +81,11 @@ class Kalman:
 
     def start(self) -> Gaussian:
         ssm, size = self.chart.ssm, len(self.prior.mean)
+        if uncertain := [n for n in ssm.history_fields if n in varying_fields(ssm.structure)]:
+            raise InputError(
+                f"the history of {uncertain[0]!r} is uncertain, and the extended and unscented "
+                "Kalman filters cannot carry that. Use an ensemble Kalman or a particle filter"
+            )
 
         def initial(both: Array) -> State:
             return ssm.initial(jnp.concatenate([both[size:], self._values(both[:size])]))

@@ -12,6 +12,7 @@ from jax import Array
 from jaxtyping import Float
 
 from plantjax.core.behaviour import confirming_once
+from plantjax.core.history import table_of
 from plantjax.core.model import Outputs, State
 from plantjax.core.structure import Structure, placeholders
 from plantjax.ssm.model import StateSpaceModel
@@ -38,6 +39,7 @@ class BatchedModel:
     @property
     def axes(self) -> dict[str, int | None]:
         names = [field.name for field in self.ssm.structure.state]
+        names += map(table_of, self.ssm.history_fields)
         return {name: 0 if name in self.varying else None for name in names}
 
     def initial(self, noise: Float[Array, "draws particles"]) -> State:
@@ -70,7 +72,10 @@ class BatchedModel:
 @lru_cache(maxsize=64)
 @confirming_once()
 def varying_fields(structure: Structure) -> tuple[str, ...]:
-    """The state fields that noise reaches, found by watching which of them `vmap` batches."""
+    """The state fields that noise reaches, found by watching which of them `vmap` batches.
+
+    They include the table of each such field that has a history.
+    """
     found: set[str] = set()
     watch = _watcher(found)
 
@@ -78,9 +83,12 @@ def varying_fields(structure: Structure) -> tuple[str, ...]:
         ssm = blank_ssm(structure, {})
 
         def one_particle(noise: Array) -> None:
-            marked = {name: state[name] + noise[0].astype(state[name].dtype) for name in varying}
+            own = varying & state.keys()
+            marked = {
+                name: state[name] + noise[0].astype(state[name].dtype) for name in sorted(own)
+            }
             watch(ssm.initial(noise))
-            watch(ssm.step(state | marked, jnp.zeros((), int), noise))
+            watch(ssm.step(ssm.with_history(state | marked), jnp.zeros((), int), noise))
 
         jax.vmap(one_particle)(jnp.zeros((2, max(structure.noise_sizes))))
 

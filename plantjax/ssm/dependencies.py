@@ -12,6 +12,7 @@ from typing import Any, NamedTuple
 import jax
 
 from plantjax.core.dependence import Sources, sources, union
+from plantjax.core.history import without_tables
 from plantjax.core.model import StaticModel
 from plantjax.core.structure import Structure, placeholders, trace
 from plantjax.ssm.batched_model import blank_ssm
@@ -102,8 +103,8 @@ def _one_step(structure: Structure) -> Any:
             {field.name: normal for field, normal in zip(*pair, strict=True)}
             for pair in zip(draws, normals, strict=True)
         )
-        stepped = ssm.step(state, ssm.clock[0], later)
-        return ssm.initial(first), stepped, ssm.outputs(state)
+        stepped = ssm.step(ssm.with_history(state), ssm.clock[0], later)
+        return without_tables(ssm.initial(first)), without_tables(stepped), ssm.outputs(state)
 
     blank = [[jax.ShapeDtypeStruct(field.shape, float) for field in own] for own in draws]
     return jax.make_jaxpr(run)([0.0] * len(names), blank, placeholders(structure.state)).jaxpr

@@ -16,6 +16,7 @@ from jax import Array
 from jaxtyping import Float, Int
 
 from plantjax.core.draw import Draw, Site
+from plantjax.core.history import history_fields, new_tables, recorded, table_of, without_tables
 from plantjax.core.model import Outputs, State
 from plantjax.core.structure import Field
 from plantjax.ssm import discrepancy_filter
@@ -46,18 +47,36 @@ class StateSpaceModel(ObservationModel):
 
     def initial(self, noise: Noise = None) -> State:
         """The state at time 0."""
-        return self._typed(self._model.initial(_draw(self.structure.initial_draws, noise)))
+        state = self._typed(self._model.initial(_draw(self.structure.initial_draws, noise)))
+        return self.with_history(state)
 
     def step(self, state: State, time: Array, noise: Noise = None) -> State:
         """The state at `time` + 1."""
         weather = row(self.weather, time)
         draw = _draw(self.structure.step_draws, noise)
-        return self._typed(self._model.step(dict(state), weather, draw))
+        histories = recorded(state, self.history_fields, time)
+        stepped = self._model.step(without_tables(state) | histories, weather, draw)
+        tables = {table_of(name): history.table for name, history in histories.items()}
+        return self._typed(stepped) | tables
 
     def step_or_wait(self, state: State, time: Array, noise: Noise = None) -> State:
         """`step`, for loops that run on through the padding, where a model might overflow."""
         stepped = self.step(state, time, noise)
-        return {name: jnp.where(time < self.steps, stepped[name], state[name]) for name in state}
+        # No step before the season's end reads the rows of a history that lie beyond it.
+        own = without_tables(state)
+        return stepped | {
+            name: jnp.where(time < self.steps, stepped[name], own[name]) for name in own
+        }
+
+    @property
+    def history_fields(self) -> tuple[str, ...]:
+        return history_fields(self.structure.static_model.kind)
+
+    def with_history(self, state: State, path: State | None = None) -> State:
+        """A state that `step` can take, from one of a `path`. With no path, it has had no past."""
+        if path is None:
+            return state | new_tables(state, self.history_fields, len(self.weather["time"]))
+        return state | {table_of(name): path[name] for name in self.history_fields}
 
     def outputs(self, state_or_time: Any) -> Outputs:
         outputs = self._model.outputs(state_or_time)
@@ -77,7 +96,7 @@ class StateSpaceModel(ObservationModel):
         """The state at every time from 0, given the noise of `initial` and a row for each step."""
 
         def advance(state: State, inputs: tuple[Array, Array | None]) -> tuple[State, State]:
-            return self.step_or_wait(state, *inputs), state
+            return self.step_or_wait(state, *inputs), without_tables(state)
 
         return jax.lax.scan(advance, self.initial(initial_noise), (self.clock, noise))[1]
 

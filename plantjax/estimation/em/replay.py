@@ -13,6 +13,7 @@ from jax import Array
 from jaxtyping import Float
 
 from plantjax.core.draw import Site
+from plantjax.core.history import without_tables
 from plantjax.core.model import State
 from plantjax.core.structure import Field
 from plantjax.estimation.objective import DIFFERENCE
@@ -113,7 +114,7 @@ def _complete(ssm: StateSpaceModel, noise: Array, held: Array) -> tuple[Array, t
         (state, total), (time, normals, values) = carry, row
         call = _ReplayedCall(structure.step_draws, normals, values, time < ssm.steps)
         stepped = ssm.step_or_wait(state, time, call)
-        return (stepped, total + call.log_density), (state, call.drawn())
+        return (stepped, total + call.log_density), (without_tables(state), call.drawn())
 
     call = _ReplayedCall(structure.initial_draws, *first, True)
     start = ssm.initial(call), call.log_density

@@ -63,7 +63,9 @@ class Linearised:
         return self._flat(self.ssm.initial(noise))
 
     def step(self, at: LinearisationPoint, noise: Array, vector: Array) -> Array:
-        stepped = self.ssm.step_or_wait(self._moved(at.state, vector), at.time, noise)
+        # A history stays as it is on the path. The weights correct for what that leaves out.
+        state = self.ssm.with_history(self._moved(at.state, vector), self.path.states)
+        stepped = self.ssm.step_or_wait(state, at.time, noise)
         if not len(at.error_gain):
             return self._flat(stepped)
         return self._flat(stepped, vector[-len(at.error_gain) :] + times(at.error_gain, vector))

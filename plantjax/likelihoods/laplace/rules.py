@@ -16,6 +16,7 @@ import jax.numpy as jnp
 from jax import Array
 from jaxtyping import Float
 
+from plantjax.core.history import without_tables
 from plantjax.core.model import State
 from plantjax.core.structure import Field
 from plantjax.likelihoods.laplace.algebra import SMALL_STATE, log_determinant, scan_in_blocks, times
@@ -95,7 +96,7 @@ def simulate(
     proposal: LaplaceProposal,
     shocks: Noise | None,
     step_size: Any = 1.0,
-    keep: Callable[[State, Array], Any] = lambda state, time: state,
+    keep: Callable[[State, Array], Any] = lambda state, time: without_tables(state),
 ) -> tuple[Any, Array, Array, Array]:
     """What is kept of each state, the initial and the later noise, and the sum of its squares."""
     draws, moving = ssm.structure.step_draws, moving_fields(ssm)
