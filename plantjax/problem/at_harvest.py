@@ -19,8 +19,7 @@ from plantjax.readers.tables import Cells
 
 def named(data: DataConfig) -> dict[str, ColumnConfig]:
     """The outputs for which the config names a column `at_harvest`."""
-    columns = {name: getattr(column, "at_harvest", None) for name, column in data.columns.items()}
-    return {name: column for name, column in columns.items() if column}
+    return {name: own.at_harvest for name, own in data.columns.items() if own.at_harvest}
 
 
 def summary_sheet(
@@ -70,7 +69,7 @@ def _listed_days(sheet: Sheet, listing: Sheet | None, name: str) -> np.ndarray:
 
 def _at_harvest(output: str, column: ColumnConfig) -> ColumnConfig:
     """What an output's entry says of an A file. Its `unit` or `scale` serves both columns."""
-    own = getattr(column, "at_harvest", None)
+    own = column.at_harvest
     if own is None:
         return column
     inherited = {"unit", "scale"} & column.model_fields_set

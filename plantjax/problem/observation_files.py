@@ -10,7 +10,6 @@ import pandas as pd
 from plantjax.core.exceptions import InputError
 from plantjax.problem import at_harvest
 from plantjax.problem.config import DataConfig
-from plantjax.problem.config_values import as_names
 from plantjax.problem.sheet import LONE_UNIT, Sheet, files_named, unit_labels
 from plantjax.problem.sources import Sources
 from plantjax.problem.treatments import experiment_of
@@ -76,7 +75,7 @@ def observation_sheets(
 
 
 def _claims(data: DataConfig, sources: Sources, listings: Sequence[Sheet]) -> dict[str, _Claim]:
-    named = as_names(data.observations or [])
+    named = data.observations
     # The config may name, by another path, a file that an experiment finds by itself.
     spelled = {(sources.folder / file).resolve(): file for file in named}
     claims: dict[str, _Claim] = {}

@@ -10,7 +10,6 @@ import pandas as pd
 from plantjax.core.exceptions import InputError, unknown
 from plantjax.problem import letter_case, treatments
 from plantjax.problem.config import MAX_STEPS, ConfigError, DataConfig
-from plantjax.problem.config_values import as_names
 from plantjax.problem.observation_files import observation_sheets
 from plantjax.problem.sheet import LONE_UNIT, Sheet, files_named, unit_labels
 from plantjax.problem.sources import Sources
@@ -218,8 +217,7 @@ def _last_days(
 
 
 def _listings(data: DataConfig, sources: Sources) -> list[Sheet]:
-    files = as_names(data.units or [])
-    listings = [_listing(Sheet(sources.table(file), data, file=file)) for file in files]
+    listings = [_listing(Sheet(sources.table(file), data, file=file)) for file in data.units]
     return treatments.named_apart(listings) if len(listings) > 1 else listings
 
 
@@ -237,7 +235,7 @@ def _listing(sheet: Sheet) -> Sheet:
 def _placed(sheet: Sheet, labels: np.ndarray, names: list[str]) -> Sheet:
     sheet.table.refuse(labels == "", "the unit is empty")
     unit = pd.Index(names, dtype=object).get_indexer(pd.Index(labels, dtype=object))
-    listed = ", ".join(as_names(sheet.data.units or []))
+    listed = ", ".join(sheet.data.units)
     sheet.table.refuse(
         unit < 0, lambda row: f"{unknown('unit', labels[row], names[:1000])} ({listed})"
     )
