@@ -13,7 +13,7 @@ import numpy as np
 from jax import Array
 from jax.scipy.special import log_ndtr
 
-from plantjax.core.error_laws import ErrorModel
+from plantjax.core.error_laws import ErrorModel, Mask, mirrored
 from plantjax.core.parameter_ids import ParameterId, Role
 
 Group = tuple[str, ...]
@@ -32,9 +32,9 @@ class ConditionalError(NamedTuple):
         """What the others add to the log density of an observation."""
         return (residual**2 - self.score(residual) ** 2 - jnp.log(self.variance)) / 2
 
-    def log_below_gain(self, residual: Array) -> Array:
-        """What they add to the log probability of being under a limit."""
-        return log_ndtr(self.score(residual)) - log_ndtr(residual)
+    def log_censored_gain(self, residual: Array, above: Mask = None) -> Array:
+        """What they add to the log probability of being beyond a limit."""
+        return log_ndtr(mirrored(self.score(residual), above)) - log_ndtr(mirrored(residual, above))
 
 
 def groups(errors: Sequence[ErrorModel]) -> list[Group]:
@@ -141,8 +141,9 @@ def row_gains(
             others = np.where(np.arange(len(group))[:, None] == place, np.nan, table[:, rows[own]])
             seen = list(np.isfinite(others))
             given = condition(correlation_matrix(group, known), list(np.nan_to_num(others)), seen)
-            both = given[place].log_below_gain, given[place].log_density_gain
             gains[own] = np.where(
-                observations.censored[own], *(gain(residuals[own]) for gain in both)
+                observations.censored[own],
+                given[place].log_censored_gain(residuals[own], observations.above[own]),
+                given[place].log_density_gain(residuals[own]),
             )
     return gains

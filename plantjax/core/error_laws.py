@@ -2,12 +2,15 @@
 
 Each class states its density, its simulation and its curvature side by side. Densities are of the
 data as given, constants included.
+
+A censored value is known only to be under its `limit` or, where `above` is true, over it. With no
+such mask all are under it, and a program holds nothing for the other side.
 """
 
 import dataclasses
 import math
 from abc import ABC, abstractmethod
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from typing import Any, ClassVar, NamedTuple
 
 import jax
@@ -17,10 +20,16 @@ from jax import Array
 from jax.scipy import special, stats
 
 from plantjax.core.model import Parameter
+from plantjax.core.parameter_ids import ParameterId, Role
+from plantjax.core.tail_sums import log_beta_probability
 
 _LOG_ROOT_TWO_PI = math.log(2 * math.pi) / 2
 _MIXING_NODES = np.arange(-20, 5.1, 0.625)  # of a log precision, in its sds
 _MOST_SHAPE = 1e7  # beyond which a negative binomial is Poisson, but loses its digits
+_POISSON_SHAPE = 1e9  # for the tails, which keep their digits
+_LEAST_MEAN = 1e-12
+
+Mask = Array | None
 
 
 class Innovation(NamedTuple):
@@ -39,6 +48,11 @@ class Law(ABC):
     """Whether an observed 0 means "below the detection limit"."""
     scales: ClassVar[tuple[str, ...]] = ()
     """The parameters that size the error. They are estimated unless a config fixes them."""
+    shapes: ClassVar[tuple[str, ...]] = ()
+    """Its other parameters that are estimated unless a config fixes them."""
+    row_field: ClassVar[str] = "sd"
+    """The parameter that a column may give for each row."""
+    counts: ClassVar[bool] = False
     domain: ClassVar[str] = "a finite number"
     gaussian: ClassVar[bool] = False
     """Whether the `residual` is a standard normal, which can be correlated with another."""
@@ -94,15 +108,16 @@ class Law(ABC):
         jacobian = jnp.log(observed) if self.logged else 0
         return Innovation(density - jacobian, precision * distance, precision)
 
-    def convolved_below(
-        self, limit: Array, distance: Array, noise: Array, extra: Array
+    def convolved_censored(
+        self, limit: Array, distance: Array, noise: Array, extra: Array, above: Mask = None
     ) -> Innovation:
         """`convolved`, for a censored value."""
         spread = jnp.sqrt(jnp.maximum(noise + extra, 1e-24 * (1 if self.logged else limit**2)))
-        score = distance / spread
+        score = mirrored(distance / spread, above)
         chance = log_ndtr(score)
         ratio = jnp.exp(-(score**2) / 2 - _LOG_ROOT_TWO_PI - chance)  # the inverse of Mills'
-        return Innovation(chance, -ratio / spread, (ratio * (ratio + score)).clip(0, 1) / spread**2)
+        slope = mirrored(-ratio / spread, above)
+        return Innovation(chance, slope, (ratio * (ratio + score)).clip(0, 1) / spread**2)
 
     def no_narrower(self, share: float, size: Array) -> "Law":
         """With an sd of at least this share of values of this size."""
@@ -115,15 +130,19 @@ class Law(ABC):
     def sample(self, key: Array, predicted: Array) -> Array:
         return self.shifted(jax.random.normal(key, predicted.shape, predicted.dtype), predicted)
 
-    def log_below(self, limit: Array, predicted: Array) -> Array:
-        """The log probability of an observation under `limit`, in a law that censors zeros."""
-        return log_ndtr(self.residual(limit, predicted))
+    def log_censored(self, limit: Array, predicted: Array, above: Mask = None) -> Array:
+        """The log probability of an observation beyond the `limit`."""
+        return log_ndtr(mirrored(self.residual(limit, predicted), above))
 
-    def curvature_below(self, limit: Array, predicted: Array) -> Array:
-        """`curvature` for a censored value: none while the prediction is well under the limit."""
+    def curvature_censored(self, limit: Array, predicted: Array, above: Mask = None) -> Array:
+        """`curvature` for a censored value: none while the prediction is well beyond the limit."""
         # The logistic is within 0.07 of −(log Φ)″, and far smaller to compile.
-        excess = -self.residual(limit, predicted)
+        excess = -mirrored(self.residual(limit, predicted), above)
         return self.curvature(limit, predicted) * jax.nn.sigmoid(1.2 * excess + 0.6)
+
+    def on_rows(self, known: Array | None) -> "Law":
+        """With the `row_field` that is known for each row, if one is."""
+        return self if known is None else dataclasses.replace(self, **{self.row_field: known})
 
 
 @jax.tree_util.register_dataclass
@@ -189,9 +208,10 @@ class Combined(Normal):
     def variance(self, predicted: Array) -> Array:
         return self.sd**2 + (self.cv * predicted) ** 2
 
-    def log_below(self, limit: Array, predicted: Array) -> Array:
+    def log_censored(self, limit: Array, predicted: Array, above: Mask = None) -> Array:
         certain = (self.sd == 0) & (predicted == 0)
-        return jnp.where(certain, 0, super().log_below(limit, jnp.where(certain, 1, predicted)))
+        chance = super().log_censored(limit, jnp.where(certain, 1, predicted), above)
+        return jnp.where(certain, _of_zero(above, chance), chance)
 
 
 @jax.tree_util.register_dataclass
@@ -222,16 +242,21 @@ class Lognormal(Law):
         density = -squared / 2 - (jnp.log(self.sd * observed) + _LOG_ROOT_TWO_PI)
         return jnp.where(predicted <= 0, -jnp.inf, density)
 
-    def log_below(self, limit: Array, predicted: Array) -> Array:
-        return jnp.where(predicted <= 0, 0, super().log_below(limit, _positive(predicted)))
+    def log_censored(self, limit: Array, predicted: Array, above: Mask = None) -> Array:
+        zero = predicted <= 0
+        chance = super().log_censored(limit, _positive(predicted), above)
+        return jnp.where(zero, _of_zero(above, chance), chance)
 
     def curvature(self, observed: Array, predicted: Array) -> Array:
         return jnp.where(predicted <= 0, 0, (self.sd * _positive(predicted)) ** -2)
 
-    def curvature_below(self, limit: Array, predicted: Array) -> Array:
+    def curvature_censored(self, limit: Array, predicted: Array, above: Mask = None) -> Array:
         # Far under the limit the curvature is nil, but its two factors overflow and underflow.
         far = predicted <= limit * jnp.exp(-8 * self.sd)
-        return jnp.where(far, 0, super().curvature_below(limit, jnp.where(far, limit, predicted)))
+        if above is not None:
+            far = jnp.where(above, predicted <= 0, far)
+        near = jnp.where(far, limit, predicted)
+        return jnp.where(far, 0, super().curvature_censored(limit, near, above))
 
     def residual(self, observed: Array, predicted: Array) -> Array:
         return (jnp.log(observed) - jnp.log(predicted)) / self.sd
@@ -271,11 +296,29 @@ class Student(Law):
     def variance(self, predicted: Array) -> Array:
         return self.sd**2
 
+    def log_censored(self, limit: Array, predicted: Array, above: Mask = None) -> Array:
+        """Student's t is a function of a symmetric beta variable (Cacoullos 1965)."""
+        score = mirrored(self.residual(limit, predicted), above)
+        logit = 2 * jnp.arcsinh(score / jnp.sqrt(self.df))
+        return log_beta_probability(self.df / 2, self.df / 2, logit)
+
     def convolved(self, observed: Array, distance: Array, noise: Array, extra: Array) -> Innovation:
+        normal = super().convolved
+        return self._mixed(lambda own: normal(observed, distance, own, extra), noise, distance)
+
+    def convolved_censored(
+        self, limit: Array, distance: Array, noise: Array, extra: Array, above: Mask = None
+    ) -> Innovation:
+        normal = super().convolved_censored
+        return self._mixed(lambda own: normal(limit, distance, own, extra, above), noise, distance)
+
+    def _mixed(
+        self, of_normal: Callable[[Array], Innovation], noise: Array, distance: Array
+    ) -> Innovation:
         """Student's distribution is a gamma mixture of normals, summed by the trapezoid rule."""
         logs = jnp.asarray(_MIXING_NODES, distance.dtype) * jnp.sqrt(2 / (self.df + 2))
         prior = jax.nn.log_softmax(self.df / 2 * (logs - jnp.exp(logs)))
-        each = super().convolved(observed, distance, noise * jnp.exp(-logs), extra)
+        each = of_normal(noise * jnp.exp(-logs))
         density = jax.nn.logsumexp(prior + each.log_density)
         weights = jnp.exp(prior + each.log_density - density)
         slope = (weights * each.slope).sum()
@@ -286,16 +329,55 @@ class Student(Law):
         return self.shifted(jax.random.t(key, self.df, predicted.shape, predicted.dtype), predicted)
 
 
-@jax.tree_util.register_dataclass
 @dataclasses.dataclass(frozen=True)
-class Poisson(Law):
-    """A count whose mean is the prediction."""
+class CountLaw(Law):
+    """A law of whole numbers. A censored count is never equal to its limit."""
 
+    counts = True
     domain = "a whole number, zero or more"
 
     @staticmethod
     def admits(observed: np.ndarray) -> np.ndarray:
         return np.isfinite(observed) & (observed >= 0) & (observed == np.round(observed))
+
+    @abstractmethod
+    def log_tail(self, limit: Array, mean: Array, extra: Any, above: Any) -> Array:
+        """`log_censored`, for a mean that is uncertain, with the variance `extra`."""
+
+    def residual(self, observed: Array, predicted: Array) -> Array:
+        return (observed - predicted) / jnp.sqrt(self.variance(predicted))
+
+    def shifted(self, residual: Array, predicted: Array) -> Array:
+        return predicted + jnp.sqrt(self.variance(predicted)) * residual
+
+    def frozen(self, predicted: Array) -> Law:
+        return Normal(jnp.sqrt(self.variance(predicted)))
+
+    def log_censored(self, limit: Array, predicted: Array, above: Mask = None) -> Array:
+        return self.log_tail(limit, predicted, 0, False if above is None else above)
+
+    def curvature_censored(self, limit: Array, predicted: Array, above: Mask = None) -> Array:
+        return self.frozen(predicted).curvature_censored(limit, predicted, above)
+
+    def convolved_censored(
+        self, limit: Array, distance: Array, noise: Array, extra: Array, above: Mask = None
+    ) -> Innovation:
+        """The probability is that of a count. Its slope and curvature are those of a normal."""
+        edge = distance - mirrored(self.step / 2, above)
+        normal = super().convolved_censored(limit, edge, noise, extra, above)
+        chance = self.log_tail(limit, limit - distance, extra, False if above is None else above)
+        return normal._replace(log_density=chance)
+
+    @property
+    def step(self) -> Any:
+        """The distance between two values that can be observed."""
+        return 1.0
+
+
+@jax.tree_util.register_dataclass
+@dataclasses.dataclass(frozen=True)
+class Poisson(CountLaw):
+    """A count whose mean is the prediction."""
 
     def log_density(self, observed: Array, predicted: Array) -> Array:
         impossible = (predicted < 0) | ((predicted == 0) & (observed > 0))
@@ -305,12 +387,6 @@ class Poisson(Law):
     def curvature(self, observed: Array, predicted: Array) -> Array:
         return observed / _positive(predicted) ** 2
 
-    def residual(self, observed: Array, predicted: Array) -> Array:
-        return (observed - predicted) / jnp.sqrt(_positive(predicted))
-
-    def shifted(self, residual: Array, predicted: Array) -> Array:
-        return predicted + jnp.sqrt(_positive(predicted)) * residual
-
     def variance(self, predicted: Array) -> Array:
         return _positive(predicted)
 
@@ -319,18 +395,162 @@ class Poisson(Law):
         mean = jnp.maximum(observed - distance, jnp.maximum(0.1 * jnp.sqrt(extra + 1e-30), 1e-9))
         mean = mean.astype(float)
         shape = mean**2 / jnp.maximum(extra, mean**2 / _MOST_SHAPE)
-        ways = special.gammaln(observed + shape) - special.gammaln(shape)
-        density = ways - special.gammaln(observed + 1) - shape * jnp.log1p(mean / shape)
-        density -= observed * jnp.log1p(shape / mean)
+        density = _log_negative_binomial(observed, mean, shape)
         total = mean + extra
         precision = (mean**2 + extra * (2 * mean - observed)) / (mean * total**2)
         return Innovation(density, (observed - mean) / total, precision.clip(-1 / total, 1 / total))
 
-    def frozen(self, predicted: Array) -> Law:
-        return Normal(jnp.sqrt(_positive(predicted)))
+    def log_tail(self, limit: Array, mean: Array, extra: Any, above: Any) -> Array:
+        """A Poisson count is the limit of a negative binomial one."""
+        mean = jnp.maximum(mean, _LEAST_MEAN)
+        shape = 1 / jnp.maximum(extra / mean**2, 1 / _POISSON_SHAPE)
+        first_over = limit + above
+        return log_beta_probability(shape, first_over, jnp.log(shape / mean), above)
 
     def sample(self, key: Array, predicted: Array) -> Array:
         return jax.random.poisson(key, predicted).astype(predicted.dtype)
+
+
+@jax.tree_util.register_dataclass
+@dataclasses.dataclass(frozen=True)
+class NegativeBinomial(CountLaw):
+    """A count with the predicted mean, and the variance mean + dispersion · mean²."""
+
+    dispersion: Any
+    shapes = ("dispersion",)
+
+    @classmethod
+    def sized(cls, size: Any) -> dict[str, Parameter]:
+        return {"dispersion": Parameter(0.3, 0, doc="of the counts beyond Poisson's, which has 0")}
+
+    def log_density(self, observed: Array, predicted: Array) -> Array:
+        mass = _log_negative_binomial(observed, _positive(predicted).astype(float), self._shape)
+        at_zero = jnp.where((predicted == 0) & (observed == 0), 0, -jnp.inf)
+        return jnp.where(predicted <= 0, at_zero, mass).astype(predicted.dtype)
+
+    def curvature(self, observed: Array, predicted: Array) -> Array:
+        return observed / (_positive(predicted) * self.variance(predicted))
+
+    def variance(self, predicted: Array) -> Array:
+        return _positive(predicted) * (1 + self.dispersion * _positive(predicted))
+
+    def convolved(self, observed: Array, distance: Array, noise: Array, extra: Array) -> Innovation:
+        """The negative binomial with the same mean and variance."""
+        return Poisson().convolved(
+            observed, distance, noise, self._mixing(observed - distance, extra)
+        )
+
+    def log_tail(self, limit: Array, mean: Array, extra: Any, above: Any) -> Array:
+        return Poisson().log_tail(limit, mean, self._mixing(mean, extra), above)
+
+    def sample(self, key: Array, predicted: Array) -> Array:
+        first, second = jax.random.split(key)
+        factor = jax.random.gamma(first, self._shape, predicted.shape) / self._shape
+        return Poisson().sample(second, predicted * factor.astype(predicted.dtype))
+
+    @property
+    def _shape(self) -> Array:
+        return 1 / jnp.maximum(jnp.asarray(self.dispersion, float), 1 / _MOST_SHAPE)
+
+    def _mixing(self, mean: Array, extra: Any) -> Array:
+        """The variance of the mean of a Poisson count that is as variable as this one."""
+        return extra + self.dispersion * (jnp.maximum(mean, 0) ** 2 + extra)
+
+
+@jax.tree_util.register_dataclass
+@dataclasses.dataclass(frozen=True)
+class Binomial(CountLaw):
+    """Successes in so many trials, each with the predicted probability.
+
+    An observation is held as their share of the trials, which is on the prediction's scale.
+    """
+
+    trials: Any
+    row_field = "trials"
+
+    @classmethod
+    def sized(cls, size: Any) -> dict[str, Parameter]:
+        return {"trials": Parameter(None, 1, doc="how many were examined for each count")}
+
+    @property
+    def step(self) -> Any:
+        return 1 / self.trials
+
+    def log_density(self, observed: Array, predicted: Array) -> Array:
+        successes, failures = self._outcomes(observed)
+        mass = successes * jnp.log(_positive(predicted)) + failures * jnp.log(
+            _positive(1 - predicted)
+        )
+        impossible = (predicted < 0) | ((predicted == 0) & (successes > 0))
+        impossible |= (predicted > 1) | ((predicted == 1) & (failures > 0))
+        return jnp.where(impossible, -jnp.inf, mass + _log_ways(successes, failures))
+
+    def curvature(self, observed: Array, predicted: Array) -> Array:
+        successes, failures = self._outcomes(observed)
+        return successes / _positive(predicted) ** 2 + failures / _positive(1 - predicted) ** 2
+
+    def variance(self, predicted: Array) -> Array:
+        """Where the outcome is certain, it is that of one success in the trials."""
+        spread = predicted * (1 - predicted)
+        return jnp.where(spread <= 0, self.step, spread) * self.step
+
+    def convolved(self, observed: Array, distance: Array, noise: Array, extra: Array) -> Innovation:
+        """A probability with a beta distribution makes the count beta-binomial."""
+        mean, correlation = self._beta(observed - distance, extra)
+        successes, failures = self._outcomes(observed)
+        total = 1 / correlation - 1
+        density = _log_ways(successes, failures) - _log_rising(total, self.trials)
+        density += _log_rising(mean * total, successes) + _log_rising((1 - mean) * total, failures)
+        variance = mean * (1 - mean) * (1 + (self.trials - 1) * correlation) / self.trials
+        precision = 1 / jnp.maximum(variance, extra)
+        return Innovation(density, precision * (observed - mean), precision)
+
+    def log_tail(self, limit: Array, mean: Array, extra: Any, above: Any) -> Array:
+        """An uncertain probability counts as fewer trials, by the design effect."""
+        mean, correlation = self._beta(mean, extra)
+        effect = jnp.where(extra > 0, 1 + (self.trials - 1) * correlation, 1)
+        first_over = self._outcomes(limit)[0] + above
+        shapes = (self.trials + 1 - first_over) / effect, first_over / effect
+        return log_beta_probability(*shapes, -special.logit(mean), above).astype(limit.dtype)
+
+    def sample(self, key: Array, predicted: Array) -> Array:
+        successes = jax.random.binomial(key, self.trials, predicted.clip(0, 1), predicted.shape)
+        return (successes / self.trials).astype(predicted.dtype)
+
+    def _outcomes(self, observed: Array) -> tuple[Array, Array]:
+        successes = jnp.round(observed * self.trials)
+        return successes, self.trials - successes
+
+    def _beta(self, mean: Array, extra: Any) -> tuple[Array, Array]:
+        """The mean of the probability, and the correlation that it gives between two trials."""
+        least = jnp.clip(0.1 * jnp.sqrt(extra + 1e-30), _LEAST_MEAN, 0.1)
+        mean = mean.astype(float).clip(least, 1 - least.astype(float))
+        return mean, jnp.clip(extra / (mean * (1 - mean)), 1 / _MOST_SHAPE, 0.9)
+
+
+def _log_negative_binomial(observed: Array, mean: Array, shape: Array) -> Array:
+    ways = _log_rising(shape, observed)
+    density = ways - special.gammaln(observed + 1) - shape * jnp.log1p(mean / shape)
+    return density - observed * jnp.log1p(shape / mean)
+
+
+def _log_rising(start: Array, count: Array) -> Array:
+    """The log of start · (start + 1) ⋯ (start + count − 1)."""
+    return special.gammaln(count + start) - special.gammaln(start)
+
+
+def _log_ways(successes: Array, failures: Array) -> Array:
+    return _log_rising(failures + 1, successes) - special.gammaln(successes + 1)
+
+
+def mirrored(score: Any, above: Mask) -> Any:
+    """A score with its sign changed where a value is censored `above` its limit."""
+    return score if above is None else jnp.where(above, -score, score)
+
+
+def _of_zero(above: Mask, like: Array) -> Any:
+    """The log probability of a censored value when what is observed is sure to be 0."""
+    return 0 if above is None else jnp.where(above, -jnp.inf, 0).astype(like.dtype)
 
 
 @jax.custom_jvp
@@ -362,6 +582,8 @@ LAWS: dict[str, type[Law]] = {
     "lognormal": Lognormal,
     "student": Student,
     "poisson": Poisson,
+    "negative_binomial": NegativeBinomial,
+    "binomial": Binomial,
 }
 
 
@@ -373,9 +595,16 @@ class ErrorModel:
     law: type[Law]
     owner: str  # the output whose error parameters it uses: itself, unless `same_as` says otherwise
     group: tuple[str, ...] = ()  # the outputs whose errors are correlated, itself among them
+    by_row: bool = False  # whether each observation has its own value of the law's `row_field`
+    event: bool = False  # whether the output is the time of an event
+
+    @property
+    def law_name(self) -> str:
+        """As a config gives it."""
+        return next(name for name, law in LAWS.items() if law is self.law)
 
     def parameter_name(self, field: str) -> str:
-        return f"error.{self.owner}.{field}"
+        return ParameterId(self.owner, Role.MEASUREMENT_ERROR, field).name
 
     def build(self, values: Mapping[str, Any]) -> Law:
         fields = dataclasses.fields(self.law)

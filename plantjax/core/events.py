@@ -7,8 +7,8 @@ treats a date as it treats any other measurement.
 2. Until then the time is extrapolated, from the value's distance to 0 and its recent rate. So an
    event that is never reached has a finite time, which falls as the model comes nearer to it.
 3. A value that the model caps at exactly 0 does not show how far its last step would have gone.
-   Each step then counts as the share of a usual step that was still needed, which is continuous
-   in the parameters, and exact at a constant rate.
+   Each of the last steps then counts in proportion to the distance that was left. That sum is
+   continuous in the parameters, and exact at a constant rate.
 
 The time is a real number of the state, with no flag beside it, so a Kalman, ensemble or kernel
 update moves it together with the model's own fields.
@@ -29,6 +29,7 @@ _RECENCY = 4  # the rate is a mean in which step t has a weight of about t³
 _LINEAR_STEPS = 100  # a longer wait grows with its logarithm
 _LEAST_RATE = 1e-12
 _NEAR_STEPS = 3
+_WINDOW = 2  # so that a step of up to twice the usual gain still has a gradient
 
 _Fields = dict[str, Any]
 
@@ -74,6 +75,8 @@ class WithEvents:
     def outputs(self, state: _Fields) -> _Fields:
         own = _own(state)
         outputs, names = self.model.outputs(own), self._values(own)
+        if not isinstance(outputs, dict) or not outputs:
+            return outputs  # which tracing refuses, as it does for any model
         for name in names.keys() & outputs.keys():
             raise InputError(f"{name!r} is the name of an output and of an event; rename one")
         return outputs | {name: state[_field(name, "time")] for name in names}
@@ -89,7 +92,7 @@ class WithEvents:
         if not isinstance(values, dict):
             raise InputError("`events` must return a dict of named numbers")
         for name, value in values.items():
-            if jnp.shape(value) or jnp.result_type(value) == bool:
+            if jnp.shape(value) or jnp.issubdtype(jnp.result_type(value), jnp.bool):
                 raise InputError(
                     f"the event {name!r} must be one number that rises to 0, as in "
                     'state["stage"] - 1'
@@ -110,12 +113,14 @@ def _advanced(approach: Approach, before: Array, after: Array, step: Array) -> A
     new_fall = jnp.where(rises, 0, fall - gain)
     weight = _RECENCY / (now + _RECENCY)
     new_rate = rate + weight * (jnp.where(rises, gain - fall, 0) - rate)
-    needed = jnp.clip(-highest, 0, rate) / rate
-    new_spare = spare + jnp.where(now > 0, 1 - needed, 0)
+    needed = jnp.maximum(-highest, 0) / (_WINDOW * rate)
+    # A little beyond 1, or rounding would decide the gradient where the rate divides the distance.
+    new_spare = spare + jnp.where((now > 0) & (needed < 1 + 1e-9), 1 - needed, 0)
+    counted = now + (_WINDOW + 1) / 2 - new_spare
 
     # Only an update leaves the value past 0 before the event, which then lies a little way back.
     speed = jnp.where((before < 0) & (gain > 0), gain, jnp.maximum(gain, rate))
-    crossing = jnp.where(after == 0, now + 1 - new_spare, now - before / speed)
+    crossing = jnp.where(after == 0, counted, now - before / speed)
     expected = now + 1 + _wait(-(after + new_fall), new_rate)
     new_time = jnp.where(after < 0, expected, jnp.maximum(crossing, now - _LINEAR_STEPS))
     return Approach(

@@ -19,8 +19,13 @@ from plantjax.core.behaviour import Behaviour
 from plantjax.core.dependence import Sources, sources
 from plantjax.core.discrepancy import Discrepancy
 from plantjax.core.draw import Draw, Shape, Site
+from plantjax.core.events import event_names
 from plantjax.core.exceptions import InputError
+from plantjax.core.history import check_history, history_fields, stand_ins
 from plantjax.core.model import Curve, Model, State, StaticModel, parameters_of, setting_names
+
+ROW_KEY, ROW_TIME = "key of the row", "time of the row"
+"""The columns that a curve with covariates has beside those. See `problem.covariates`."""
 
 
 class Field(NamedTuple):
@@ -51,11 +56,30 @@ class Structure:
     def with_discrepancy(self, discrepancy: Discrepancy | None) -> "Structure":
         """An organ's model error still changes after it has settled, so none is used early."""
         settling = () if discrepancy else self.settling
+        if discrepancy and self.events:
+            others = tuple(name for name in discrepancy.unmeasured if name not in self.events)
+            discrepancy = dataclasses.replace(discrepancy, unmeasured=others)
         return dataclasses.replace(self, settling=settling, discrepancy=discrepancy)
 
     @property
     def is_curve(self) -> bool:
         return issubclass(self.static_model.kind, Curve)
+
+    @property
+    def covariates(self) -> tuple[str, ...]:
+        """What a curve takes beside the time."""
+        return _covariates(self.static_model) if self.is_curve else ()
+
+    @property
+    def events(self) -> tuple[str, ...]:
+        """The outputs that are the times of events. They come after the model's own."""
+        return event_names({f.name for f in self.state}, [f.name for f in self.outputs])
+
+    @property
+    def own_outputs(self) -> tuple[Field, ...]:
+        """The outputs that have a value at every time, as the time of an event has not."""
+        events = self.events
+        return tuple(field for field in self.outputs if field.name not in events)
 
     @property
     def is_stochastic(self) -> bool:
@@ -139,16 +163,18 @@ def _trace_all_draws(
 ) -> tuple[Structure, Jaxpr | None, Jaxpr | None]:
     call = partial(_call, static_model, parts)
     if issubclass(static_model.kind, Curve):
-        outputs = call("outputs", lambda model, draw, time: model.outputs(time), 0.0)
-        return Structure(static_model, _checked_outputs(static_model, outputs.fields)), None, None
+        return _trace_curve(static_model, parts), None, None
 
     read: dict[str, int] = {}
 
     def step(model: Any, draw: Draw, state: State, value: Any, time: Any) -> State:
-        return model.step(state, _AnyWeather(value, time, read), draw)
+        given = stand_ins(static_model.kind, state, time)
+        return model.step(given, _AnyWeather(value, time, read), draw)
 
     initial = call("initial", lambda model, draw: model.initial(draw))
-    state = initial.fields
+    check_history(static_model.kind, {field.name: field.shape for field in initial.fields})
+    history = history_fields(static_model.kind)
+    state = tuple(Field(f.name, ()) if f.name in history else f for f in initial.fields)
     # A field written as 0 in `initial` is a real number as soon as a step makes it one.
     while True:
         stepped = call("step", step, placeholders(state), 0.0, 0)
@@ -161,7 +187,9 @@ def _trace_all_draws(
             break
         state = widened
     parts.append(list(read))
-    outputs = call("outputs", lambda m, draw, s: m.outputs(s), placeholders(state))
+    # No update by a filter changes a history, so an output that read one could not be corrected.
+    visible = tuple(field for field in state if field.name not in history)
+    outputs = call("outputs", lambda m, draw, s: m.outputs(s), placeholders(visible))
     structure = Structure(
         static_model,
         _checked_outputs(static_model, outputs.fields),
@@ -172,6 +200,27 @@ def _trace_all_draws(
         _settling(static_model, parts, state, outputs.fields),
     )
     return structure, initial.sds, stepped.sds
+
+
+def _trace_curve(static_model: StaticModel, parts: list[Any]) -> Structure:
+    names = _covariates(static_model)
+
+    def evaluate(curve: Any, draw: Draw, time: Any, *values: Any) -> Any:
+        return curve.outputs(time, *values)
+
+    outputs = _call(static_model, parts, "outputs", evaluate, 0.0, *[0.0] * len(names))
+    parts.extend(names)
+    columns = (ROW_KEY, ROW_TIME, *names) if names else ()
+    return Structure(static_model, _checked_outputs(static_model, outputs.fields), weather=columns)
+
+
+def _covariates(static_model: StaticModel) -> tuple[str, ...]:
+    names = getattr(static_model.kind, "covariates", ())
+    if not (isinstance(names, tuple | list) and all(isinstance(name, str) for name in names)):
+        raise InputError(
+            f'{static_model.kind.__name__}.covariates must be a tuple of names, such as ("light",)'
+        )
+    return tuple(names)
 
 
 def _settling(

@@ -131,6 +131,9 @@ def _two_stages(
         sds = " and ".join(removing_noise(inference.dataset.structure.static_model))
         cure = f"fix {sds} at 0 under [parameters], or " if sds else ""
         raise InputError(f"gls takes no process noise; {cure}use mle, smc-em or mcmc-em")
+    for error in inference.dataset.errors:
+        if error.law.counts and (error.output, True) in inference.dataset.measurements:
+            raise InputError(f"gls cannot take the censored counts of {error.output}; use mle")
     space, exact = inference.space, ExactLikelihood.of(inference)
     scales = estimated_scales(inference)
     errors, units = _of_errors(exact)[space.column], np.arange(inference.dataset.units)
@@ -221,7 +224,8 @@ def _data_sds(inference: InferenceProblem) -> dict[Key, np.ndarray]:
 def _fitted_sds(exact: ExactLikelihood, job: tuple[Array, Array]) -> dict[Key, Array]:
     ssm = exact.ssm(*job)
     predicted = jax.vmap(ssm.predictions)(_observed_outputs(ssm), ssm.measurements)
-    frozen: Any = {key: law.frozen(predicted[key]) for key, law in ssm.laws.items()}
+    laws = ssm.laws_of(ssm.measurements)
+    frozen: Any = {key: law.frozen(predicted[key]) for key, law in laws.items()}
     return {key: jnp.broadcast_to(law.sd, predicted[key].shape) for key, law in frozen.items()}
 
 

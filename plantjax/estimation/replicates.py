@@ -9,6 +9,7 @@ import numpy as np
 
 from plantjax.core.space import Space
 from plantjax.ssm import simulation, trajectories
+from plantjax.ssm.censoring import StatedLimits
 from plantjax.ssm.dataset import Observations, build_dataset
 from plantjax.ssm.inference_problem import InferenceProblem
 from plantjax.ssm.outcome import Trajectories
@@ -56,7 +57,8 @@ def synthesise(
     """Data sets simulated at these values, on the problem's own units, dates and outputs.
 
     A value is censored below the limit that the real data show. If they show none, a true 0 is
-    censored below half the smallest positive value, as it would be in a table.
+    censored below half the smallest positive value, as it would be in a table. For the limits that
+    cells state, see `StatedLimits`.
     """
     dataset, design = inference.dataset, inference.observations
     times, outputs = simulation.simulate(inference, values, count, seed)
@@ -65,14 +67,19 @@ def synthesise(
     )
     truths = np.array([trajectories.at_measurements(dataset, run, "", design) for run in runs])
     measured = trajectories.measure(inference, values, design, truths, seed).astype(float)
+    measured, sides = StatedLimits.of(dataset, design).censor(measured)
     censored = np.zeros(measured.shape, bool)
     for position, error in enumerate(dataset.errors):
         if error.law.censors_zeros:
             own = design.output == position
-            limits, drawn = design.value[own & design.censored], measured[:, own]
+            limits = design.value[own & design.censored & (design.side == 0)]
+            drawn = np.where(sides[:, own] == 0, measured[:, own], np.inf)
             least = np.where(drawn > 0, drawn, np.inf).min(1, keepdims=True, initial=1e30)
             censored[:, own] = drawn < limits.max() if len(limits) else drawn == 0
             limit = limits.max() if len(limits) else least / 2
-            measured[:, own] = np.where(censored[:, own], limit, drawn)
-    pairs = zip(measured, censored, strict=True)
-    return Synthetic([design._replace(value=value, censored=low) for value, low in pairs], truths)
+            measured[:, own] = np.where(censored[:, own], limit, measured[:, own])
+    sets = [
+        design._replace(value=value, censored=low | (side != 0), side=side)
+        for value, low, side in zip(measured, censored, sides, strict=True)
+    ]
+    return Synthetic(sets, truths)

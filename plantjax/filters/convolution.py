@@ -28,6 +28,7 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
+from plantjax.core.error_laws import mirrored
 from plantjax.core.model import State
 from plantjax.filters import model_error
 from plantjax.filters.bootstrap import Bootstrap, Particles
@@ -193,8 +194,9 @@ class Convolution(Bootstrap):
             ssm = particle_ssm(self.ssm, state)
             laws = {error.output: error.build(ssm.values) for error in ssm.errors}
             predicted = ssm.predictions(ssm.outputs(state), observation)
+            on_rows = {kind: laws[kind[0]].on_rows(observation[kind].known) for kind in predicted}
             return {
-                kind: laws[kind[0]].sample(jax.random.fold_in(key, place), predicted[kind])
+                kind: on_rows[kind].sample(jax.random.fold_in(key, place), predicted[kind])
                 for place, kind in enumerate(predicted)
             }
 
@@ -212,10 +214,12 @@ class Convolution(Bootstrap):
         width = _or_usual(self.bandwidths.observation, measured, self.particles)
         totals: dict[str, Any] = {}
         for (output, censored), values in simulated.items():
-            observed, _, present = observation[output, censored]
+            observed, _, present, above, _ = observation[output, censored]
             scale = width * jnp.nanstd(values, axis=0)
             terms = jax.scipy.stats.norm.logpdf(observed, values, scale)
-            terms = jnp.where(values < observed, 0, -jnp.inf) if censored else terms
+            if censored:
+                beyond = mirrored(values, above) < mirrored(observed, above)
+                terms = jnp.where(beyond, 0, -jnp.inf)
             total = jnp.where(present, terms, 0).sum(1).astype(self.ssm.dtype)
             totals[output] = totals.get(output, 0) + total
         return totals

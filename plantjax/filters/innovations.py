@@ -62,13 +62,13 @@ def expectation(
     for (output, censored), predicted in ssm.predictions(outputs, observation).items():
         if censored:
             continue
-        law = ssm.laws[output, False]
+        law = ssm.laws_of(observation)[output, False]
         distance = law.distance(observation[output, False].value, predicted)
         # Student's errors are measured by their 95% range, since they may have no variance.
         variance = law.variance(predicted) * (
             (1 + 2 / law.df) ** 2 if isinstance(law, Student) else 1
         )
-        if discrepancy and estimate:
+        if discrepancy and estimate and output in discrepancy.outputs:
             place = discrepancy.outputs.index(output)
             scale = discrepancy.scale(ssm.values, output, predicted)
             mean, sd = discrepancy_filter.marginals(ssm, estimate)

@@ -41,7 +41,8 @@ def read_clock(
     if not (paced and any(units.weathers) and (dated or not tables)):
         if paced and dated:
             notes.append("There is no weather, so time is in days since the start.")
-        seasons = read_seasons(data, sources, structure, units, tables, notes)
+        bare = dataclasses.replace(structure, weather=())  # its covariates are no weather
+        seasons = read_seasons(data, sources, bare, units, tables, notes)
         return Clock(list(tables), seasons, units.ends, len(dated) == len(tables))
 
     for table in dated:

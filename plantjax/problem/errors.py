@@ -14,15 +14,20 @@ from plantjax.problem.config import ConfigError, Error, Varying
 from plantjax.problem.parameters import Request
 from plantjax.ssm.dataset import Observations
 
+_EVENT_LAWS = ("normal", "student")
+
 
 def error_models(
-    entries: Mapping[str, Error], outputs: Sequence[str], chosen: Collection[str]
+    entries: Mapping[str, Error],
+    outputs: Sequence[str],
+    chosen: Collection[str],
+    events: Collection[str] = (),
 ) -> list[ErrorModel]:
     """Check every entry, and give the laws of the chosen outputs in the model's order."""
     for output in entries:
         if output not in outputs:
             raise ConfigError("errors", unknown("output", output, outputs))
-    errors = {output: _error_model(output, entries, outputs) for output in outputs}
+    errors = {output: _error_model(output, entries, outputs, events) for output in outputs}
     for listed in _correlated(entries, errors):
         group = tuple(output for output in outputs if output in listed and output in chosen)
         if len(group) > 1:
@@ -38,7 +43,7 @@ def by_rows(
     for group in groups(errors):
         members = [place for place, error in enumerate(errors) if error.group == group]
         places = np.flatnonzero(np.isin(observations.output[order], members))
-        unit, time, output, rank, value, _ = (column[order[places]] for column in observations)
+        unit, time, output, rank, value = (column[order[places]] for column in observations[:5])
         line = np.unique(row[order[places]], return_inverse=True)[1]
         table = np.full((len(members), len(line)), np.nan)
         table[np.searchsorted(members, output), line] = value
@@ -59,7 +64,7 @@ def censor(
     value, censored = observations.value.copy(), observations.censored.copy()
     for position, error in enumerate(errors):
         own = observations.output == position
-        zeros = own & (observations.value == 0)
+        zeros = own & (observations.value == 0) & ~observations.censored
         if not (error.law.censors_zeros and zeros.any()):
             continue
         limit, origin = entries.get(error.output, Error()).detection_limit, "its detection limit"
@@ -94,7 +99,7 @@ def error_requests(
         if len(observed) and scales and all(given.get(scale) == 0 for scale in scales):
             raise ConfigError(f"errors.{owner}", "an error of size 0 leaves the data no likelihood")
         for field, declared in error.law.parameters(observed).items():
-            entry = given.get(field, Varying() if field in scales else None)
+            entry = given.get(field, Varying() if field in (*scales, *error.law.shapes) else None)
             key = f"errors.{owner}.{field}"
             requests.append(
                 Request(ParameterId(owner, Role.MEASUREMENT_ERROR, field), key, declared, entry)
@@ -113,6 +118,9 @@ def _correlated(entries: Mapping[str, Error], errors: Mapping[str, ErrorModel]) 
             raise ConfigError("errors.correlated", unknown("output", output, errors))
         if members.count(output) > 1:
             raise ConfigError("errors.correlated", f"{output} is listed twice; make one list")
+        if errors[output].event:
+            cause = f"{output} is an event, whose error cannot be correlated with another"
+            raise ConfigError("errors.correlated", cause)
         if not errors[output].law.gaussian:
             cause = f"{output} needs a combined, normal or lognormal error to be correlated"
             raise ConfigError("errors.correlated", cause)
@@ -139,7 +147,9 @@ def _correlation_requests(group: Group, entries: Mapping[str, Error]) -> list[Re
     return requests
 
 
-def _error_model(output: str, entries: Mapping[str, Error], outputs: Sequence[str]) -> ErrorModel:
+def _error_model(
+    output: str, entries: Mapping[str, Error], outputs: Sequence[str], events: Collection[str]
+) -> ErrorModel:
     entry = entries.get(output, Error())
     owner = entry.same_as or output
     shared = entries.get(owner, Error())
@@ -149,14 +159,21 @@ def _error_model(output: str, entries: Mapping[str, Error], outputs: Sequence[st
         raise ConfigError(f"errors.{output}.same_as", f"{owner} has no error of its own to share")
     if shared.law not in LAWS:
         raise ConfigError(f"errors.{owner}", unknown("law", shared.law, LAWS))
-    law = LAWS[shared.law]
+    if (output in events) != (owner in events):
+        cause = "an event's error is in days, so it is shared only with another event"
+        raise ConfigError(f"errors.{output}.same_as", cause)
+    law_name = "normal" if owner in events and "law" not in shared.model_fields_set else shared.law
+    if owner in events and law_name not in _EVENT_LAWS:
+        cause = f"an event's error is in days, so its law is {' or '.join(_EVENT_LAWS)}"
+        raise ConfigError(f"errors.{owner}", cause)
+    law = LAWS[law_name]
     fields = [field.name for field in dataclasses.fields(law)]
     for name in entry.entries:
         if name not in fields:
-            raise ConfigError(f"errors.{output}", f"the {shared.law} law has no `{name}`")
+            raise ConfigError(f"errors.{output}", f"the {law_name} law has no `{name}`")
     if entry.df == 0:
         raise ConfigError(f"errors.{output}.df", "it must be above 0")
     if entry.detection_limit and not law.censors_zeros:
-        cause = f"the {shared.law} law takes a 0 as it is, so it has no `detection_limit`"
+        cause = f"the {law_name} law takes a 0 as it is, so it has no `detection_limit`"
         raise ConfigError(f"errors.{output}", cause)
-    return ErrorModel(output, law, owner)
+    return ErrorModel(output, law, owner, event=output in events)

@@ -39,6 +39,8 @@ def extents(errors: Sequence[ErrorModel], observations: Observations) -> dict[st
     """An output's size is the mean over the units of its largest measurement in each."""
     found = {}
     for position, error in enumerate(errors):
+        if error.event:
+            continue
         own = observations.output == position
         largest = np.zeros(observations.unit.max(initial=0) + 1)
         np.maximum.at(largest, observations.unit[own], abs(observations.value[own]))

@@ -1,7 +1,7 @@
 """Tables of observations, turned into one row for each measured value."""
 
 import dataclasses
-from collections.abc import Collection, Iterable, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
 from difflib import get_close_matches
 
 import numpy as np
@@ -10,13 +10,16 @@ import pandas as pd
 from plantjax.core.error_laws import ErrorModel
 from plantjax.core.exceptions import InputError, unknown
 from plantjax.core.structure import Field, Structure
+from plantjax.problem import at_harvest
 from plantjax.problem.config import MAX_STEPS, ColumnConfig, ConfigError, DataConfig
 from plantjax.problem.declarations import applicable, check_unit, measured
 from plantjax.problem.errors import by_rows
 from plantjax.problem.units import Sheet, Units
 from plantjax.readers import measures
-from plantjax.readers.tables import Table, folded
-from plantjax.ssm.dataset import Observations
+from plantjax.readers.marks import HARVEST, Limits, without_harvests, without_limits
+from plantjax.readers.tables import Cells, Table, folded
+from plantjax.ssm.dataset import BELOW, Observations
+from plantjax.ssm.event_times import DELAY
 
 _KEY_COLUMNS = (
     *("unit", "date", "time", "rank", "variable", "value"),
@@ -32,6 +35,14 @@ class Observed:
     clock: str  # the column that gave the times
     time: np.ndarray
     values: dict[str, tuple[str, np.ndarray]]
+    limits: dict[str, Limits]  # for each output, the signs in its cells
+    known: dict[str, np.ndarray] = dataclasses.field(default_factory=dict)  # see `known_errors`
+    event: bool = False  # whether it holds the dates of one event, and nothing else
+
+    @property
+    def reach(self) -> np.ndarray:
+        """How far each row would have its unit run, if the weather and the unit's end allow."""
+        return self.time + DELAY * self.event
 
 
 def wanted_outputs(data: DataConfig, structure: Structure) -> dict[str, str]:
@@ -39,8 +50,10 @@ def wanted_outputs(data: DataConfig, structure: Structure) -> dict[str, str]:
     units = structure.static_model.kind.output_units
     outputs = {field.name: units.get(field.name, "") for field in structure.outputs}
     for name, column in data.columns.items():
-        if name not in (*_KEY_COLUMNS, *outputs):
-            raise ConfigError("data.columns", unknown("name", name, [*_KEY_COLUMNS, *outputs]))
+        if name not in (names := [*_KEY_COLUMNS, *outputs, *structure.covariates]):
+            raise ConfigError("data.columns", unknown("name", name, names))
+        if name in structure.events and column.model_fields_set - {"source"}:
+            raise ConfigError(f"data.columns.{name}", "an event takes only the name of its column")
         if name not in outputs and (column.unit or column.plus or column.minus):
             raise ConfigError(f"data.columns.{name}", "only an output takes unit, plus or minus")
         if column.unit is not None:
@@ -55,7 +68,7 @@ def wanted_outputs(data: DataConfig, structure: Structure) -> dict[str, str]:
 
 def measured_rows(sheet: Sheet, outputs: Collection[str]) -> Sheet:
     """The rows that hold a value of some output. The others change nothing, so go unchecked."""
-    table, columns = sheet.table, _output_columns(sheet, outputs)
+    table, columns = sheet.table, output_columns(sheet, outputs)
     if not columns:
         first = next(iter(outputs))
         raise InputError(
@@ -74,6 +87,7 @@ def check_named_columns(data: DataConfig, units: Units, outputs: Collection[str]
         f"data.columns.{name}": column.source or name
         for name, column in data.columns.items()
         if name not in ("variable", "value")  # gone, once a long table is made wide
+        and name not in at_harvest.named(data)  # checked when the files were found
     }
     for key, source in sought.items():
         if not any(sheet.table.find(source) for sheet in units.sheets):
@@ -84,41 +98,61 @@ def check_named_columns(data: DataConfig, units: Units, outputs: Collection[str]
 
 
 def read_observed(
-    sheet: Sheet, outputs: Mapping[str, str], units: Units, is_curve: bool, notes: list[str]
+    sheet: Sheet,
+    outputs: Mapping[str, str],
+    units: Units,
+    is_curve: bool,
+    harvests: Callable[[], np.ndarray],
+    notes: list[str],
 ) -> Observed:
+    """`harvests` gives the time of each unit's harvest, or NaN."""
+    columns, limits, plain = output_columns(sheet, outputs), {}, sheet
+    for output, column in columns.items():
+        limits[output] = without_limits(sheet.table, column)
+    for column in dict.fromkeys(columns.values()):
+        plain = dataclasses.replace(plain, table=without_limits(plain.table, column).table)
     values = {
-        output: (column, _values(sheet, output, column, outputs[output], notes))
-        for output, column in _output_columns(sheet, outputs).items()
+        output: (column, _values(plain, output, column, outputs[output], notes))
+        for output, column in columns.items()
     }
-    return Observed(sheet, *_times(sheet, units, is_curve), values)
+    sheet = _dated_by_harvest(sheet, harvests, notes)
+    return Observed(sheet, *_times(sheet, units, is_curve, harvests), values, limits)
 
 
 def to_observations(
     tables: Sequence[Observed], errors: Sequence[ErrorModel], structure: Structure
 ) -> Observations:
-    """Every value as given, none yet censored, in an order that the tables' own does not affect."""
+    """Every value, with no zero yet censored, in an order that the tables' own does not affect."""
     fields = {field.name: field for field in structure.outputs}
-    parts = [tuple(np.zeros(0, kind) for kind in (int, float, int, int, float, int))]
+    parts = [
+        tuple(np.zeros(0, kind) for kind in (int, float, int, int, float, np.int8, float, int))
+    ]
     for source, observed in enumerate(tables):
         row = np.arange(len(observed.time)) * len(tables) + source
         for position, error in enumerate(errors):
             if error.output not in observed.values:
                 continue
-            column, values = observed.values[error.output]
+            values, side = _checked_values(observed, error), observed.limits[error.output].side
+            known = observed.known.get(error.output, np.full(len(values), np.nan))
             present = ~np.isnan(values)
-            _check_domain(observed, column, values, error)
             rank = _ranks(observed, fields[error.output], present)
             output = np.full(len(values), position)
-            columns = (observed.sheet.unit, observed.time, output, rank, values, row)
+            columns = (observed.sheet.unit, observed.time, output, rank, values, side, known, row)
             parts.append(tuple(column[present] for column in columns))
-    unit, time, output, rank, value, row = map(np.concatenate, zip(*parts, strict=True))
+    unit, time, output, rank, value, side, known, row = map(
+        np.concatenate, zip(*parts, strict=True)
+    )
     time = time if structure.is_curve else time.astype(int)
     moment, moments = pd.factorize(time, sort=True)
     occasion = unit * len(moments) + moment
     cell = (occasion * len(errors) + output) * (int(rank.max(initial=0)) + 1) + rank
-    observations = Observations(unit, time, output, rank, value, np.zeros(len(value), bool))
+    observations = Observations(unit, time, output, rank, value, side != 0, side, known)
+    order = np.arange(len(value))
+    if side.any() or not np.isnan(known).all():
+        order = np.lexsort((known, side))
     # Complex numbers sort by one part and then the other, and at once if they are nearly in order.
-    order = by_rows(np.argsort(cell + 1j * value, kind="stable"), observations, row, errors)
+    order = order[np.argsort((cell + 1j * value)[order], kind="stable")]
+    order = by_rows(order, observations, row, errors)
     return Observations(*(column[order] for column in observations))
 
 
@@ -139,7 +173,7 @@ def unused_columns(units: Units, outputs: Sequence[str]) -> list[str]:
     return notes
 
 
-def _output_columns(sheet: Sheet, outputs: Collection[str]) -> dict[str, str]:
+def output_columns(sheet: Sheet, outputs: Collection[str]) -> dict[str, str]:
     found = {name: column for name in outputs if (column := sheet.find(name))}
     # A model may have both `n` and `N`, and then a column's case does matter.
     return {
@@ -149,13 +183,13 @@ def _output_columns(sheet: Sheet, outputs: Collection[str]) -> dict[str, str]:
     }
 
 
-def _declared(sheet: Sheet, name: str) -> ColumnConfig:
+def declared_column(sheet: Sheet, name: str) -> ColumnConfig:
     return applicable(sheet.table, sheet.data.columns.get(name), ColumnConfig())
 
 
 def _values(sheet: Sheet, output: str, column: str, unit: str, notes: list[str]) -> np.ndarray:
     """An output's column in the model's unit, with the others that are added or subtracted."""
-    table, declared, key = sheet.table, _declared(sheet, output), f"columns.{output}"
+    table, declared, key = sheet.table, declared_column(sheet, output), f"columns.{output}"
     terms, stated = [], {}
     for sign, names in ((1, [column, *declared.plus]), (-1, declared.minus)):
         for name in names:
@@ -190,15 +224,50 @@ def _differ(stated: Iterable[str], declared: str | None) -> bool:
     return any(measures.conversion(unit, first) != (0, 1) for unit in others)
 
 
-def _check_domain(observed: Observed, column: str, values: np.ndarray, error: ErrorModel) -> None:
-    rule = f"must be {error.law.domain} under the {error.law.__name__.lower()} error law"
-    faulty = ~np.isnan(values) & ~error.law.admits(values)
-    observed.sheet.table.refuse(
-        faulty, lambda row: f"{error.output} is {values[row]:g}, but {rule}", column
+def _checked_values(observed: Observed, error: ErrorModel) -> np.ndarray:
+    """An output's values and limits, as its law takes them."""
+    table, law = observed.sheet.table, error.law
+    (column, values), (_, side, inclusive) = (
+        observed.values[error.output],
+        observed.limits[error.output],
     )
+    rule = f"must be {law.domain} under the {error.law_name} error law"
+    faulty = ~np.isnan(values) & ~law.admits(values)
+    table.refuse(faulty, lambda row: f"{error.output} is {values[row]:g}, but {rule}", column)
+    if law.censors_zeros:
+        cause = f"needs a limit above 0 under the {error.law_name} error law"
+        table.refuse_cells(column, (side != 0) & (values <= 0), cause)
+    if not law.counts:
+        return values
+    trials = observed.known.get(error.output, np.full(len(values), np.inf))
+    table.refuse(
+        (side == 0) & (values > trials),
+        lambda row: f"{error.output} is {values[row]:g}, which is over its {trials[row]:g} trials",
+        column,
+    )
+    values = values - side * inclusive
+    first_over = values + (side != BELOW)
+    idle = (side != 0) & ((first_over < 1) | (first_over > trials))
+    table.refuse_cells(column, idle, "holds for every count or for none")
+    return values / trials if error.output in observed.known else values
 
 
-def _times(sheet: Sheet, units: Units, is_curve: bool) -> tuple[str, np.ndarray]:
+def _dated_by_harvest(sheet: Sheet, harvests: Callable[[], np.ndarray], notes: list[str]) -> Sheet:
+    """A table with no dates is of the harvest, if it has one row for each unit or organ."""
+    if sheet.find("date") or sheet.find("time") or np.isnan(harvests()[sheet.unit]).all():
+        return sheet
+    table, rank = sheet.table, sheet.find("rank")
+    rows = pd.DataFrame({"unit": sheet.unit, "rank": table.cells(rank).codes if rank else 0})
+    if rows.duplicated().any():
+        return sheet
+    notes.append(f"{table.source} has no dates, so its values were taken to be at harvest.")
+    words = Cells(np.zeros(len(table), int), np.array([HARVEST], object))
+    return dataclasses.replace(sheet, table=table.with_column("date", words))
+
+
+def _times(
+    sheet: Sheet, units: Units, is_curve: bool, harvests: Callable[[], np.ndarray]
+) -> tuple[str, np.ndarray]:
     table, starts = sheet.table, units.starts[sheet.unit]
     date, time = sheet.find("date"), sheet.find("time")
     hour = table.first_of("hour", "time_of_day")
@@ -215,20 +284,29 @@ def _times(sheet: Sheet, units: Units, is_curve: bool) -> tuple[str, np.ndarray]
     if column is None:
         raise InputError(
             f"{table.source}: there is no `date` or `time` column in {', '.join(table.header)}; "
-            'name it under [data], as in columns = { date = "Harvest" }'
+            'name it under [data], as in columns = { date = "Harvest" }. For values at harvest, '
+            f"add a `date` column that says {HARVEST}"
         )
     table.refuse(~table.filled(column), f"{column} is empty")
+    table, harvested = without_harvests(table, column)
     if by_time:
-        times = table.numbers(column) * _declared(sheet, "time").scale
+        times = table.numbers(column) * declared_column(sheet, "time").scale
     else:
         dates = table.dates(column)
         cause = "cannot be placed without a start; set `start` under [data] or in the units table"
-        table.refuse_cells(column, np.isnat(starts), cause)
+        table.refuse_cells(column, np.isnat(starts) & ~harvested, cause)
         if is_curve:
             _check_midnight_starts(units, sheet.data)
             sheet.used.update(filter(None, [hour]))
             dates = _on_one_clock(table, column, hour)
         times = (dates - starts) / np.timedelta64(1, "D")
+    if harvested.any():
+        times = np.where(harvested, harvests()[sheet.unit], times)
+        cause = (
+            "its value is at harvest, but its unit has no `end` and no observed date of an event "
+            "named maturity; give the unit an `end`, or the row a date"
+        )
+        table.refuse(np.isnan(times), cause)
     if is_curve:
         return column, times
     cause = "is not a whole number of steps"

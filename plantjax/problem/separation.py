@@ -60,7 +60,7 @@ def _censored(spec: Specification, groups: Groups) -> Observations:
     value, group = observations.value.copy(), groups.of_unit[observations.unit]
     for position, error in enumerate(spec.errors):
         own = observations.output == position
-        zeros = own & observations.censored
+        zeros = own & observations.censored & (observations.side == 0)
         if zeros.any() and not spec.config.errors.get(error.output, Error()).detection_limit:
             positive, least = own & ~zeros & (value > 0), np.full(len(groups.names), np.inf)
             np.minimum.at(least, group[positive], value[positive])
@@ -71,13 +71,13 @@ def _censored(spec: Specification, groups: Groups) -> Observations:
 
 def _error_defaults(spec: Specification, groups: Groups) -> dict[str, np.ndarray]:
     observations, count, found = spec.observations, len(groups.names), {}
-    squares = np.where(observations.censored, 0, observations.value) ** 2
+    squares = observations.as_given**2
     for owner, error in {error.owner: error for error in spec.errors}.items():
         own = np.array([other.owner == owner for other in spec.errors])[observations.output]
         group = groups.of_unit[observations.unit[own]]
         means = np.bincount(group, squares[own], count) / np.bincount(group, None, count).clip(1)
         for field, declared in error.law.sized(np.where(means > 0, np.sqrt(means), 1)).items():
-            found[error.parameter_name(field)] = np.full(count, declared.default)
+            found[error.parameter_name(field)] = np.full(count, declared.default, float)
     return found
 
 
@@ -86,9 +86,7 @@ def _curve_defaults(spec: Specification, groups: Groups) -> dict[str, np.ndarray
         return {}
     observations, count = spec.observations, len(groups.names)
     outputs = [field.name for field in trace(spec.static_model).outputs]
-    observations = observations._replace(
-        value=np.where(observations.censored, 0, observations.value)
-    )
+    observations = observations._replace(value=observations.as_given)
     found: dict[str, np.ndarray] = {}
     for group, rows in enumerate(groups.rows(observations.unit)):
         own = Observations(*(column[rows] for column in observations))

@@ -3,6 +3,7 @@
 import dataclasses
 import math
 from collections.abc import Mapping, Sequence
+from functools import partial
 from pathlib import Path
 from typing import Any, NamedTuple, Self
 
@@ -20,8 +21,11 @@ from plantjax.core.structure import static_model_of, trace
 from plantjax.problem import letter_case, observations
 from plantjax.problem.clocks import read_clock
 from plantjax.problem.config import Config, ConfigError, ModelError, error_context, read_config
+from plantjax.problem.covariates import at_keys, read_covariates
 from plantjax.problem.errors import censor, error_models, error_requests
+from plantjax.problem.event_dates import delayed, read_tables
 from plantjax.problem.groups import Groups, copied
+from plantjax.problem.known_errors import read_known_errors
 from plantjax.problem.model_error import (
     Extent,
     extents,
@@ -39,6 +43,7 @@ from plantjax.problem.parameters import (
     model_requests,
     with_guesses,
 )
+from plantjax.problem.repeated_harvests import without_repeated_harvests
 from plantjax.problem.seasons import Seasons, read_seasons
 from plantjax.problem.sources import Sources
 from plantjax.problem.units import read_units
@@ -46,7 +51,8 @@ from plantjax.problem.variability import build_population, spread_requests
 from plantjax.runtime.checkpoints import digest
 from plantjax.runtime.trace_cache import signature
 from plantjax.ssm.batched_model import outputs_moved
-from plantjax.ssm.dataset import Dataset, Observations, build_dataset
+from plantjax.ssm.dataset import ABOVE, BELOW, Dataset, Observations, build_dataset
+from plantjax.ssm.event_times import observed_at, of_events
 from plantjax.ssm.inference_problem import InferenceProblem
 
 
@@ -103,13 +109,12 @@ class Specification:
         wanted = observations.wanted_outputs(data, structure)
         notes: list[str] = []
 
-        units, sheets = read_units(data, sources, lambda s: observations.measured_rows(s, wanted))
+        measured_rows = partial(observations.measured_rows, outputs=wanted)
+        units, sheets = read_units(data, sources, measured_rows, structure.events, wanted)
         if sheets:
             observations.check_named_columns(data, units, wanted)
-        tables = [
-            observations.read_observed(sheet, wanted, units, structure.is_curve, notes)
-            for sheet in sheets
-        ]
+        tables = read_tables(sheets, wanted, units, structure, notes)
+        tables = without_repeated_harvests(tables, units, notes)
         if isinstance(model, Model) and type(model).absent_outputs is not Model.absent_outputs:
             seasons = read_seasons(data, sources, structure, units, tables, notes)
             asked = [choose(request, units) for request in requests]
@@ -120,27 +125,35 @@ class Specification:
             for output, (_, values) in table.values.items()
             if not np.isnan(values).all()
         }
-        if tables and not measured:
+        if sheets and not measured:
             raise InputError(f"{sheets[0].table.source}: no row holds a measured value")
         named = [output for output in wanted if output in config.errors]
-        errors = error_models(config.errors, outputs, measured or named)
+        errors = error_models(config.errors, outputs, measured or named, structure.events)
         if idle := [
             o for o in named if errors and all(o not in (e.output, e.owner) for e in errors)
         ]:
             notes.append(f"Named under [errors] but never measured: {', '.join(idle)}.")
+        tables, errors, known = read_known_errors(tables, errors, config.errors, units, wanted)
 
         if isinstance(model, Curve):
             clock = read_clock(model, data, sources, structure, units, tables, notes)
             tables, seasons, ends, in_days = clock
+            if names := structure.covariates:
+                tables, seasons = read_covariates(tables, names, units, np.dtype(config.precision))
         else:
             seasons = read_seasons(data, sources, structure, units, tables, notes)
-            ends, in_days = units.ends, True
+            tables, ends, in_days = delayed(tables, seasons.steps), units.ends, True
         observed_rows = observations.to_observations(tables, errors, structure)
         if isinstance(model, Curve) and tables:
             requests = with_guesses(requests, guesses(model, outputs, errors, observed_rows))
         requests += error_requests(errors, config.errors, observed_rows)
         observed_rows = censor(observed_rows, errors, config.errors, notes)
-        choices = [choose(request, units) for request in requests]
+        choices = [
+            Choice(request, known[request.name])
+            if request.name in known
+            else choose(request, units)
+            for request in requests
+        ]
         choices += [choose(r, units) for r in spread_requests(choices, config.random.correlated)]
         if not tables and np.isnan(ends).all() and structure.is_curve:
             raise ConfigError("data.end", "with no observations, say at what time the curve ends")
@@ -149,7 +162,7 @@ class Specification:
         for choice in choices:
             levels = (coordinate.name for coordinate in choice.coordinates)
             letter_case.check(levels, data.letter_case, choice.request.name)
-        scalars = [field.name for field in structure.outputs if not field.shape]
+        scalars = [field.name for field in structure.own_outputs if not field.shape]
         if data.harvest and data.harvest not in scalars:
             raise ConfigError("data.harvest", unknown("whole-plant output", data.harvest, scalars))
         spec = cls(
@@ -198,7 +211,7 @@ class Specification:
         """
         table = self.config.model_error
         table = table if isinstance(table, ModelError) else ModelError()
-        known = [field.name for field in trace(self.static_model).outputs]
+        known = [field.name for field in trace(self.static_model).own_outputs]
         for name in table.outputs.keys() - known:
             raise ConfigError("errors.model_error", unknown("output", name, known))
         outputs = dict.fromkeys(table.outputs, Extent("positive", None)) | dict(others or {})
@@ -278,22 +291,34 @@ class Specification:
         )
 
     def observation_table(self) -> pd.DataFrame:
-        unit, time, output, rank, value, censored = self.observations
-        shapes = {field.name: field.shape for field in trace(self.static_model).outputs}
+        """The columns `below`, `above` and `event` are there only if some row has them true."""
+        rows, structure = self.observations, trace(self.static_model)
+        unit, output = rows.unit, rows.output
+        shapes = {field.name: field.shape for field in structure.outputs}
         scalar = np.array([not shapes[error.output] for error in self.errors], bool)
+        flags = {"below": rows.side == BELOW, "above": rows.side == ABOVE}
+        flags["event"] = of_events(rows, self.errors)
         return pd.DataFrame(
             {
                 "unit": pd.array(self.unit_names, "str")[unit],
-                "time": time,
-                "date": self.start_dates[unit] + time.astype("m8[D]"),
+                **self.moments(unit, observed_at(rows, self.errors)),
                 "output": pd.array([error.output for error in self.errors], "str")[output],
-                "rank": pd.arrays.IntegerArray(rank + 1, scalar[output]),
-                "value": np.where(censored, 0.0, value),
-                "censored": censored,
+                "rank": pd.arrays.IntegerArray(rows.rank + 1, scalar[output]),
+                "value": rows.as_given,
+                "censored": rows.censored,
+                **{name: flag for name, flag in flags.items() if flag.any()},
             }
         )
 
+    def moments(self, unit: np.ndarray, time: np.ndarray) -> dict[str, np.ndarray]:
+        """The columns `time` and `date`, and a curve's covariates, at these units' times."""
+        keyed = isinstance(self.model, Curve) and getattr(self.model, "covariates", ())
+        columns = at_keys(self.seasons, unit, time) if keyed else {"time": time}
+        dates = self.start_dates[unit] + columns["time"].astype("m8[D]")
+        return {"time": columns["time"], "date": dates} | columns
+
     def parameter_rows(self) -> list[ParameterRow]:
+        by_row = {e.parameter_name(e.law.row_field) for e in self.errors if e.by_row}
         rows = []
         for choice in self.choices:
             own, _, declared, entry = choice.request
@@ -301,7 +326,8 @@ class Specification:
             for free in choice.coordinates:
                 rows.append((free.name, True, free.start, free.lower, free.upper, *about))
             if not choice.coordinates:
-                value = math.nan if np.ptp(choice.values) else choice.values.flat[0]
+                varies = np.ptp(choice.values) or own.name in by_row
+                value = math.nan if varies else choice.values.flat[0]
                 rows.append((own.name, False, value, declared.lower, declared.upper, *about))
         return list(map(ParameterRow._make, rows))
 
@@ -314,7 +340,7 @@ def guesses(
     curve: Curve, outputs: list[str], errors: list[ErrorModel], observed_rows: Observations
 ) -> dict[str, float]:
     """The curve's starting values, from at most a few thousand evenly spaced observations."""
-    _, time, output, _, value, _ = (column[:: len(column) // 4000 + 1] for column in observed_rows)
+    _, time, output, _, value, *_ = (column[:: len(column) // 4000 + 1] for column in observed_rows)
     observed = dict.fromkeys(outputs, np.full(len(time), np.nan))
     observed |= {e.output: np.where(output == at, value, np.nan) for at, e in enumerate(errors)}
     return curve.guess(time, observed)

@@ -8,11 +8,10 @@ import numpy as np
 
 from plantjax.readers.tables import Cells, Table
 
-BELOW, ABOVE = -1, 1
 HARVEST = "harvest"
 
-_LIMIT = re.compile(r"([<>]=?|[≤≥＜＞])\s*(.*)", re.DOTALL)  # noqa: RUF001
-_BELOW_SIGNS = ("<", "<=", "≤", "＜")  # noqa: RUF001
+_LIMIT = re.compile(r"([<>]=?|[≤≥＜＞])\s*(.*)", re.DOTALL)
+_BELOW_SIGNS = ("<", "<=", "≤", "＜")
 _INCLUSIVE_SIGNS = ("<=", ">=", "≤", "≥")
 
 
@@ -20,14 +19,14 @@ class Limits(NamedTuple):
     """A table in which one column has lost its signs, and what they were."""
 
     table: Table
-    side: np.ndarray  # of its limit on which a row's value lies: BELOW, ABOVE, or 0 for no limit
+    side: np.ndarray  # of its limit on which a row's value lies: −1 below, 1 above, 0 for no limit
     inclusive: np.ndarray  # whether the value may equal the limit
 
 
 def without_limits(table: Table, column: str) -> Limits:
     codes, texts = table.cells(column)
     joined = "".join(texts.tolist())
-    if not any(sign in joined for sign in "<>≤≥＜＞"):  # noqa: RUF001
+    if not any(sign in joined for sign in "<>≤≥＜＞"):
         return Limits(table, np.zeros(len(table), np.int8), np.zeros(len(table), bool))
     given = np.zeros(len(texts), bool)
     given[codes] = table.filled(column)  # <NA> is a missing value
@@ -36,7 +35,7 @@ def without_limits(table: Table, column: str) -> Limits:
     ]
     signs = np.array([match[1] if match else "" for match in matches], object)
     bare = [match[2] if match else text for match, text in zip(matches, texts, strict=True)]
-    side = np.select([signs == "", np.isin(signs, _BELOW_SIGNS)], [0, BELOW], ABOVE)[codes]
+    side = np.select([signs == "", np.isin(signs, _BELOW_SIGNS)], [0, -1], 1)[codes]
     plain = _with_texts(table, column, bare)
     table.refuse_cells(column, (side != 0) & ~plain.filled(column), "has no limit after its sign")
     return Limits(plain, side.astype(np.int8), np.isin(signs, _INCLUSIVE_SIGNS)[codes])

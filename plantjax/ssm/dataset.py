@@ -12,13 +12,14 @@ from jaxtyping import Float, Int
 from plantjax.core.correlation import Group, groups, table_rows
 from plantjax.core.error_laws import ErrorModel
 from plantjax.core.exceptions import InputError
-from plantjax.core.structure import Structure
+from plantjax.core.structure import ROW_KEY, Structure
 from plantjax.ssm.final_masses import parts, weighed_early
 from plantjax.ssm.model import StateSpaceModel
 from plantjax.ssm.observation_model import Measurements, Observation, row
 
 MAX_CELLS = 100_000_000
 """The most numbers in any one padded array."""
+BELOW, ABOVE = -1, 1
 _WEATHER, _STEPS = "the weather", "the steps"  # which no parameter can be named
 
 
@@ -30,11 +31,30 @@ class Observations(NamedTuple):
     """
 
     unit: np.ndarray
-    time: np.ndarray  # whole steps, except for a curve
+    time: np.ndarray  # whole steps, except for a curve. For an event, see `event_times`
     output: np.ndarray  # a position in the dataset's `errors`
     rank: np.ndarray  # from 0; 0 for a scalar output
-    value: np.ndarray  # for a censored zero, its detection limit
+    value: np.ndarray  # if censored, its limit; of binomial trials, the share of successes
     censored: np.ndarray
+    side: np.ndarray  # BELOW or ABOVE a limit that its cell states, and else 0
+    known: np.ndarray  # its own sd or number of trials, or NaN
+
+    @classmethod
+    def measured(
+        cls, unit: np.ndarray, time: np.ndarray, output: np.ndarray, rank: np.ndarray, value: Any
+    ) -> "Observations":
+        """Values that are not censored, and have no sd of their own."""
+        side, known = np.zeros(len(unit), np.int8), np.full(len(unit), np.nan)
+        return cls(unit, time, output, rank, value, side != 0, side, known)
+
+    @property
+    def above(self) -> np.ndarray:
+        return self.side == ABOVE
+
+    @property
+    def as_given(self) -> np.ndarray:
+        """The values, with 0 in place of a detection limit."""
+        return np.where(self.censored & (self.side == 0), 0.0, self.value)
 
 
 @jax.tree_util.register_dataclass
@@ -124,7 +144,8 @@ def build_dataset(
     begin at its time 0. `weathers` may be empty if the model reads none.
     """
     units = len(steps)
-    length = _rounded_up(int(steps.max()) + 1, 8)
+    keyed = [len(table[ROW_KEY]) for table in weathers] if structure.covariates else []
+    length = _rounded_up(max([int(steps.max()) + 1, *keyed]), 8)
     check_size("weather series × steps", len(weathers), length)
     weather = {
         name: np.stack([_padded(series[name], length) for series in weathers]).astype(dtype)
@@ -152,8 +173,8 @@ def build_dataset(
                 widest = place.max()
             chosen = Observations(*(column[rows] for column in observations))
             shape = (*times.shape, int(widest) + 1)
-            table = _measurements(chosen, (chosen.unit, index_of_row[rows], place), shape, dtype)
-            measurements[error.output, censored] = table
+            cells = chosen.unit, index_of_row[rows], place
+            measurements[error.output, censored] = _measurements(chosen, error, cells, shape, dtype)
     columns = [np.broadcast_to(column, units) for column in values.values()]
     make: Any = Dataset  # its fields are NumPy arrays until they are put on the device
     dataset = make(
@@ -207,15 +228,26 @@ def _row_places(
 
 
 def _measurements(
-    observations: Observations, place: tuple[np.ndarray, ...], shape: tuple[int, ...], dtype: Any
+    observations: Observations,
+    error: ErrorModel,
+    place: tuple[np.ndarray, ...],
+    shape: tuple[int, ...],
+    dtype: Any,
 ) -> Measurements:
     check_size("units × dates × values on the fullest date", *shape)
-    blank = np.ones(shape, dtype), np.zeros(shape, np.int32), np.zeros(shape, bool)
-    table: Any = Measurements._make(blank)
-    table.value[place] = observations.value
-    table.rank[place] = observations.rank
-    table.present[place] = True
-    return table
+
+    def table(blank: Any, kind: Any, column: Any) -> Any:
+        cells = np.full(shape, blank, kind)
+        cells[place] = column
+        return cells
+
+    return Measurements(
+        value=table(1, dtype, observations.value),
+        rank=table(0, np.int32, observations.rank),
+        present=table(False, bool, True),
+        above=table(False, bool, observations.above) if observations.above.any() else None,
+        known=table(1, dtype, observations.known) if error.by_row else None,
+    )
 
 
 def _position_in_run(ordered: np.ndarray) -> np.ndarray:

@@ -9,8 +9,8 @@ The standardised model error u is a stationary Gaussian process: see `core.discr
    nothing, so an error sd of 0 is allowed.
 
 A measurement error has the spread that it has at the model's prediction. With normal, combined and
-log-normal errors the recursion is then exact. Departure: after a censored, Student or Poisson value
-the estimate is the Gaussian with the right mean and variance (assumed-density filtering).
+log-normal errors the recursion is then exact. Departure: after a censored value, a count or a Student
+error the estimate is the Gaussian with the right mean and variance (assumed-density filtering).
 """
 
 from functools import partial
@@ -47,6 +47,7 @@ class Equation(NamedTuple):
     noise: Float[Array, " width"]  # the error's variance
     used: Bool[Array, " width"]
     impossible: Bool[Array, " width"]  # whatever u is, as a mass is under a prediction of 0
+    above: Bool[Array, " width"] | None
 
 
 class KalmanUpdate(NamedTuple):
@@ -186,27 +187,34 @@ def _kinds(ssm: ObservationModel) -> list[list[Key]]:
     """
     kinds: dict[Any, list[Key]] = {}
     for key in sorted(ssm.measurements, key=lambda key: key[1]):
-        kinds.setdefault((ssm.error(key).law, key[1]), []).append(key)
+        one_sided = ssm.measurements[key].above is None
+        kinds.setdefault((ssm.error(key).law, key[1], one_sided), []).append(key)
     return list(kinds.values())
 
 
 def _equations(ssm: ObservationModel, outputs: Outputs, observation: Observation) -> list[Equation]:
     """For each kind, the equations of its measurements end to end."""
-    discrepancy, laws, equations = _discrepancy(ssm), ssm.laws, {}
+    discrepancy, laws, equations = _discrepancy(ssm), ssm.laws_of(observation), {}
     identity = jnp.eye(len(discrepancy.outputs), dtype=ssm.dtype)
     for key, predicted in ssm.predictions(outputs, observation).items():
-        (output, censored), law, (observed, _, present) = key, laws[key], observation[key]
+        (output, censored), law = key, laws[key]
+        observed, _, present, above, _ = observation[key]
         used = present & (predicted > 0) if law.logged else present
         predicted = jnp.where(used, predicted, 1)
-        scale = discrepancy.scale(ssm.values, output, predicted)
+        if output in discrepancy.outputs:
+            scale = discrepancy.scale(ssm.values, output, predicted)
+            place = discrepancy.outputs.index(output)
+        else:  # an event has no model error
+            scale, place = jnp.zeros_like(predicted), 0
         equations[key] = Equation(
             law=jax.tree.map(partial(jnp.full, observed.shape), law),
             observed=observed,
             distance=law.distance(observed, predicted),
-            loading=scale[:, None] * identity[discrepancy.outputs.index(output)],
+            loading=scale[:, None] * identity[place],
             noise=jnp.where(used, law.variance(predicted), 1),
             used=used,
-            impossible=present & ~used & (not censored),
+            impossible=present & ~used & (not censored if above is None else above),
+            above=above,
         )
     equations = _decorrelated(ssm, equations)
     return [_joined(*(equations[key] for key in keys)) for keys in _kinds(ssm)]
@@ -264,10 +272,10 @@ def _condition(
 ) -> tuple[DiscrepancyEstimate, KalmanUpdate]:
     """One measurement."""
     mean, covariance = estimate.mean, estimate.covariance
-    law, observed, distance, loading, noise, used, impossible = equation
+    law, observed, distance, loading, noise, used, impossible, above = equation
     cross = _times(covariance, loading)
     shift, variance = _times(jnp.stack([mean, cross]), loading)
-    convolved = law.convolved_below if censored else law.convolved
+    convolved = partial(law.convolved_censored, above=above) if censored else law.convolved
     found = convolved(observed, distance - shift, noise, jnp.maximum(variance, 0))
     density, slope, precision = (jnp.where(used, part, 0).astype(mean.dtype) for part in found)
     after = estimate._replace(

@@ -66,7 +66,7 @@ def weighed_early(ssm: StateSpaceModel) -> StateSpaceModel:
     def soonest(observation: Observation) -> Array:
         waits = [
             jnp.where(present, since[output][rank] if output in since else never, 0).max()
-            for (output, _), (_, rank, present) in observation.items()
+            for (output, _), (_, rank, present, *_) in observation.items()
         ]
         return jnp.array(waits).max()
 

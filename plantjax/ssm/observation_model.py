@@ -22,13 +22,15 @@ from plantjax.core.structure import Structure
 class Measurements(NamedTuple):
     """The observed values of one output, by observation time.
 
-    The last axis holds replicates and ranks. Censored values hold their detection limit.
+    The last axis holds replicates and ranks. Censored values hold their limit.
     Correlated outputs have the same width, and the values of one row are at the same place.
     """
 
     value: Float[Array, "*times width"]
     rank: Int[Array, "*times width"]  # from 0
     present: Bool[Array, "*times width"]
+    above: Bool[Array, "*times width"] | None = None  # if any value is censored above its limit
+    known: Float[Array, "*times width"] | None = None  # each row's sd or trials, if they vary
 
 
 Key = tuple[str, bool]
@@ -67,12 +69,15 @@ class ObservationModel:
     def greatest_log_density(self, observation: Observation) -> Array:
         """That of a state which predicts each of an observation's measurements exactly."""
         return self._total(
-            {key: table.value for key, table in observation.items()}, observation, self.laws
+            {key: table.value for key, table in observation.items()},
+            observation,
+            self.laws_of(observation),
         )
 
     def log_densities(self, outputs: Outputs, observation: Observation) -> dict[str, Array]:
         """The same, output by output. A correlated output's is given those before it."""
-        return self._densities(self.predictions(outputs, observation), observation, self.laws)
+        predicted = self.predictions(outputs, observation)
+        return self._densities(predicted, observation, self.laws_of(observation))
 
     def _total(self, predicted: dict[Key, Array], observation: Observation, laws: Laws) -> Array:
         return sum(
@@ -83,11 +88,16 @@ class ObservationModel:
         self, predicted: dict[Key, Array], observation: Observation, laws: Laws
     ) -> dict[str, Array]:
         assert not self.structure.discrepancy, "with model error, the dates are not independent"
-        terms = _terms(predicted, observation, laws, lambda law: (law.log_density, law.log_below))
+        terms = _terms(
+            predicted, observation, laws, lambda law: (law.log_density, law.log_censored)
+        )
         paired = {key: predicted[key] for key in observation if self.error(key).group}
         residuals, usable = _finite_residuals(paired, observation, laws)
         for key, given in self.conditionals(residuals, usable).items():
-            gain = (given.log_below_gain if key[1] else given.log_density_gain)(residuals[key])
+            if key[1]:
+                gain = given.log_censored_gain(residuals[key], observation[key].above)
+            else:
+                gain = given.log_density_gain(residuals[key])
             terms[key] += jnp.where(usable[key], gain, 0)
         totals: dict[str, Any] = {}
         for (output, _), term in terms.items():
@@ -121,7 +131,8 @@ class ObservationModel:
 
     def residuals(self, outputs: Outputs, observation: Observation) -> dict[Key, Array]:
         """Each measurement's error in units of its spread, and 0 where it has none."""
-        return _finite_residuals(self.predictions(outputs, observation), observation, self.laws)[0]
+        predicted = self.predictions(outputs, observation)
+        return _finite_residuals(predicted, observation, self.laws_of(observation))[0]
 
     def decorrelated(
         self, standardised: dict[Key, Array], observation: Observation
@@ -140,14 +151,19 @@ class ObservationModel:
     def predictions(self, outputs: Outputs, observation: Observation) -> dict[Key, Array]:
         """The prediction for each of an observation's measurements."""
         predicted = {}
-        for key, (_, rank, present) in observation.items():
+        for key, (_, rank, present, *_) in observation.items():
             output = outputs[key[0]]
             # Masked before any arithmetic, or padding could make the gradient NaN.
             predicted[key] = jnp.where(present, output[rank] if output.ndim else output, 1)
         return predicted
 
+    def laws_of(self, observation: Observation) -> Laws:
+        """The error distributions of an observation's measurements."""
+        return {key: law.on_rows(observation[key].known) for key, law in self.laws.items()}
+
     @property
     def laws(self) -> Laws:
+        """The unit's error distributions, before anything that is known for each row."""
         laws = {key: self.error(key).build(self.values) for key in self.measurements}
         if not self.structure.is_stochastic:
             return laws
@@ -164,10 +180,11 @@ class ObservationModel:
 
         A program then holds each formula and its derivative once, however many the outputs.
         """
-        laws = laws or self.laws
+        laws = laws or self.laws_of(observation)
         kinds: dict[object, list[Key]] = {}
-        for key in observation:
-            kind = key if self.error(key).group else (type(laws[key]), key[1])
+        for key, table in observation.items():
+            layout = table.above is None, table.known is None
+            kind = key if self.error(key).group else (type(laws[key]), key[1], layout)
             kinds.setdefault(kind, []).append(key)
         merged: Any = {}, {}, {}
         for keys in kinds.values():
@@ -213,7 +230,7 @@ def _curvature_roots(
     predicted: dict[Key, Array], observation: Observation, laws: Laws
 ) -> dict[Key, Array]:
     curvature = _terms(
-        predicted, observation, laws, lambda law: (law.curvature, law.curvature_below)
+        predicted, observation, laws, lambda law: (law.curvature, law.curvature_censored)
     )
     # The root of 0 has no derivative, which a differentiated caller would ask for.
     return {key: jnp.sqrt(jnp.maximum(own, 1e-30)) for key, own in curvature.items()}
@@ -225,10 +242,12 @@ def _terms(
     laws: Laws,
     functions: Callable[[Law], tuple[Any, Any]],
 ) -> dict[Key, Array]:
-    return {
-        key: jnp.where(present, functions(laws[key])[key[1]](value, predicted[key]), 0)
-        for key, (value, _, present) in observation.items()
-    }
+    terms = {}
+    for key, table in observation.items():
+        measured, censored = functions(laws[key])
+        term = partial(censored, above=table.above) if key[1] else measured
+        terms[key] = jnp.where(table.present, term(table.value, predicted[key]), 0)
+    return terms
 
 
 def _finite_residuals(
@@ -237,7 +256,7 @@ def _finite_residuals(
     """The residuals, and which exist: under a relative error, a prediction of 0 has none."""
     residuals, usable = {}, {}
     for key, own in predicted.items():
-        value, _, present = observation[key]
+        value, _, present, *_ = observation[key]
         usable[key] = present & jnp.isfinite(laws[key].residual(value, own))
         residual = laws[key].residual(value, jnp.where(usable[key], own, 1))
         residuals[key] = jnp.where(usable[key], residual, 0)

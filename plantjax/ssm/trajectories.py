@@ -35,7 +35,7 @@ def from_bands(
 
 def rows(dataset: Dataset, trajectories: Trajectories) -> Columns:
     """A row for each unit, time, output and rank. A scalar output has the rank 0."""
-    outputs = dataset.structure.outputs
+    outputs = dataset.structure.own_outputs
     distinct = np.diff(trajectories.times, prepend=-np.inf) > 0
     within = dataset.structure.is_curve | (trajectories.times <= np.asarray(dataset.steps)[:, None])
     unit, place = np.nonzero(distinct & within)
@@ -51,6 +51,12 @@ def rows(dataset: Dataset, trajectories: Trajectories) -> Columns:
         blocks = [arrays[f.name][unit, place].reshape(len(unit), f.size) for f in outputs]
         table[column] = np.concatenate(blocks, axis=1, dtype=float).ravel()
     return table
+
+
+def at_end(dataset: Dataset, times: np.ndarray, table: np.ndarray) -> np.ndarray:
+    """From [units, times, …] to each unit's row at its last step."""
+    last = (times <= np.asarray(dataset.steps)[:, None]).sum(1) - 1
+    return table[np.arange(dataset.units), last]
 
 
 def at_measurements(
@@ -84,12 +90,12 @@ def log_densities(
 ) -> np.ndarray:
     """Each observed value's log density, given those on its row whose errors are correlated."""
     observations, errors = inference.observations, inference.dataset.errors
-    density, below, residual = (
+    density, beyond, residual = (
         _by_law(inference, values, observations, action, observations.value, predicted)
-        for action in ("log_density", "log_below", "residual")
+        for action in ("log_density", "log_censored", "residual")
     )
     gain = row_gains(observations, errors, _known(inference, values), residual)
-    return np.where(observations.censored, below, density) + gain
+    return np.where(observations.censored, beyond, density) + gain
 
 
 def measure(
@@ -128,7 +134,9 @@ def _by_law(
     names = [name for name in known if ParameterId.parse(name).is_error]
     used = {name: known[name][observations.unit] for name in names}
     static = dataset.errors, dataset.structure.discrepancy, action
-    return np.asarray(_apply(*static, used, observations.output, *inputs))
+    own = observations.known if any(error.by_row for error in dataset.errors) else None
+    above = observations.above if action == "log_censored" and observations.above.any() else None
+    return np.asarray(_apply(*static, used, observations.output, own, above, *inputs))
 
 
 def _apply_laws(
@@ -137,6 +145,8 @@ def _apply_laws(
     action: str,
     values: dict[str, Array],
     output: Array,
+    known: Array | None,
+    above: Array | None,
     given: Array,
     predicted: Array,
 ) -> Array:
@@ -144,7 +154,14 @@ def _apply_laws(
     first = jax.random.key(given) if action == "sample" else given
     for position, error in enumerate(errors):
         law = error.build(values)
-        if discrepancy and action == "total_residual":
+        if known is not None and error.by_row:
+            own = (output == position) & ~jnp.isnan(known)
+            law = law.on_rows(jnp.where(own, known, getattr(law, law.row_field)))
+        if action == "log_censored":
+            applied = law.log_censored(first, predicted, above)
+        elif action == "total_residual" and error.event:
+            applied = law.residual(first, predicted)
+        elif discrepancy and action == "total_residual":
             spread = discrepancy.scale(values, error.output, predicted)
             applied = law.distance(given, predicted) / jnp.sqrt(law.variance(predicted) + spread**2)
         else:

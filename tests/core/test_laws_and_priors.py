@@ -32,7 +32,7 @@ def test_densities_and_samples_follow_scipy(law, reference):
     )
     if law.censors_zeros:
         np.testing.assert_allclose(
-            jax.jit(law.log_below)(observed, 5.0), reference.logcdf(observed)
+            jax.jit(law.log_censored)(observed, 5.0), reference.logcdf(observed)
         )
 
 

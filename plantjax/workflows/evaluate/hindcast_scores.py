@@ -45,13 +45,12 @@ def _targets(
     kept = np.isin(unit, units) & (last["time"].to_numpy() > cut_times(ends, shares)[-1])
     last = last[kept]
     outputs = pd.Index([error.output for error in problem.inference.dataset.errors])
-    means = Observations(
+    means = Observations.measured(
         unit=unit[kept],
         time=last["time"].to_numpy(int),
         output=outputs.get_indexer(pd.Index(last["output"])),
         rank=np.zeros(len(last), int),
         value=last["value"].to_numpy(),
-        censored=np.zeros(len(last), bool),
     )
     return means, last["replicates"].to_numpy()
 

@@ -53,11 +53,10 @@ def _even_design(dataset: Dataset, times: np.ndarray) -> Observations:
         for rank in range(sizes[error.output])
     ]
     unit, time, output, rank = map(np.array, zip(*rows, strict=True))
-    return Observations(
+    return Observations.measured(
         unit=unit,
         time=time,
         output=output,
         rank=rank,
         value=np.zeros(len(rows)),
-        censored=np.zeros(len(rows), bool),
     )

@@ -1,0 +1,133 @@
+"""Columns of observations that hold the dates of events, and the harvests that they place."""
+
+import dataclasses
+from collections.abc import Mapping, Sequence
+from functools import cache
+
+import numpy as np
+import pandas as pd
+
+from plantjax.core.structure import Structure
+from plantjax.problem.config import MAX_STEPS
+from plantjax.problem.observations import Observed, output_columns, read_observed
+from plantjax.problem.sheet import Sheet
+from plantjax.problem.units import Units
+from plantjax.readers.marks import without_limits
+from plantjax.readers.spelling import MISSING_CODES
+from plantjax.readers.tables import Table
+from plantjax.ssm.event_times import NOON, dated
+
+_HARVEST_EVENTS = ("harvest", "maturity")
+_CODES = {f"{code:g}" for code in MISSING_CODES}
+
+
+def read_tables(
+    sheets: Sequence[Sheet],
+    outputs: Mapping[str, str],
+    units: Units,
+    structure: Structure,
+    notes: list[str],
+) -> list[Observed]:
+    """Each sheet's values, and then a table for each of its columns of event dates."""
+    measured = {name: unit for name, unit in outputs.items() if name not in structure.events}
+    events = [name for name in structure.events if name in outputs]
+    harvests = cache(lambda: _harvest_times(sheets, structure.events, units))
+    valued = [_with_values(sheet, measured) for sheet in sheets] if events else sheets
+    return [
+        *(
+            read_observed(sheet, measured, units, structure.is_curve, harvests, notes)
+            for sheet in valued
+            if len(sheet.table) or not events
+        ),
+        *(table for name in events for table in _read_event(sheets, name, units)),
+    ]
+
+
+def delayed(tables: Sequence[Observed], steps: np.ndarray) -> list[Observed]:
+    """With each event's date at the time when it is compared with the model."""
+    return [
+        dataclasses.replace(table, time=np.minimum(table.reach, steps[table.sheet.unit]))
+        if table.event
+        else table
+        for table in tables
+    ]
+
+
+def _with_values(sheet: Sheet, outputs: Mapping[str, str]) -> Sheet:
+    kept = np.zeros(len(sheet.table), bool)
+    for column in output_columns(sheet, outputs).values():
+        kept |= sheet.table.filled(column)
+    return _rows(sheet, kept)
+
+
+def _rows(sheet: Sheet, kept: np.ndarray) -> Sheet:
+    return dataclasses.replace(sheet.take(kept), unit=sheet.unit[kept])
+
+
+def _read_event(sheets: Sequence[Sheet], event: str, units: Units) -> list[Observed]:
+    tables = []
+    for whole in sheets:
+        if (column := whole.use(event)) is None:
+            continue
+        given = whole.table.filled(column) & ~whole.table.cells(column).where(_CODES.__contains__)
+        sheet = _without_copies(_rows(whole, given), column)
+        if not len(sheet.table):
+            continue
+        limits = without_limits(sheet.table, column)
+        times = _event_times(limits.table, column, units.starts[sheet.unit])
+        tables.append(
+            Observed(
+                sheet=sheet,
+                clock=column,
+                time=dated(times),
+                values={event: (column, times)},
+                limits={event: limits},
+                event=True,
+            )
+        )
+    return tables
+
+
+def _without_copies(sheet: Sheet, column: str) -> Sheet:
+    """An event's date that is copied down the dates of a series counts only on the first."""
+    clock = sheet.use("date") or sheet.use("time")
+    if clock is None:
+        return sheet
+    table = sheet.table
+    moments = pd.Series(table.cells(clock).codes)
+    first = moments.groupby([sheet.unit, table.cells(column).codes]).transform("first")
+    return _rows(sheet, (moments == first).to_numpy())
+
+
+def _event_times(table: Table, column: str, starts: np.ndarray) -> np.ndarray:
+    """The times since each row's start. They are dates, unless the units have no calendar."""
+    if np.isnat(starts).any():
+        written = table.cells(column).where(lambda cell: max(map(cell.count, "-/. ")) > 1)
+        cause = "cannot be placed without a start; set `start` under [data] or in the units table"
+        table.refuse_cells(column, written, cause)
+        times = table.numbers(column)
+        table.refuse_cells(column, times < 0, "is before the start, time 0")
+    else:
+        counted = table.cells(column).where(lambda cell: len(cell) < 5 and cell.isdecimal())
+        cause = "could count days from the start or from 1 January; write a date, as in 1994-07-18"
+        table.refuse_cells(column, counted, cause)
+        times = (table.dates(column) - starts) / np.timedelta64(1, "D") + NOON
+        table.refuse(
+            times < 0,
+            lambda row: f"{column} {table.text(column)[row]!r} is before the start, {starts[row]}",
+            column,
+        )
+    table.refuse_cells(column, times > MAX_STEPS, f"is over {MAX_STEPS:,} steps after the start")
+    return times
+
+
+def _harvest_times(sheets: Sequence[Sheet], events: Sequence[str], units: Units) -> np.ndarray:
+    """Each unit's `end`, or else its latest observed harvest or maturity, or else NaN."""
+    found = units.ends
+    for name in [event for last in _HARVEST_EVENTS for event in events if event.casefold() == last]:
+        latest = np.full(len(found), np.nan)
+        for table in _read_event(sheets, name, units):
+            seen = table.limits[name].side == 0
+            np.fmax.at(latest, table.sheet.unit[seen], table.time[seen])
+        found = np.where(np.isnan(found), latest, found)
+    return found
