@@ -18,7 +18,7 @@ from jaxtyping import Float, Int
 from plantjax.core.draw import Draw, Site
 from plantjax.core.history import history_fields, new_tables, recorded, table_of, without_tables
 from plantjax.core.model import Outputs, State
-from plantjax.core.structure import Field
+from plantjax.core.structure import ROW_KEY, ROW_TIME, Field
 from plantjax.ssm import discrepancy_filter
 from plantjax.ssm.observation_model import ObservationModel, row
 
@@ -79,7 +79,11 @@ class StateSpaceModel(ObservationModel):
         return state | {table_of(name): path[name] for name in self.history_fields}
 
     def outputs(self, state_or_time: Any) -> Outputs:
-        outputs = self._model.outputs(state_or_time)
+        arguments = [state_or_time]
+        if covariates := self.structure.covariates:
+            own = row(self.weather, jnp.searchsorted(self.weather[ROW_KEY], state_or_time))
+            arguments = [own[name] for name in (ROW_TIME, *covariates)]
+        outputs = self._model.outputs(*arguments)
         return {name: jnp.asarray(value, self.dtype) for name, value in outputs.items()}
 
     def settled(self, state: State) -> Outputs:
@@ -105,6 +109,8 @@ class StateSpaceModel(ObservationModel):
         """The increasing times at which outputs are reported, observation times included."""
         if not self.structure.is_curve:
             return self.clock
+        if self.structure.covariates:  # which have no values between the rows
+            return self.times
         grid = jnp.linspace(self.times[0], self.times[-1], _CURVE_POINTS + 2)[1:-1]
         return jnp.sort(jnp.concatenate([self.times, grid]))
 
