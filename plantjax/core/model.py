@@ -3,7 +3,7 @@
 import dataclasses
 import math
 from abc import abstractmethod
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any, ClassVar
 
 import equinox as eqx
@@ -13,8 +13,11 @@ from jax.typing import ArrayLike
 
 from plantjax.core.behaviour import Behaviour
 from plantjax.core.draw import Draw
+from plantjax.core.events import WithEvents
 from plantjax.core.exceptions import InputError
 from plantjax.core.hooks import ModelInputs, ModelSection
+from plantjax.core.table_layout import Order, TableLayout
+from plantjax.core.tables import InterpolationTable
 
 # Global, because a scoped switch would hand float32 gradients to a user's own jax.grad.
 jax.config.update("jax_enable_x64", True)
@@ -33,6 +36,10 @@ class Parameter:
     upper: float = math.inf
     unit: str = ""
     doc: str = ""
+    source: str = ""  # the file and line that gave the default; empty if the model did
+
+
+Condition = Callable[[Any], Any]
 
 
 def parameter(
@@ -43,20 +50,52 @@ def parameter(
     doc: str = "",
     each: str | None = None,
     when: str | None = None,
+    needed: Condition | None = None,
 ) -> Any:
     """Declare a number that a config may fix or estimate. With no default, it must do one.
 
     `each` names a setting that lists names. The field `sink` is then a family: the model reads
     `self.sink["blade"]` and `self.sink["root"]`, and a config says `blade_sink` and `root_sink`.
     `when` names a setting without which the model has no such parameter.
+    `needed` is given the model with its settings and values. If it is true, the default does not
+    count, and the user must give a value.
     """
+    declared = Parameter(default, *_limits(bounds), unit, doc)
+    metadata = {"parameter": declared, "each": each, "when": when, "needed": needed}
+    return eqx.field(default=default, kw_only=True, metadata=metadata)
+
+
+def table(
+    x: Sequence[float] | None = None,
+    y: Sequence[float] | None = None,
+    *,
+    bounds: tuple[float | None, float | None] = (None, None),
+    order: Order | None = None,
+    unit: str = "",
+    doc: str = "",
+    when: str | None = None,
+    needed: Condition | None = None,
+) -> Any:
+    """Declare a function of one number, by its values `y` at the knots `x`.
+
+    A config may replace it, or estimate its values. With no default, it must give one. The `bounds`
+    and the `unit` are those of y. With an `order`, y never falls ("increasing") or never rises
+    ("decreasing"). `when` and `needed` are as in `parameter`.
+    """
+    if order not in (None, "increasing", "decreasing"):
+        raise InputError(f'a table\'s order is "increasing" or "decreasing", not {order!r}')
+    default = None if x is None and y is None else InterpolationTable(x, y)  # type: ignore[arg-type]
+    declared = Parameter(None, *_limits(bounds), unit, doc)
+    metadata = {"table": declared, "order": order, "when": when, "needed": needed}
+    return eqx.field(default=default, kw_only=True, metadata=metadata)
+
+
+def _limits(bounds: tuple[float | None, float | None]) -> tuple[float, float]:
     lower = -math.inf if bounds[0] is None else float(bounds[0])
     upper = math.inf if bounds[1] is None else float(bounds[1])
     if not lower < upper:
         raise InputError(f"bounds {bounds}: the lower bound must be below the upper one")
-    declared = Parameter(default, lower, upper, unit, doc)
-    metadata = {"parameter": declared, "each": each, "when": when}
-    return eqx.field(default=default, kw_only=True, metadata=metadata)
+    return lower, upper
 
 
 def setting(default: Any = dataclasses.MISSING) -> Any:
@@ -82,9 +121,17 @@ class _Definition(eqx.Module):
         """The model's own sections of the report, for these values of its parameters."""
         return ()
 
+    def check_values(self) -> None:
+        """Raise `InputError` if the values do not go together. It is plain Python, which is called
+        with each unit's fixed and starting values when the problem is built.
+        """
+
 
 class Model(_Definition):
     """One plant or plot, stepping through time. Its three methods are pure JAX functions."""
+
+    history_fields: ClassVar[tuple[str, ...]] = ()
+    """The numbers of the state whose past `step` reads. It is given each as a `History`."""
 
     @abstractmethod
     def initial(self, draw: Draw) -> State:
@@ -97,6 +144,10 @@ class Model(_Definition):
     @abstractmethod
     def outputs(self, state: State) -> Outputs:
         """What can be measured: scalars, or vectors whose element i is rank i + 1."""
+
+    def events(self, state: State) -> Outputs:
+        """A number for each event, such as flowering, which happens when it first rises to 0."""
+        return {}
 
     def state_bounds(self) -> Mapping[str, tuple[float | None, float | None]]:
         """The ranges of state fields, which kernel and Kalman updates then stay within."""
@@ -120,6 +171,9 @@ class Model(_Definition):
 class Curve(_Definition):
     """A function of time, with parameters and no dynamics."""
 
+    covariates: ClassVar[tuple[str, ...]] = ()
+    """Columns of the observations, such as light, that `outputs` takes by name after the time."""
+
     @abstractmethod
     def outputs(self, time: Any) -> Outputs:
         """What can be measured at one time."""
@@ -137,13 +191,51 @@ def setting_names(model: Model | Curve | type[Model | Curve]) -> list[str]:
     return [field.name for field in dataclasses.fields(model) if field.metadata.get("static")]
 
 
+def table_fields(model: Model | Curve) -> list[dataclasses.Field[Any]]:
+    """The tables that the model has with its settings."""
+    fields = (field for field in dataclasses.fields(model) if "table" in field.metadata)
+    return [field for field in fields if config_names(model, field)]
+
+
+def table_of(model: Model | Curve, name: str) -> InterpolationTable:
+    """An instance's own table."""
+    if isinstance(held := getattr(model, name), InterpolationTable):
+        return held
+    fault = "has no default" if held is None else "is not a table"
+    raise InputError(f"{type(model).__name__}.{name} {fault}; give it a pj.Table(x, y)")
+
+
+def static_fields(model: Model | Curve) -> tuple[tuple[str, Any], ...]:
+    """The settings, and the layout of each table."""
+    settings = [(name, getattr(model, name)) for name in setting_names(model)]
+    return (*settings, *((layout.name, layout) for layout in _layouts(model)))
+
+
+def with_layouts(model: Model | Curve, layouts: Sequence[TableLayout]) -> Any:
+    """A copy that holds these in place of its tables. It serves only to be traced."""
+    laid_out = object.__new__(type(model))
+    vars(laid_out).update(vars(model), **{layout.name: layout for layout in layouts})
+    return laid_out
+
+
+def _layouts(model: Model | Curve) -> list[TableLayout]:
+    held = {field.name: getattr(model, field.name) for field in table_fields(model)}
+    return [
+        own if isinstance(own, TableLayout) else TableLayout.constant(name, table_of(model, name))
+        for name, own in held.items()
+    ]
+
+
 def parameters_of(model: Model | Curve) -> dict[str, Parameter]:
-    """Every parameter by its config name. The instance's own values are the defaults."""
+    """Every parameter by its config name. The instance's own values are the defaults.
+
+    A table adds parameters only `with_layouts`.
+    """
     found = {}
-    for field in _parameter_fields(model):
+    for field in parameter_fields(model):
         declared = field.metadata.get("parameter", Parameter())
         held = getattr(model, field.name)
-        for name, member in _names(model, field).items():
+        for name, member in config_names(model, field).items():
             value = held.get(member, declared.default) if isinstance(held, Mapping) else held
             try:
                 default = None if value is None else float(value)
@@ -153,6 +245,9 @@ def parameters_of(model: Model | Curve) -> dict[str, Parameter]:
                     "declare a field that is not a parameter with pj.setting()"
                 ) from None
             found[name] = dataclasses.replace(declared, default=default)
+    for field in table_fields(model):
+        if isinstance(layout := getattr(model, field.name), TableLayout):
+            found |= dict.fromkeys(layout.parameters, field.metadata["table"])
     return found
 
 
@@ -168,22 +263,36 @@ class StaticModel:
     parameters: tuple[str, ...]
     behaviour: Behaviour | None = dataclasses.field(default=None, kw_only=True)
 
+    @property
+    def tables(self) -> list[TableLayout]:
+        return [value for _, value in self.settings if isinstance(value, TableLayout)]
+
     def build(self, values: Mapping[str, ArrayLike]) -> Any:
+        """The model with these values, as the methods run it."""
+        model = self.instance(values)
+        bound = self.behaviour.bound(model) if self.behaviour else model
+        has_events = getattr(self.kind, "events", Model.events) is not Model.events
+        return WithEvents(bound) if has_events else bound
+
+    def instance(self, values: Mapping[str, ArrayLike]) -> Any:
         """The model with these values, which may be tracers and so must bypass its `__init__`."""
         model = object.__new__(self.kind)
         for name, value in self.settings:
-            object.__setattr__(model, name, value)
-        for field in _parameter_fields(model):
-            members = {member: values[name] for name, member in _names(model, field).items()}
+            own = value.build(values) if isinstance(value, TableLayout) else value
+            object.__setattr__(model, name, own)
+        for field in parameter_fields(model):
+            members = {member: values[name] for name, member in config_names(model, field).items()}
             object.__setattr__(model, field.name, members.get(None, members))
-        return self.behaviour.bound(model) if self.behaviour else model
+        return model
 
 
-def _parameter_fields(model: Model | Curve) -> list[dataclasses.Field[Any]]:
-    return [field for field in dataclasses.fields(model) if not field.metadata.get("static")]
+def parameter_fields(model: Model | Curve) -> list[dataclasses.Field[Any]]:
+    """The fields that are neither settings nor tables."""
+    fields = dataclasses.fields(model)
+    return [own for own in fields if not own.metadata.get("static") and "table" not in own.metadata]
 
 
-def _names(model: Model | Curve, field: dataclasses.Field[Any]) -> dict[str, str | None]:
+def config_names(model: Model | Curve, field: dataclasses.Field[Any]) -> dict[str, str | None]:
     """A field's config names, each with its member of the family (None if it is no family)."""
     if (when := field.metadata.get("when")) and not getattr(model, when):
         return {}
