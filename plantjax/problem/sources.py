@@ -1,7 +1,7 @@
 """Where a problem's inputs come from: files beside its config, or DataFrames."""
 
 import dataclasses
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from pathlib import Path
 
 import pandas as pd
@@ -12,6 +12,7 @@ from plantjax.readers.dialects import as_weather
 from plantjax.readers.dssat.modifications import Modification
 from plantjax.readers.files import read_text
 from plantjax.readers.formats import read_table
+from plantjax.readers.frames import table_of_frame
 from plantjax.readers.layouts import arranged
 from plantjax.readers.tables import Table
 
@@ -22,14 +23,14 @@ class Sources:
     def __init__(self, data: DataConfig, folder: Path, frames: Mapping[str, pd.DataFrame]) -> None:
         self.folder = folder
         self.checksums: dict[str, str] = {}
-        self._data = data
+        self.data = data
         self._frames = frames
         self._tables: dict[str, Table] = {}
         self._modified: dict[str, tuple[str, Modification]] = {}
 
     def reopened(self, frames: Mapping[str, pd.DataFrame]) -> "Sources":
         """The same inputs and these further ones, with nothing read yet."""
-        sources = Sources(self._data, self.folder.absolute(), {**self._frames, **frames})
+        sources = Sources(self.data, self.folder.absolute(), {**self._frames, **frames})
         sources._modified = dict(self._modified)
         return sources
 
@@ -39,9 +40,9 @@ class Sources:
 
     def table(self, name: str) -> Table:
         if name not in self._tables:
-            data = self._data
+            data = self.data
             if name in self._frames:
-                table = Table.of(self._frames[name], name)
+                table = table_of_frame(self._frames[name], name)
             else:
                 renamed = [*data.columns.values(), *data.weather_columns.values()]
                 expected = [column.source for column in renamed if column.source]
@@ -53,7 +54,7 @@ class Sources:
         return self._tables[name]
 
     def observations(self, name: str) -> Table:
-        return arranged(self.table(name), _renamed(self._data.columns), self._data.wide)
+        return arranged(self.table(name), _renamed(self.data.columns), self.data.wide)
 
     def modified(self, name: str, modification: Modification) -> str:
         """A name under which `weather` gives this input as a treatment changes it."""
@@ -61,27 +62,26 @@ class Sources:
         self._modified[changed] = name, modification
         return changed
 
-    def check_unmodified(self, files: Sequence[str], names: Sequence[str]) -> None:
-        """Refuse to continue these columns with other weather, if a treatment changes them."""
-        renamed = _renamed(self._data.weather_columns)
+    def check_unmodified(self, files: Sequence[str], names: Collection[str], by: str) -> None:
+        """Refuse to have these columns made `by` other means, if a treatment changes them."""
+        renamed = _renamed(self.data.weather_columns)
         for file, modification in (self._modified[f] for f in files if f in self._modified):
             for name in names:
                 if {name.upper(), renamed.get(name, "").upper()} & modification.columns:
                     raise InputError(
-                        f"{file}: {modification.label} changes {name}, which the weather scenarios "
-                        "of a forecast would not follow; leave out its treatments with `exclude` "
-                        "under [data]"
+                        f"{file}: {modification.label} changes {name}, which {by} would not "
+                        "follow; leave out its treatments with `exclude` under [data]"
                     )
 
     def weather(self, name: str) -> Table:
         if name in self._modified:
             file, modification = self._modified[name]
             return modification.applied(self.weather(file))
-        return as_weather(self.table(name), _renamed(self._data.weather_columns))
+        return as_weather(self.table(name), _renamed(self.data.weather_columns))
 
     def names_weather(self) -> bool:
         """Whether the config or its table of units gives any weather."""
-        data = self._data
+        data = self.data
         return bool(data.weather or any(self.table(file).find("weather") for file in data.units))
 
     def beside(self, table: str, name: str) -> str:

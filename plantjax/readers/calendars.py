@@ -33,10 +33,7 @@ def nth_day(periods: np.ndarray, days: np.ndarray) -> np.ndarray:
 
 
 def with_radiation[T: Table](table: T, sunshine: str, latitude: float, a: float, b: float) -> T:
-    """Add `radiation` from hours of sunshine, by Ångström's (a + b · hours / daylength) · Ra.
-
-    Daylength and Ra, the radiation above the atmosphere, follow FAO 56 (Allen et al. 1998).
-    """
+    """Add `radiation` from a column of hours of sunshine."""
     if not (abs(latitude) <= 90 and 0 < a < 1 and 0 < b < 1):
         raise InputError(
             f"{table.source}: hours of sunshine need a latitude and two Ångström coefficients "
@@ -47,27 +44,52 @@ def with_radiation[T: Table](table: T, sunshine: str, latitude: float, a: float,
     cause = "cannot be hours of sunshine, which the header says that it is"
     table.refuse_cells(sunshine, (hours < 0) | (hours > 24), cause)
     dates = table.dates(str(table.find("date")))
-    place = np.radians(latitude)
-    angle, declination, sunset = _sun(dates, place)
-    height = sunset * np.sin(place) * np.sin(declination)
-    height += np.cos(place) * np.cos(declination) * np.sin(sunset)
-    above = 24 * 60 / np.pi * 0.082 * (1 + 0.033 * np.cos(angle)) * height
-    share = np.minimum(hours / np.maximum(daylength(dates, latitude), 1e-9), 1)
-    table = with_numbers(table, "radiation", (a + b * share) * above)
+    table = with_numbers(table, "radiation", sunshine_radiation(hours, dates, latitude, a, b))
     kind = f"{table.format}, with radiation from hours of sunshine"
     return dataclasses.replace(table, format=kind)
 
 
+def sunshine_radiation(
+    hours: np.ndarray, dates: np.ndarray, latitude: float, a: float, b: float
+) -> np.ndarray:
+    """Ångström's formula, with the astronomy of FAO 56 (Allen et al. 1998)."""
+    share = np.minimum(hours / np.maximum(daylength(dates, latitude), 1e-9), 1)
+    return (a + b * share) * extraterrestrial(dates, latitude)
+
+
+def extraterrestrial(dates: np.ndarray, latitude: float) -> np.ndarray:
+    """The day's radiation above the atmosphere, in MJ/m²."""
+    return radiation_above(dates, latitude, _declination(dates), 0.082e6 / 60)
+
+
+def radiation_above(
+    dates: np.ndarray, latitude: float, declination: np.ndarray, solar_constant: float
+) -> np.ndarray:
+    """The same, for any declination in radians and solar constant in W/m²."""
+    place, sunset = np.radians(latitude), _sunset(latitude, declination)
+    nearness = 1 + 0.033 * np.cos(2 * np.pi / 365 * day_of_year(dates))
+    height = sunset * np.sin(place) * np.sin(declination)
+    height += np.cos(place) * np.cos(declination) * np.sin(sunset)
+    return 0.0864 / np.pi * solar_constant * nearness * height
+
+
+def day_of_year(dates: np.ndarray) -> np.ndarray:
+    """1 January is day 1."""
+    return (dates - dates.astype("M8[Y]")) / np.timedelta64(1, "D") + 1
+
+
 def daylength(dates: np.ndarray, latitude: float) -> np.ndarray:
     """The hours from sunrise to sunset."""
-    return 24 / np.pi * _sun(dates, np.radians(latitude))[2]
+    return 24 / np.pi * _sunset(latitude, _declination(dates))
 
 
-def _sun(dates: np.ndarray, place: float) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
-    """The angle of the year, the sun's declination and its hour angle at sunset, in radians."""
-    angle = 2 * np.pi / 365 * ((dates - dates.astype("M8[Y]")) / np.timedelta64(1, "D") + 1)
-    declination = 0.409 * np.sin(angle - 1.39)
-    return angle, declination, np.arccos(np.clip(-np.tan(place) * np.tan(declination), -1, 1))
+def _declination(dates: np.ndarray) -> np.ndarray:
+    return 0.409 * np.sin(2 * np.pi / 365 * day_of_year(dates) - 1.39)
+
+
+def _sunset(latitude: float, declination: np.ndarray) -> np.ndarray:
+    """The sun's hour angle at sunset: 0 in the polar night, and π under the midnight sun."""
+    return np.arccos(np.clip(-np.tan(np.radians(latitude)) * np.tan(declination), -1, 1))
 
 
 def _outside(values: np.ndarray, lowest: int, highest: int) -> np.ndarray:

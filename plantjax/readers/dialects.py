@@ -14,6 +14,7 @@ from plantjax.core.exceptions import InputError
 from plantjax.readers import daymet, knmi, open_meteo
 from plantjax.readers.calendars import with_dates, with_radiation
 from plantjax.readers.layouts import arranged
+from plantjax.readers.sites import site_in, site_of
 from plantjax.readers.tables import Table
 from plantjax.readers.weather_table import (
     WeatherTable,
@@ -38,7 +39,11 @@ _APSIM_NAMES = {"radn": "radiation", "maxt": "tmax", "mint": "tmin"}
 _SILO_NAMES = {
     **{"T.Max": "tmax", "T.Min": "tmin", "Radn": "radiation", "rad": "radiation"},
     **{"YYYY-MM-DD": "date", "max_temp": "tmax", "min_temp": "tmin", "daily_rain": "rain"},
+    **{"FAO56": "et0", "et_short_crop": "et0"},
+    **{"RHmaxT": "humidity_min", "rh_tmax": "humidity_min"},
+    **{"RHminT": "humidity_max", "rh_tmin": "humidity_max"},
 }
+_AUSTRALIAN_UNITS = {"vp": "hPa"}
 _SILO_MISSING = (999.9, 9999.9)
 _MISSING_WORD = r"(?:missing|no.?data|fill.?value)"
 # One digit repeated, since "Missing days: 30" is a count.
@@ -84,7 +89,7 @@ def _apsim(table: Table) -> WeatherTable | None:
 
 def apsim(table: Table) -> WeatherTable:
     """`day` is of the year, and `*` marks a missing value."""
-    table = recognised(replaced(table, ["*"]), "APSIM", _APSIM_NAMES)
+    table = recognised(replaced(table, ["*"]), "APSIM", _APSIM_NAMES, _AUSTRALIAN_UNITS)
     year, month, day = map(table.find, ("year", "month", "day"))
     if date := table.find("date"):
         order = "".join(dict.fromkeys(re.findall("[dmy]", table.unit_of(date).lower())))
@@ -106,10 +111,12 @@ def silo(table: Table) -> WeatherTable:
     """The standard, P51 and CSV formats. In a short CSV file, the last rows hold only metadata."""
     # Air pressure may well be 999.9 hPa.
     coded = [column for column in table.header if not column.lower().startswith("msl")]
-    weather = recognised(replaced(table, _SILO_MISSING, only=coded), "SILO", _SILO_NAMES)
+    table = replaced(table, _SILO_MISSING, only=coded)
+    weather = recognised(table, "SILO", _SILO_NAMES, _AUSTRALIAN_UNITS)
     check_one_site(weather, weather.find("station"))
     date, notes = weather.find("date"), weather.find("metadata")
     if date and notes:
+        weather = dataclasses.replace(weather, site=site_in("; ".join(weather.cells(notes).texts)))
         weather = weather.take(weather.filled(date) | ~weather.filled(notes))
     return weather.without(notes, weather.find("date2"))
 
@@ -124,7 +131,10 @@ def _power(table: Table) -> WeatherTable | None:
     unstated = ["ALLSKY_SFC_SW_DWN", *(["PRECTOTCORR", "PRECTOT"] if table.find("HR") else [])]
     units = dict.fromkeys(unstated, "a unit that only the header block states")
     units |= {found[1].upper(): found[2] for found in described}
-    return recognised(table, "NASA POWER", _POWER_NAMES, units)
+    header = "; ".join(" ".join(row) for row in table.titles)
+    height = re.search(r"lat/lon region *= *(\S+) meters", header)
+    site = site_of({"elevation": height and height[1]})
+    return recognised(table, "NASA POWER", _POWER_NAMES, units, site=site)
 
 
 def _pcse(table: Table) -> WeatherTable | None:
@@ -139,6 +149,8 @@ def _pcse(table: Table) -> WeatherTable | None:
             site |= {key.lower(): value.lower() for key, value in zip(keys, values, strict=False)}
     if code := re.search(r"missing values;(-?\d+(?:\.\d+)?)", text.lower()):
         table = replaced(table, [float(code[1])])
+    angstrom = {f"angstrom_{part}": site.get(f"angstrom{part}", "").lstrip("-") for part in "ab"}
+    table = WeatherTable.based_on(table, site=site_of(site | angstrom))
     irradiation = names["IRRAD"]
     if site.get("hassunshine", "").strip() not in ("true", "1", "yes"):
         stated = table.measures.get(irradiation, "kJ/m2").removesuffix(" or hours")

@@ -2,6 +2,7 @@
 
 import re
 
+from plantjax.readers.sites import Site, site_of
 from plantjax.readers.tables import Table
 from plantjax.readers.weather_table import Rule, WeatherTable, check_one_site, recognised, replaced
 
@@ -9,6 +10,8 @@ _NAMES = {
     **{"YYYYMMDD": "date", "HH": "hour", "H": "hour"},
     **{"TG": "tmean", "T": "tmean", "TN": "tmin", "TX": "tmax"},
     **{"Q": "radiation", "RH": "rain", "RD": "rain"},
+    **{"FG": "wind", "FH": "wind", "TD": "dew_point", "SQ": "sunshine"},
+    **{"UG": "humidity", "U": "humidity", "UN": "humidity_min", "UX": "humidity_max"},
 }
 _UNITS = {
     **dict.fromkeys(["TG", "TN", "TX", "T", "TD", "T10", "T10N"], "0.1 °C"),
@@ -24,6 +27,9 @@ _RULES: dict[str, Rule] = {
     **{"T": "mean", "TD": "mean", "FH": "mean", "FF": "mean", "P": "mean", "U": "mean"},
 }
 _WITH_TRACES = ("RH", "RHX", "SQ")
+_STATION = re.compile(
+    r"[#\s]*(?P<number>\d{3}):?\s+[\d.]+\s+(?P<latitude>[\d.]+)\s+(?P<elevation>-?[\d.]+)"
+)
 _FRACTION = re.compile(r"[.,]\d*[1-9]")
 
 
@@ -46,4 +52,14 @@ def read(table: Table) -> WeatherTable | None:
     }
     table = replaced(table, [-1], "0", [names[name] for name in _WITH_TRACES if name in names])
     rules = {names[name]: _RULES[name] for name in names.keys() & _RULES}
-    return recognised(table, "KNMI", _NAMES, units, rules=rules)
+    return recognised(table, "KNMI", _NAMES, units, rules=rules, site=_site(table), wind_height=10)
+
+
+def _site(table: Table) -> Site:
+    """The header lists each station that was asked for, with its longitude, latitude and height."""
+    column = table.find("STN")
+    stations = table.cells(column).texts if column else ()
+    for row in table.titles:
+        if (found := _STATION.match(" ".join(row))) and found["number"] in stations:
+            return site_of(found.groupdict())
+    return Site()

@@ -14,6 +14,7 @@ from plantjax.readers.tables import Cells, Table, check_size, folded
 
 _VARIABLE = ("variable", "output", "trait", "measurement", "parameter", "var")
 _MAX_VARIABLES = 1000
+_DEPTHS = ("mm", "cm", "in")  # other units that are this short could be the names of plots
 
 CALENDAR = {
     "year": ("year", "yr", "ian"),
@@ -139,8 +140,7 @@ def _spread(table: Table, variable: str, value: str) -> Table:
 def _column_of_measures(table: Table) -> str | None:
     """In a long table, a column named `unit` may hold g/m2 rather than a plot."""
     for column in filter(None, map(table.find, ("units", "unit"))):
-        if any(
-            len(text) > 2 and measures.is_known(text) for text in table.cells(column).texts[:99]
-        ):
+        texts = table.cells(column).texts[:99]
+        if any(measures.is_known(text) for text in texts if len(text) > 2 or text in _DEPTHS):
             return column
     return None

@@ -17,6 +17,9 @@ _FACTORS: list[dict[str, float]] = [
     {"m2/m2": 1, "%": 0.01},
     {"°Cd": 1},
     {"days": 1},
+    {"m/s": 1, "km/h": 1 / 3.6, "km/d": 1 / 86.4, "mph": 0.44704, "knots": 1852 / 3600},
+    {"kPa": 1, "hPa": 0.1, "Pa": 1e-3},
+    {"h": 1, "min": 1 / 60, "s": 1 / 3600},
 ]
 _KINDS: list[dict[str, tuple[float, float]]] = [
     _TEMPERATURES,
@@ -29,11 +32,14 @@ _SYNONYMS = {
     **{"mj": "mj/m2", "kw-hr/m2": "kwh/m2", "ly": "cal/cm2", "inch": "in", "inches": "in"},
     **{"mg/ha": "t/ha", "q/ha": "dt/ha", "lb/acre": "lb/ac", "d": "days", "day": "days"},
     **{"mjm2": "mj/m2", "mj/h": "mj/m2/h", "langleys": "cal/cm2"},
+    **{"l/m2": "mm", "m3/ha": "0.1mm", "mb": "hpa", "mbar": "hpa", "kn": "knots", "kt": "knots"},
+    **dict.fromkeys(["m/sec", "meters/second", "ms-1", "mps"], "m/s"),
+    **{"kmh": "km/h", "kph": "km/h", "mp/h": "mph", "hr": "h", "hrs": "h", "hours": "h"},
     **dict.fromkeys(["-", "–", "dimensionless", "unitless"], "m2/m2"),
 }
 _HOURLY = {"mm/h": "mm", "in/h": "in", "inch/h": "in", "MJ/m2/h": "MJ/m2", "kJ/m2/h": "kJ/m2"}
 """As for watts, a mean over 24 hours."""
-_TENTHS = ("°C", "mm")
+_TENTHS = ("°C", "mm", "m/s", "hPa", "h")
 # ˛ is what ² becomes when a Western European file is taken for a Central European one.
 _TYPOGRAPHY = str.maketrans("²˛¹⁻−", "221--", "°º^()[]")
 
@@ -64,7 +70,8 @@ _KNOWN |= {_plain(f"0.1 {unit}"): _multiple(unit, 0.1) for unit in _TENTHS}
 
 
 def is_known(unit: str) -> bool:
-    return _plain(unit) in _KNOWN
+    """Whether it is taken for a unit in any header. "time (h)" is not the `time` of a model."""
+    return _plain(unit) in _KNOWN and conversion(unit, "h") is None
 
 
 def is_rate(unit: str) -> bool:

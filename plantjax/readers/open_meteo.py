@@ -8,6 +8,7 @@ from pathlib import Path
 import numpy as np
 
 from plantjax.readers.delimited import read_delimited
+from plantjax.readers.sites import site_of
 from plantjax.readers.tables import Cells, Table, folded
 from plantjax.readers.weather_table import WeatherTable, check_one_site, recognised, split_brackets
 
@@ -16,8 +17,14 @@ _NAMES = {
     **{"temperature_2m_min": "tmin", "temperature_2m_max": "tmax"},
     **{"shortwave_radiation": "radiation", "shortwave_radiation_sum": "radiation"},
     **{"precipitation": "rain", "precipitation_sum": "rain"},
+    **{"et0_fao_evapotranspiration": "et0"},
+    **{"sunshine_duration": "sunshine", "daylight_duration": "day_length"},
 }
-_UNITS = {"shortwave_radiation": "W/m2"}
+_UNITS = {"shortwave_radiation": "W/m2", "sunshine_duration": "s", "daylight_duration": "s"}
+_UNITS |= dict.fromkeys(
+    ["wind_speed_10m", "wind_speed_10m_mean", "windspeed_10m", "windspeed_10m_mean"],
+    "a unit that was chosen for the download",
+)
 _OWN_NAME = re.compile(r"temperature_2m|shortwave_radiation|(precipitation|rain)_sum")
 _HEADER = re.compile(r'^(?:"?location_id"?[,;\t])?"?time"?([,;\t])[^\r\n]*', re.MULTILINE)
 _SITE = "utc_offset_seconds"
@@ -48,6 +55,7 @@ def read(table: Table) -> WeatherTable | None:
     if not (site or any(_OWN_NAME.match(folded(column)) for column in table.header)):
         return None
     blocks = [_named(_with_local_days(_with_clock_times(block, site))) for block in _blocks(table)]
+    blocks = [dataclasses.replace(block, site=site_of(site)) for block in blocks]
     if len(blocks) == 1:
         return blocks[0]
     # The blocks come as current, 15-minutely, hourly and daily. The current one has a single row.

@@ -6,6 +6,15 @@ from typing import Any, NamedTuple
 
 from plantjax.readers.spelling import MISSING_CODES
 
+# A number that another follows is in degrees and minutes, or was split at its decimal comma.
+_NUMBER = r"([-−]?\d+(?:[.,]\d+)?)(?![.,]?\d|\s*°?\s*\d)"
+_LATITUDE = re.compile(
+    rf"\blat(?:itude)?\b[\s=:]*{_NUMBER}\s*(?:°|deg\w*)?\s*(s\b(?!\s*[=:])|south\b)?", re.IGNORECASE
+)
+_ELEVATION = re.compile(
+    rf"\b(?:elev(?:ation)?|altitude)\b[\s=:]*{_NUMBER}(?!\s*(?:ft|feet)\b)", re.IGNORECASE
+)
+
 
 class Site(NamedTuple):
     """None stands for what is not known."""
@@ -24,6 +33,15 @@ class Site(NamedTuple):
 def site_of(stated: Mapping[str, Any]) -> Site:
     """From numbers or their texts, under the names of a `Site`. Other keys are ignored."""
     return Site(*(_number(stated.get(name)) for name in Site._fields))
+
+
+def site_in(text: str) -> Site:
+    """From the notes above a table, such as "Latitude = 51.97; Elevation = 7"."""
+    place, height = _LATITUDE.search(text), _ELEVATION.search(text)
+    latitude = _number(place and place[1])
+    if latitude and place and place[2]:
+        latitude = -abs(latitude)
+    return Site(latitude, _number(height and height[1]))
 
 
 def _number(stated: Any) -> float | None:

@@ -10,7 +10,9 @@ import numpy as np
 from plantjax.core.exceptions import InputError
 from plantjax.readers import dialects
 from plantjax.readers.calendars import with_dates, with_radiation
+from plantjax.readers.sites import site_in, site_of
 from plantjax.readers.tables import Cells, Table, check_size
+from plantjax.readers.weather_table import WeatherTable
 
 MAX_LINES = 400_000
 MAX_LINE_LENGTH = 10_000
@@ -79,6 +81,10 @@ def read_cabo(text: str, path: Path) -> Table:
     days = [row for row in rows if len(row[1]) != 5 and row[1][0] != "-999"]
     table = table_of(path, "CABO", _CABO_COLUMNS.split(), days)
     table = with_dates(table, "year", None, "day").without("station", "year", "day")
+    if sites:
+        site = {"latitude": latitude[0], "elevation": about.numbers("altitude")[0]}
+        site |= {"angstrom_a": abs(a[0]), "angstrom_b": abs(b[0])}
+        table = WeatherTable.based_on(table, site=site_of(site))
     if sunshine.any():
         return with_radiation(table, "irradiation", latitude[0], a[0], b[0]).without("irradiation")
     return dataclasses.replace(
@@ -92,12 +98,14 @@ def read_stics(text: str, path: Path) -> Table:
     width = max(len(rows[0][1]) if rows else 0, _STICS_LEAST)
     table = table_of(path, "STICS", _STICS_COLUMNS.split()[:width], rows)
     table = with_dates(table, "year", "month", "day")
-    return table.without("station", "year", "month", "day", "doy")
+    table = table.without("station", "year", "month", "day", "doy")
+    return dataclasses.replace(table, aliases={"pet": "et0"}, measures={"vapour_pressure": "hPa"})
 
 
 def read_apsim(text: str, path: Path) -> Table:
     """Sections and constants, a row of names, a row of units in brackets, then days."""
-    lines = [line for line in numbered_lines(text, path) if not re.search(r"=|^\s*\[", line[1])]
+    whole = numbered_lines(text, path)
+    lines = [line for line in whole if not re.search(r"=|^\s*\[", line[1])]
     table = _under_units(lines, path, "APSIM")
     table = dataclasses.replace(
         table,
@@ -107,20 +115,25 @@ def read_apsim(text: str, path: Path) -> Table:
     weather = dialects.apsim(table)
     if not weather.find("date"):
         raise InputError(f"{path}: an APSIM file needs a date, or a year and a day")
-    return weather
+    constants = "; ".join(line for _, line in whole if "=" in line)
+    return dataclasses.replace(weather, site=site_in(constants))
 
 
 def read_silo(text: str, path: Path) -> Table:
     """Notes in quotes and a row of dummy values, then names, units and days as in APSIM."""
     lines = [line for line in numbered_lines(text, path) if not line[1].lstrip().startswith('"')]
-    return dialects.silo(_under_units(lines, path, "SILO"))
+    notes = re.sub(r"Lat, Long: *(\S+) +\S+", r"Lat: \1;", text[:10_000])  # in a grid point's file
+    return dataclasses.replace(
+        dialects.silo(_under_units(lines, path, "SILO")), site=site_in(notes)
+    )
 
 
 def read_p51(text: str, path: Path) -> Table:
     """SILO's format for GRASP: a row for the site, a row of names, then days."""
     rows = _split(numbered_lines(text, path))
     top = next((i for i, (_, cells) in enumerate(rows) if "jday" in cells), 0)
-    return dialects.silo(table_of(path, "SILO", rows[top][1], rows[top + 1 :]))
+    weather = dialects.silo(table_of(path, "SILO", rows[top][1], rows[top + 1 :]))
+    return dataclasses.replace(weather, site=site_of({"latitude": rows[0][1][0]}))
 
 
 def _under_units(lines: Sequence[Line], path: Path, kind: str) -> Table:

@@ -2,8 +2,9 @@
 
 from collections import defaultdict
 from collections.abc import Iterable, Mapping, Sequence
-from functools import cache
-from typing import Self
+from functools import cache, cached_property
+from itertools import chain
+from typing import Any, Self
 
 import numpy as np
 
@@ -14,13 +15,24 @@ from plantjax.problem.weather.clocks import CLOCK_COLUMNS
 from plantjax.problem.weather.dead_sensors import dead_days
 from plantjax.problem.weather.gaps import Gap, GappedSeries
 from plantjax.problem.weather.hourly import Aggregation, Daily, Timeline, merged
-from plantjax.problem.weather.quantities import QUANTITIES, is_weather, unit_of, usual_rule
+from plantjax.problem.weather.quantities import (
+    BASIC,
+    FURTHER,
+    QUANTITIES,
+    is_weather,
+    unit_of,
+    usual_rule,
+)
 from plantjax.problem.weather.sheets import WeatherSheet, sheets_of
 from plantjax.problem.weather.time_zones import check_zone
 from plantjax.readers import measures
+from plantjax.readers.column_kinds import kind_of
 from plantjax.readers.layouts import CALENDAR
+from plantjax.readers.sites import Site, site_in, site_of
 from plantjax.readers.tables import Table
 from plantjax.readers.weather_table import WeatherTable
+
+_CALENDAR_KEYS = (*CLOCK_COLUMNS, *CALENDAR, "variable", "value")
 
 
 class Weather:
@@ -45,37 +57,61 @@ class Weather:
         self.read_from: dict[str, str] = {}
         self._series: dict[str, GappedSeries] = {}
         self._remarks: list[str] = []
+        self._unchecked: set[str] = set()  # the columns that are in a unit of the model's own
         self._timeline = cache(_timeline)
         self._omitted = self._omitted_days(steps)
         self._add(names)
 
     @classmethod
-    def of_all(cls, table: Table, numeric: Iterable[str]) -> Self:
-        """The standard columns that a table gives, and those others that can be made daily."""
-        weather = cls([table], [], {})
-        sheet = weather._sheets[0]
-        found = {name: at for name in QUANTITIES for s in weather._sheets if (at := s.locate(name))}
-        derived = {"tmean"} if {"tmin", "tmax"} <= found.keys() else set()
-        weather._add([name for name in QUANTITIES if name in found or name in derived])
-        calendar = [n for names in (*CLOCK_COLUMNS.values(), *CALENDAR.values()) for n in names]
-        spent = {column for column, _ in found.values()} | {*map(table.find, calendar)}
-        others = [column for column in numeric if column not in spent and sheet.locate(column)]
-        weather._add([column for column in others if not sheet.stamps or sheet.rule(column)])
+    def of_all(cls, tables: Table | Sequence[Table], declared: Any = None) -> Self:
+        """The standard columns that the tables give, and those others that can be made daily."""
+        declared = declared if isinstance(declared, Mapping) else {}
+        weather = cls([tables] if isinstance(tables, Table) else tables, [], declared)
+        offered = [_offered(sheets, declared) for sheets in weather._files]
+        for name in dict.fromkeys(chain(*offered)):
+            files = [
+                own for own, names in zip(weather._files, offered, strict=True) if name in names
+            ]
+            weather._add([name], files)
         return weather
+
+    @property
+    def remarks(self) -> list[str]:
+        """On how the columns were read."""
+        return self._remarks + [remark for sheet in self._sheets for remark in sheet.remarks]
+
+    def unit_of(self, name: str) -> str:
+        """That which a file states for a column that is left as it is."""
+        found = ((sheet, at[0]) for sheet in self._sheets if (at := sheet.locate(name)))
+        sheet, column = next(found, (None, ""))
+        return sheet.table.unit_of(column) if sheet and not sheet.is_scaled(name) else ""
 
     def label(self, step: int) -> str:
         return str(np.datetime64(int(step), "D")) if self.dated else f"time {step}"
 
     @property
+    def complete(self) -> np.ndarray:
+        """At which steps every column has a value."""
+        return np.isfinite(sum(self.columns.values(), np.zeros(self.last - self.first + 1)))
+
+    @property
     def last_complete(self) -> int:
-        """The last step at which every column has a value."""
-        complete = np.isfinite(sum(self.columns.values()))
-        return self.last - int(np.flip(complete).argmax())
+        return self.last - int(np.flip(self.complete).argmax())
+
+    @cached_property
+    def sites(self) -> dict[str, Site]:
+        """What each table says of its site: in its header, or in columns that never change."""
+        sites = {}
+        for table in (sheets[0].table for sheets in self._files):
+            titles = site_in("; ".join(" ".join(row) for row in table.titles))
+            columns = {name: _only_text(table, name) for name in ("latitude", "elevation")}
+            sites[table.source] = table.site.completed(titles).completed(site_of(columns))
+        return sites
 
     def check(self, begin: int, steps: int) -> None:
         """Refuse a column in an implausible unit, and any implausible value in these steps."""
         for sheet in self._sheets:
-            sheet.check((begin <= sheet.steps) & (sheet.steps < begin + steps))
+            sheet.check((begin <= sheet.steps) & (sheet.steps < begin + steps), self._unchecked)
         positions = np.arange(begin, begin + steps) - self.first
         for name in ("radiation", "rain") if self.dated else ():
             if name in self.columns:  # plausible readings may still add up to too much
@@ -92,7 +128,7 @@ class Weather:
         """The columns over steps that the tables span, and notes on what was done to them."""
         self.check(begin, steps)
         positions = np.arange(begin, begin + steps) - self.first
-        season, notes = {}, list(self._remarks)
+        season, notes = {}, self.remarks
         if len(omitted := np.intersect1d(self._omitted, positions)):
             notes.append(
                 f"{self.source} leaves out {self._listed(omitted, None)}, as its format does in a "
@@ -109,15 +145,17 @@ class Weather:
         """The steps at which a column has no single value, in words."""
         return self._listed(np.flatnonzero(np.isnan(self.columns[name])))
 
-    def _add(self, names: Iterable[str]) -> None:
+    def _add(self, names: Iterable[str], files: Sequence[list[WeatherSheet]] = ()) -> None:
         for name in names:
-            series = self._joined(name, self._files)
+            series = self._joined(name, files or self._files)
             values, gaps = series.values, series.gaps
             if name == "radiation" and self.dated:
                 dead = dead_days(values, self.first)
                 values[dead], gaps[dead] = np.nan, Gap.DEAD
             self._stand_in(name, values)
             self._series[name], self.columns[name] = series, values
+            if name in FURTHER and any(s.locate(name) and s.is_scaled(name) for s in self._sheets):
+                self._unchecked.add(name)
 
     def _joined(self, name: str, files: Sequence[list[WeatherSheet]]) -> GappedSeries:
         """A column from each file, on the steps of all files."""
@@ -204,6 +242,31 @@ def _timeline(*sheets: WeatherSheet) -> Timeline:
     return Timeline(stamps, np.concatenate([sheet.steps for sheet in sheets]))
 
 
+def _offered(sheets: list[WeatherSheet], declared: Mapping[str, WeatherEntry]) -> list[str]:
+    """The names under which a file's columns can be read, the standard ones first."""
+    names = [name for name in QUANTITIES | dict(declared) if name not in _CALENDAR_KEYS]
+    found = {
+        name: at[0]
+        for name in names
+        for each in sheets
+        if (at := each.locate(name)) and (name not in FURTHER or each.is_convertible(name))
+    }
+    derived = {"tmean"} if {"tmin", "tmax"} <= found.keys() else set()
+    sheet, table = sheets[0], sheets[0].table
+    calendar = [name for own in (*CLOCK_COLUMNS.values(), *CALENDAR.values()) for name in own]
+    calendar += [entry.source for entry in declared.values() if entry.source]
+    spent = {*found.values(), *map(table.find, calendar), *FURTHER}
+    numeric = [c for c in table.header if c not in spent and kind_of(table, c) == "number"]
+    others = [c for c in numeric if sheet.locate(c) and (not sheet.stamps or sheet.rule(c))]
+    return [name for name in names if name in found or name in derived] + others
+
+
+def _only_text(table: Table, name: str) -> str | None:
+    column = table.find(name)
+    texts = set(table.text(column)[table.filled(column)]) if column else set()
+    return texts.pop() if len(texts) == 1 else None
+
+
 def _lacks_extremes(sheet: WeatherSheet) -> bool:
     """If it has neither, the column to ask for is the mean."""
     return not (sheet.locate("tmin") or sheet.locate("tmax")) and bool(sheet.stamps)
@@ -213,7 +276,14 @@ def holds_weather(table: Table) -> bool:
     """Whether a table that nobody has described looks like weather."""
     has_clock = table.first_of(*CLOCK_COLUMNS["date"], "time")
     beside = isinstance(table, WeatherTable) and table.hourly and holds_weather(table.hourly)
-    return bool(beside or (has_clock and not table.find("unit") and table.first_of(*QUANTITIES)))
+    return bool(beside or (has_clock and not table.find("unit") and table.first_of(*BASIC)))
+
+
+def has_column(table: Table, name: str, declared: Mapping[str, WeatherEntry]) -> bool:
+    """Under its own name, or the one that the config gives it."""
+    source = name in declared and declared[name].source
+    hourly = table.hourly if isinstance(table, WeatherTable) else None
+    return any(each.first_of(source or name, name) for each in (table, hourly) if each is not None)
 
 
 def check_named(declared: Mapping[str, WeatherEntry], tables: Sequence[Table]) -> None:
@@ -227,15 +297,22 @@ def check_named(declared: Mapping[str, WeatherEntry], tables: Sequence[Table]) -
             raise ConfigError(f"data.weather_columns.{name}", cause)
 
 
-def check_declared(declared: Mapping[str, WeatherEntry], needed: Sequence[str]) -> None:
-    known = dict.fromkeys([*CLOCK_COLUMNS, *CALENDAR, "variable", "value", *QUANTITIES, *needed])
+def check_declared(
+    declared: Mapping[str, WeatherEntry],
+    needed: Sequence[str],
+    units: Mapping[str, str] | None = None,
+) -> None:
+    """`units` are ours for the columns that are not weather."""
+    known = dict.fromkeys([*_CALENDAR_KEYS, *QUANTITIES, *needed])
     for name, column in declared.items():
         key = f"data.weather_columns.{name}"
         if name not in known:
             raise ConfigError("data.weather_columns", unknown("weather column", name, known))
         if column.unit is not None:
-            check_unit(f"{key}.unit", column.unit, unit_of(name))
+            check_unit(f"{key}.unit", column.unit, (units or {}).get(name) or unit_of(name))
         if name != "date" and (column.stamps or column.zone):
             raise ConfigError(key, "`stamps` and `zone` belong to weather_columns.date")
+        if column.height and name != "wind":
+            raise ConfigError(key, "`height` belongs to weather_columns.wind")
         if column.zone:
             check_zone(f"{key}.zone", column.zone)

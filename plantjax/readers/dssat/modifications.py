@@ -11,10 +11,12 @@ from typing import NamedTuple
 import numpy as np
 
 from plantjax.core.exceptions import InputError
+from plantjax.readers.calendars import daylength
 from plantjax.readers.dssat.dates import NOT_A_DATE, to_dates
 from plantjax.readers.dssat.experiment import Experiment, Record, Treatment
 from plantjax.readers.dssat.weather import WEATHER_FORMAT
 from plantjax.readers.tables import Cells, Table
+from plantjax.readers.weather_table import WeatherTable, with_numbers
 
 
 class _Quantity(NamedTuple):
@@ -32,7 +34,7 @@ _QUANTITIES = {
     "EMIN": _Quantity("minimum temperature", ("TMIN",), _MEANS),
     "ERAIN": _Quantity("rain", ("RAIN",), lowest=0),
     "ECO2": _Quantity("CO₂", ("CO2", "DCO2")),
-    "EDEW": _Quantity("dew point", ("DEWP", "TDEW")),
+    "EDEW": _Quantity("dew point", ("DEWP", "TDEW"), ("DEW_POINT",)),
     "EWIND": _Quantity("wind", ("WIND",)),
 }
 """In the order of a row, in which each takes six characters."""
@@ -69,6 +71,10 @@ class Modification:
                 f"{table.source}: {self.label} changes {', '.join(self.quantities)}, which can be "
                 "done only to a DSSAT weather file; put the station's file beside the experiment"
             )
+        latitude = WeatherTable.based_on(table).site.latitude
+        has_day_length = table.first_of(*_QUANTITIES["EDAY"].columns)
+        if "EDAY" in self.changes and not has_day_length and latitude is not None:
+            table = with_numbers(table, "DAY_LENGTH", daylength(table.dates("DATE"), latitude))
         # DSSAT stops at the first row whose date has not come, even if later rows are earlier.
         row = np.searchsorted(np.maximum.accumulate(self.dates), table.dates("DATE"), "right")
         new: dict[str, np.ndarray] = {}

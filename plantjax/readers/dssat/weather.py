@@ -1,6 +1,7 @@
 """DSSAT's daily weather: what a file holds, and which files belong to a station."""
 
 import dataclasses
+import re
 from collections.abc import Callable, Mapping
 from pathlib import Path
 
@@ -9,12 +10,21 @@ import numpy as np
 from plantjax.core.exceptions import InputError
 from plantjax.readers.dssat.columns import NUMBER, stacked
 from plantjax.readers.dssat.dates import NOT_A_DATE, to_dates, year_of
-from plantjax.readers.dssat.sections import joined_blocks, read_sections
+from plantjax.readers.dssat.sections import Block, joined_blocks, read_sections
+from plantjax.readers.sites import site_of
 from plantjax.readers.tables import Cells, Table
+from plantjax.readers.weather_table import WeatherTable
 
 WEATHER_FORMAT = "DSSAT weather"
 
 _ALIASES = {"SRAD": "radiation", "T2M": "tmean"}  # NASA POWER adds the second
+_STATION = {
+    "latitude": ("LAT", "WTHLAT", "LATITUDE"),
+    "elevation": ("ELEV", "WELEV"),
+    "wind_height": ("WNDHT", "WMHT"),
+}
+_WIND_UNIT = re.compile(r"^!\s*WIND\b.*\((m/s|km/d\w*)\)", re.MULTILINE)  # NASA POWER has m/s
+_LEAST_WIND_RUN = 25  # km in a day, which some day of any record exceeds
 
 
 def read_weather(text: str, path: Path) -> Table:
@@ -30,12 +40,41 @@ def read_weather(text: str, path: Path) -> Table:
     dates = to_dates(table.text("DATE"), path)
     if np.isnat(dates).all():
         table.refuse_cells("DATE", np.isnat(dates), NOT_A_DATE)
-    table = dataclasses.replace(
+    station = _station(blocks, path)
+    height = float(station.get("wind_height", 0))
+    table = WeatherTable.based_on(
         table,
         columns=[_numbers(cells) for cells in table.columns],
         aliases={theirs: ours for theirs, ours in _ALIASES.items() if theirs in table.header},
+        site=site_of(station),
+        wind_height=height if height >= 0.5 else None,
     )
+    table = _with_wind_unit(table, text) if "WIND" in table.header else table
     return table.with_column("DATE", Cells.of_values(dates)).take(~np.isnat(dates))
+
+
+def _station(blocks: list[Block], path: Path) -> dict[str, str]:
+    """The numbers in the row that describes the station, under our names."""
+    for block in blocks:
+        if block.lines and set(block.names) & set(_STATION["latitude"]):
+            row = stacked([dataclasses.replace(block, lines=block.lines[:1])], path, WEATHER_FORMAT)
+            columns = {ours: row.first_of(*theirs) for ours, theirs in _STATION.items()}
+            cells = {ours: _numbers(row.cells(name)) for ours, name in columns.items() if name}
+            return {ours: text for ours, own in cells.items() for text in own.texts if text}
+    return {}
+
+
+def _with_wind_unit(table: WeatherTable, text: str) -> WeatherTable:
+    """A column of zeros stands for no record, as it does in DSSAT."""
+    wind = table.numbers("WIND")
+    if not (wind > 0).any():
+        return table.with_column("WIND", Cells.of_values(wind * np.nan))
+    unit = "km/d"
+    if stated := _WIND_UNIT.search(text):
+        unit = stated[1]
+    elif np.nanmax(wind) < _LEAST_WIND_RUN:
+        unit = "a unit that is not DSSAT's km/d, since its values are so low"
+    return dataclasses.replace(table, measures={**table.measures, "WIND": unit})
 
 
 def _numbers(cells: Cells) -> Cells:

@@ -13,10 +13,15 @@ import pandas as pd
 from plantjax.core.exceptions import InputError, unknown
 from plantjax.core.structure import trace
 from plantjax.problem.config import ConfigError
-from plantjax.problem.seasons import Seasons
 from plantjax.problem.specification import Specification
-from plantjax.problem.weather.daily import Weather
+from plantjax.problem.weather.derived import (
+    WITHOUT_WEATHER,
+    Derivation,
+    ModelWeather,
+    WeatherColumns,
+)
 from plantjax.problem.weather.quantities import is_weather
+from plantjax.readers.sites import Site
 from plantjax.ssm.dataset import Observations
 from plantjax.workflows.forecast.forecasting import WeatherScenarios
 
@@ -24,7 +29,6 @@ MAX_SCENARIOS = 1_000
 _YEAR = 366
 
 Moment = datetime.date | int
-WeatherColumns = dict[str, np.ndarray]
 
 
 def cut(
@@ -66,7 +70,7 @@ def cut(
     shorter = dataclasses.replace(
         spec,
         observations=Observations(*(column[kept] for column in observations)),
-        seasons=Seasons(steps, series, rows),
+        seasons=dataclasses.replace(spec.seasons, steps=steps, weathers=series, weather_row=rows),
         notes=list(dict.fromkeys(notes)),
         checksums=spec.checksums | reader.sources.checksums,
     )
@@ -107,10 +111,21 @@ def _chosen(
     return np.flatnonzero((ends > 0) & ~over).tolist()
 
 
+@dataclasses.dataclass(frozen=True)
+class _Place:
+    """All that a unit's weather depends on."""
+
+    files: tuple[str, ...]
+    start: datetime.date | None
+    site: Site
+    unit: str = dataclasses.field(compare=False)  # for messages
+
+
 class ScenarioReader:
     """Each unit's own weather as far as it is known, continued in every way on offer.
 
-    Any other column of its file, such as irrigation, stays its own to the end.
+    Its management, its calendar and any other column of its file stay its own to the end. What is
+    computed from the weather follows each scenario, at the unit's own site and dates.
     """
 
     def __init__(
@@ -126,53 +141,83 @@ class ScenarioReader:
             raise ConfigError(
                 "forecast.replace", unknown("column that the model reads", name, read)
             )
-        self.names = tuple(name for name in read if is_weather(name) or name in replace)
-        self.kept = tuple(name for name in read if name not in self.names)
+        self.management = spec.seasons.management
+        managed = self.management.columns if self.management else ()
+        for name in {*replace} & {*managed}:
+            raise ConfigError(
+                "forecast.replace", f"{name} is management, which every weather keeps"
+            )
+        self.unmanaged = tuple(name for name in read if name not in managed)
+        self.names = tuple(name for name in self.unmanaged if is_weather(name) or name in replace)
         self.notes: list[str] = []
-        if files and not self.names:
+        if files and not {*self.names} - {*WITHOUT_WEATHER}:
             self.notes.append("The model reads no weather, so `weathers` were not used.")
         self._read, self._continued = cache(self._join), cache(self._continue)
         self._continuations, self._years = cache(self._find_continuations), cache(self._find_years)
         self._none: WeatherColumns = {}
+        self._managed: dict[tuple[Any, ...], WeatherColumns] = {}
 
     def weathers(self, unit: int, as_of: int, until: int) -> tuple[list[str], WeatherColumns]:
-        """Units with the same weather and calendar get the very same arrays."""
-        if not (self.names or self.kept):
-            return ["none"], self._none
-        files = self.spec.weather_files[unit]
-        dated = self._read(files, self.names or self.kept).dated
-        begin = int(self.spec.start_dates[unit].astype(int)) if dated else 0
-        return self._continued(files, begin, as_of, until)
-
-    def _continue(
-        self, files: tuple[str, ...], begin: int, as_of: int, until: int
-    ) -> tuple[list[str], WeatherColumns]:
+        """Units with the same weather, calendar, site and management get the very same arrays."""
         labels, tables = ["none"], self._none
-        if self.names:
-            labels, tables = self._scenarios(self._read(files, self.names), begin, as_of, until)
-            if labels != ["as recorded"]:
-                self.sources.check_unmodified(files, self.names)
-        if not self.kept:
+        if self.unmanaged:
+            labels, tables = self._continued(self._place(unit), as_of, until)
+        if not self.management:
             return labels, tables
-        own, listed = self._read(files, self.kept), ", ".join(self.kept)
+        series = self.management.series(unit, until)
+        key = (id(tables), *(column.tobytes() for column in series.values()))
+        return labels, self._managed.setdefault(key, tables | _repeated(series, len(labels)))
+
+    def _place(self, unit: int) -> _Place:
+        spec, files = self.spec, self.spec.weather_files[unit]
+        own = self._read(files, self.unmanaged) if files else None
+        site = spec.seasons.site(unit, own)
+        return _Place(files, spec.start_dates[unit].item(), site, spec.unit_names[unit])
+
+    def _continue(self, place: _Place, as_of: int, until: int) -> tuple[list[str], WeatherColumns]:
+        files, computed, begin = place.files, self.unmanaged, 0
+        if files:
+            whole = self._read(files, self.unmanaged)
+            computed = whole.computed
+            begin = int(np.datetime64(place.start, "D").astype(int)) if whole.dated else 0
+        calendar = [name for name in computed if name in WITHOUT_WEATHER]
+        names = tuple(name for name in self.names if name not in calendar)
+        kept = tuple(name for name in self.unmanaged if name not in (*names, *calendar))
+        labels, tables = ["none"], {}
+        if names:
+            labels, tables = self._scenarios(place, names, begin, as_of, until)
+        planned = self._derived({}, calendar, place, np.arange(until))
+        if kept:
+            planned |= self._planned(self._read(files, kept), begin, until)
+            if names and labels != ["as recorded"]:
+                self.notes.append(
+                    f"Every weather scenario keeps the unit's own {', '.join(kept)}. A column that "
+                    "is weather must be named in `replace` under [forecast]."
+                )
+        return labels, tables | _repeated(planned, len(labels))
+
+    def _planned(self, own: ModelWeather, begin: int, until: int) -> WeatherColumns:
+        """Columns of the unit's file that are not weather."""
         if own.last_complete + 1 < begin + until:
             raise InputError(
-                f"{own.source}: {listed} must be given up to {own.label(begin + until - 1)}, since "
-                "the scenarios of a forecast replace only weather. Add rows with the plan, in "
-                "which the weather may be blank; or, for a column that is weather, write "
-                f'replace = ["{self.kept[0]}"] under [forecast]'
+                f"{own.source}: {', '.join(own.columns)} must be given up to "
+                f"{own.label(begin + until - 1)}, since the scenarios of a forecast replace only "
+                "weather. Move it to the `management` table, or add rows with the plan, in which "
+                "the weather may be blank; or, for a column that is weather, write "
+                f'replace = ["{next(iter(own.columns))}"] under [forecast]'
             )
-        if self.names and labels != ["as recorded"]:
-            self.notes.append(
-                f"Every weather scenario keeps the unit's own {listed}. A column that is weather "
-                "must be named in `replace` under [forecast]."
-            )
-        planned = self._season(own, begin + np.arange(until))
-        return labels, tables | {name: np.tile(planned[name], (len(labels), 1)) for name in planned}
+        return self._season(own, begin + np.arange(until))
+
+    def _derived(
+        self, recorded: WeatherColumns, names: Sequence[str], place: _Place, times: np.ndarray
+    ) -> WeatherColumns:
+        dates = np.datetime64(place.start, "D") + times.astype("m8[D]")
+        return Derivation(recorded, dates, place.site, place.unit, self.notes).columns(names)
 
     def _scenarios(
-        self, own: Weather, begin: int, as_of: int, until: int
+        self, place: _Place, names: tuple[str, ...], begin: int, as_of: int, until: int
     ) -> tuple[list[str], WeatherColumns]:
+        own = self._read(place.files, names)
         room = own.last_complete + 1 - begin
         if room < as_of:
             raise InputError(
@@ -180,18 +225,30 @@ class ScenarioReader:
                 f"needs it up to {own.label(begin + as_of - 1)}"
             )
         known = max(min(as_of + 1, until, room), 0)
-        past = self._season(own, begin + np.arange(known))
+        past = self._derived(
+            self._season(own, begin + np.arange(known)), names, place, np.arange(known)
+        )
         if known == until:
             return ["as recorded"], {name: past[name][None] for name in past}
-        continuations = self._continuations(own, begin + known, begin + until)
+        self.sources.check_unmodified(
+            place.files, own.inputs, "the weather scenarios of a forecast"
+        )
+        continuations = {
+            label: self._derived(recorded, names, place, np.arange(known, until))
+            for label, recorded in self._continuations(
+                own, names, begin + known, begin + until
+            ).items()
+        }
         tables = {n: [np.append(past[n], each[n]) for each in continuations.values()] for n in past}
         return list(continuations), {name: np.array(rows) for name, rows in tables.items()}
 
-    def _find_continuations(self, own: Weather, first: int, end: int) -> dict[str, WeatherColumns]:
+    def _find_continuations(
+        self, own: ModelWeather, names: tuple[str, ...], first: int, end: int
+    ) -> dict[str, WeatherColumns]:
         ahead = np.arange(first, end)
         continuations: dict = {}
         for file in dict.fromkeys(self.files):
-            other = self._read((file,), self.names)
+            other = self._read((file,), names)
             if other.dated != own.dated:
                 raise InputError(f"{other.source} and {own.source} must both have dates, or times")
             found = self._years(other, first, end, False)
@@ -211,12 +268,12 @@ class ScenarioReader:
             raise ConfigError("forecast.weathers", cause)
         return continuations
 
-    def _join(self, files: tuple[str, ...], names: tuple[str, ...]) -> Weather:
+    def _join(self, files: tuple[str, ...], names: tuple[str, ...]) -> ModelWeather:
         tables = [self.sources.weather(file) for file in files]
-        return Weather(tables, names, self.spec.config.data.weather_columns)
+        return ModelWeather(tables, names, self.spec.config.data.weather_columns)
 
     def _find_years(
-        self, weather: Weather, begin: int, stop: int, only_earlier: bool
+        self, weather: ModelWeather, begin: int, stop: int, only_earlier: bool
     ) -> dict[str, WeatherColumns]:
         """The same days of the calendar in each year. 28 February stands in for a missing 29th."""
         days = np.arange(begin, stop)
@@ -228,7 +285,7 @@ class ScenarioReader:
             years = range(first, (min(last, now - 1) if only_earlier else last) + 1)
             options = {str(year): _years_later(dates, year - now) for year in years}
         found, end = {}, weather.last_complete
-        recorded = np.isfinite(np.array(list(weather.columns.values()))).all(axis=0)
+        recorded = weather.complete
         for year, steps in options.items():
             inside = (weather.first <= steps) & (steps <= end)
             if not recorded[steps[inside] - weather.first].any():
@@ -239,13 +296,17 @@ class ScenarioReader:
                 self.notes.append(f"{weather.source} covers only part of {year}: it is left out.")
         return found
 
-    def _season(self, weather: Weather, steps: np.ndarray) -> WeatherColumns:
+    def _season(self, weather: ModelWeather, steps: np.ndarray) -> WeatherColumns:
         if not len(steps):
-            return dict.fromkeys(weather.columns, np.zeros(0))
+            return dict.fromkeys(weather.inputs, np.zeros(0))
         fill = self.spec.config.data.fill_weather
         columns, notes = weather.season(int(steps[0]), int(steps[-1] - steps[0]) + 1, fill)
         self.notes += notes
         return {name: column[steps - steps[0]] for name, column in columns.items()}
+
+
+def _repeated(columns: WeatherColumns, scenarios: int) -> WeatherColumns:
+    return {name: np.broadcast_to(own, (scenarios, len(own))) for name, own in columns.items()}
 
 
 def _years_later(dates: np.ndarray, years: int) -> np.ndarray:
@@ -255,7 +316,7 @@ def _years_later(dates: np.ndarray, years: int) -> np.ndarray:
     return np.minimum(moved.astype("M8[D]") + (dates - months.astype("M8[D]")), last).astype(int)
 
 
-def _span(weather: Weather, steps: np.ndarray) -> str:
+def _span(weather: ModelWeather, steps: np.ndarray) -> str:
     if not weather.dated:
         return f"{weather.label(steps[0])} to {steps[-1]}"
     first, last = (step.astype("M8[D]").item() for step in steps[[0, -1]])

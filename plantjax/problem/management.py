@@ -1,0 +1,265 @@
+"""What was done to each unit, and on which step: irrigation, fertiliser, cuts or any other amount.
+
+The tables are sparse. A model reads an amount as it reads weather, and it is 0 on other days.
+"""
+
+import dataclasses
+from collections import defaultdict
+from collections.abc import Collection, Mapping, Sequence
+from typing import NamedTuple, Self
+
+import numpy as np
+import pandas as pd
+
+from plantjax.core.exceptions import InputError, unknown
+from plantjax.problem import letter_case
+from plantjax.problem.management_tables import (
+    Amounts,
+    ManagementTable,
+    check_measures,
+    check_spelling,
+)
+from plantjax.problem.sheet import files_named
+from plantjax.problem.sources import Sources
+from plantjax.problem.units import Units
+from plantjax.problem.weather.derived import WITHOUT_WEATHER
+from plantjax.problem.weather.quantities import is_weather, management_advice
+
+TO_COME = "_to_come"
+"""After an amount's name, its sum over the unit's later days."""
+
+
+class UnitCalendar(NamedTuple):
+    """The days on which each unit may be managed: its times from 0 to `last`."""
+
+    names: Sequence[str]
+    starts: np.ndarray
+    last: np.ndarray
+
+
+class _Schedule(NamedTuple):
+    """One amount, from rows that either all name their unit or all serve the same units."""
+
+    name: str
+    users: np.ndarray | None  # sorted; None where each row has its own unit
+    dated: bool
+    unit: np.ndarray
+    steps: np.ndarray
+    amounts: np.ndarray
+
+
+@dataclasses.dataclass(frozen=True, eq=False)
+class Management:
+    """`columns` are those that the model reads."""
+
+    columns: tuple[str, ...]
+    optional: Collection[str]  # the amounts that are 0 if no table has them
+    calendar: UnitCalendar
+    schedules: Mapping[int, Sequence[_Schedule]]  # by unit
+
+    def replaced(self, file: str, sources: Sources, notes: list[str]) -> "Management":
+        """That of one other table, for the same model and units."""
+        names = [amount_of(column) for column in self.columns]
+        table = ManagementTable.read(file, sources, names)
+        files = ManagementFiles({table: np.arange(len(self.calendar.names))})
+        for name in names:
+            if not (files.giver(name) or name in self.optional):
+                files.refuse_absent(name, names)
+        return files.placed(self.columns, self.optional, self.calendar, notes)
+
+    def series(self, unit: int, steps: int) -> dict[str, np.ndarray]:
+        """A unit's columns over its first steps."""
+        daily = {amount_of(column): np.zeros(steps + 1) for column in self.columns}
+        start, last = self.calendar.starts[unit], self.calendar.last[unit]
+        for name, users, dated, units, days, amounts in self.schedules.get(unit, ()):
+            origin = int(start.astype(int)) if dated else 0
+            if users is None:
+                rows = slice(*np.searchsorted(units, [unit, unit + 1]))
+            else:
+                rows = slice(*np.searchsorted(days, [origin, origin + max(last, steps) + 1]))
+            # All that comes after these steps is gathered in one more.
+            np.add.at(daily[name], np.minimum(days[rows] - origin, steps), amounts[rows])
+        return {
+            column: daily[column][:-1]
+            if column in daily
+            else np.flip(np.flip(daily[amount_of(column)]).cumsum())[1:]
+            for column in self.columns
+        }
+
+
+def amount_of(column: str) -> str:
+    return column.removesuffix(TO_COME)
+
+
+@dataclasses.dataclass(frozen=True, eq=False)
+class ManagementFiles:
+    """The tables that a problem names, each with the units that use it."""
+
+    users: Mapping[ManagementTable, np.ndarray]
+    units: Units | None = None  # for what their DSSAT experiments give
+
+    @classmethod
+    def read(cls, units: Units, sources: Sources, read: Sequence[str]) -> Self:
+        shared = sources.data.management
+        files = [(shared,) if shared else ()] * len(units.names)
+        for listing in units.listings:
+            named = files_named(listing, "management", sources)
+            for unit, own in zip(listing.unit, named, strict=True):
+                files[unit] = own or files[unit]
+        users: dict[str, list[int]] = {shared: []} if shared else {}
+        for unit, own in enumerate(files):
+            for name in dict.fromkeys(own):
+                users.setdefault(name, []).append(unit)
+        names = [amount_of(column) for column in read]
+        tables = {name: ManagementTable.read(name, sources, names) for name in sorted(users)}
+        return cls({table: np.array(users[name], int) for name, table in tables.items()}, units)
+
+    def giver(self, name: str) -> str | None:
+        """The first table that has an amount, if any."""
+        if name in WITHOUT_WEATHER:
+            return None
+        tables = [table.sheet.table for table in self.users if table.column(name)]
+        if self.units and name in self.units.managed:
+            tables += [listing.table for listing in self.units.listings]
+        if tables and is_weather(name):
+            raise InputError(f"{tables[0].source}: {name} is weather; give it only in the weather")
+        return tables[0].source if tables else None
+
+    def refuse_absent(self, name: str, others: Sequence[str]) -> None:
+        """For a name that is neither known as weather nor in any table."""
+        cause = f"the model needs a column {name!r}, which neither weather nor management has"
+        for table in self.users:
+            if unread := table.unread(others):
+                source = table.sheet.table.source
+                advice = f"If there was none, add {name} with a 0"
+                raise InputError(f"{source}: {cause}; this has {', '.join(unread)}. {advice}")
+        raise InputError(f"data.management: {cause}. {management_advice(name)}")
+
+    def placed(
+        self,
+        columns: Sequence[str],
+        optional: Collection[str],
+        calendar: UnitCalendar,
+        notes: list[str],
+    ) -> Management:
+        """Every row checked, and given to its units."""
+        names = list(dict.fromkeys(map(amount_of, columns)))
+        check_spelling(self.users, names, optional)
+        schedules: dict[int, list[_Schedule]] = defaultdict(list)
+
+        def add(schedule: _Schedule) -> None:
+            users = np.unique(schedule.unit) if schedule.users is None else schedule.users
+            for unit in users.tolist():
+                schedules[unit].append(schedule)
+
+        index = pd.Index(calendar.names, dtype=object)
+        for table, users in self.users.items():
+            source, unread = table.sheet.table.source, table.unread(names)
+            if unread:
+                notes.append(f"Columns of {source} that are not used: {', '.join(unread)}.")
+            if any(map(table.column, names)):
+                table = _with_units(table, unread, users, index)
+                amounts = table.amounts(names, not np.isnat(calendar.starts[users]).any(), notes)
+                _check_days(amounts, users, calendar)
+                for schedule in _schedules(amounts, users):
+                    add(schedule)
+        for name in names:
+            given = np.zeros(len(index), bool)
+            for table, users in self.users.items():
+                given[users] |= bool(table.column(name))
+            sheets = []
+            if self.units and name in self.units.managed and not given.all():
+                sheets = self.units.management(name, notes)
+            experiments = [ManagementTable(sheet) for sheet in sheets]
+            check_measures([*self.users, *experiments], name)
+            for table in experiments:
+                amounts = table.amounts([name], True, [])
+                for schedule in _schedules(amounts, np.zeros(0, int), ~given[amounts.sheet.unit]):
+                    add(schedule)
+            if not self.giver(name) and self.users:
+                notes.append(f"No table gives {name}, so there was none.")
+        return Management(tuple(columns), optional, calendar, dict(schedules))
+
+
+def _with_units(
+    table: ManagementTable, unread: Sequence[str], users: np.ndarray, index: pd.Index
+) -> ManagementTable:
+    """With each row's unit, which is −1 for all the table's users. Excluded units are dropped."""
+    sheet = table.sheet
+    own, column = sheet.table, sheet.find("unit")
+    if column is None:
+        for other in unread if len(users) > 1 else ():
+            texts = letter_case.spelled(own.cells(other).texts, sheet.data.letter_case)
+            named = set(texts) - {"", *sheet.data.exclude}
+            if named and all(text in index for text in named):
+                raise InputError(
+                    f"{own.source}: {other} seems to name units, but without a `unit` column every "
+                    "row is for all units; rename it to `unit`, or remove it"
+                )
+        return ManagementTable(dataclasses.replace(sheet, unit=np.full(len(own), -1)))
+    labels = letter_case.names(own, column, sheet.data.letter_case)
+    kept = ~pd.Index(labels, dtype=object).isin(sheet.data.exclude)
+    sheet, labels = sheet.take(kept), labels[kept]
+    unit = index.get_indexer(pd.Index(labels, dtype=object))
+    sheet.table.refuse(
+        (unit < 0) & (labels != ""), lambda row: unknown("unit", labels[row], index[:1000])
+    )
+    cause = "takes its management from another file, which the table of units names"
+    sheet.table.refuse_cells(column, (unit >= 0) & ~np.isin(unit, users), cause)
+    return ManagementTable(dataclasses.replace(sheet, unit=unit))
+
+
+def _check_days(amounts: Amounts, users: np.ndarray, calendar: UnitCalendar) -> None:
+    """A row must be in its unit's season. One that is for all units must be in some season."""
+    (sheet, clock, dated, steps, _), unit = amounts, amounts.sheet.unit
+    table, shared = sheet.table, unit < 0
+    if dated:
+        undated = np.isnat(calendar.starts)
+        cause = "cannot be placed without a start; set `start` under [data] or in the units table"
+        table.refuse_cells(clock, np.where(shared, undated[users].any(), undated[unit]), cause)
+    first = calendar.starts.astype(int) if dated else np.zeros(len(calendar.last), int)
+    last = first + calendar.last
+    if len(users):
+        # Of the seasons that begin by that day, the one that ends last; or else the first of all.
+        order = users[np.argsort(first[users], kind="stable")]
+        is_latest = last[order] == np.maximum.accumulate(last[order])
+        latest = order[np.maximum.accumulate(np.where(is_latest, np.arange(len(order)), 0))]
+        begun = np.searchsorted(first[order], steps, "right") - 1
+        unit = np.where(shared, latest[np.maximum(begun, 0)], unit)
+    used = unit >= 0
+
+    def cause_of(row: int) -> str:
+        def label(step: int) -> str:
+            return str(np.datetime64(int(step), "D")) if dated else f"time {step}"
+
+        own, day = unit[row], f"{clock} {table.text(clock)[row]!r}"
+        whose = f"unit {calendar.names[own]!r}"
+        if shared[row] and len(users) > 1:
+            day += " is in no unit's season: it"
+        if steps[row] < first[own]:
+            return (
+                f"{day} is before the start of {whose}, {label(first[own])}. Start the unit "
+                "earlier or, for what was applied before sowing, date it on the start"
+            )
+        return (
+            f"{day} is after the season of {whose}, which lasts at most until {label(last[own])}. "
+            "Correct it or, if it is planned, give a later `end`"
+        )
+
+    table.refuse(used & ((steps < first[unit]) | (steps > last[unit])), cause_of)
+
+
+def _schedules(
+    amounts: Amounts, users: np.ndarray, chosen: np.ndarray | bool = True
+) -> list[_Schedule]:
+    """Sorted, so that sums do not depend on the order of the rows."""
+    unit, schedules = amounts.sheet.unit, []
+    for name, values in amounts.values.items():
+        for own_users, rows in ((None, unit >= 0), (users, unit < 0)):
+            if (rows := rows & chosen & (values > 0)).any():
+                columns = unit[rows], amounts.steps[rows], values[rows]
+                order = np.lexsort(columns[::-1])
+                schedules.append(
+                    _Schedule(name, own_users, amounts.dated, *(each[order] for each in columns))
+                )
+    return schedules
