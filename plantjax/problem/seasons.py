@@ -186,9 +186,18 @@ def _last_times(units: Units, tables: Sequence[Observed]) -> np.ndarray:
     return np.fmax(last, units.ends)
 
 
+def _reach(units: Units, tables: Sequence[Observed]) -> np.ndarray:
+    """How far a unit with no `end` would run on after the dates of its events, or NaN."""
+    reach = np.full(len(units.names), np.nan)
+    for observed in tables:
+        if observed.event:
+            np.fmax.at(reach, observed.sheet.unit, observed.reach)
+    return np.where(np.isnan(units.ends), reach, np.nan)
+
+
 def _steps(units: Units, tables: Sequence[Observed]) -> np.ndarray:
     """Where no weather limits them."""
-    steps = _last_times(units, tables)
+    steps = np.fmax(_last_times(units, tables), _reach(units, tables))
     if np.isnan(longest := np.fmax.reduce(steps)):
         raise ConfigError("data.end", "with no observations, say how many steps to run")
     return np.nan_to_num(steps, nan=longest).astype(int)
@@ -212,6 +221,12 @@ def _steps_within(
             f"{weather.source}: the weather ends on {weather.label(weather.last)}, but the `end` "
             f"of unit {units.names[unit]!r} needs it up to {needed}"
         )
+    reach = _reach(units, tables)
+    complete = {weather: weather.complete for weather in {weather for weather, _ in origins}}
+    for unit in np.flatnonzero(reach > steps):
+        weather, begin = origins[rows[unit]]
+        later = complete[weather][begin - weather.first :][int(steps[unit]) : int(reach[unit])]
+        steps[unit] += np.append(later, False).argmin()
     return steps.astype(int)
 
 

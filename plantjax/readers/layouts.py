@@ -45,7 +45,7 @@ def arranged(table: Table, names: Mapping[str, str], wide: str | None = None) ->
         keys = [find(name) for name in ("date", "time", "rank")] + [variable, table.find("year")]
         units = [name for name in table.header if name not in keys]
         table = _stacked(table, units, "unit", held)
-    if variable and len(table) and (value := find("value")) and find("date", "time"):
+    if variable and len(table) and (value := find("value")):
         return _spread(table, variable, value)
     return table
 

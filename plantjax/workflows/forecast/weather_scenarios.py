@@ -22,7 +22,7 @@ from plantjax.problem.weather.derived import (
 )
 from plantjax.problem.weather.quantities import is_weather
 from plantjax.readers.sites import Site
-from plantjax.ssm.dataset import Observations
+from plantjax.ssm.event_times import known_by, observed_at
 from plantjax.workflows.forecast.forecasting import WeatherScenarios
 
 MAX_SCENARIOS = 1_000
@@ -49,9 +49,9 @@ def cut(
     if (known > ends).any():
         cause = f"{until} is before {'the last observation' if as_of is None else '`as_of`'}"
         raise ConfigError("forecast.until", f"{cause}; give an earlier `as_of`, or a later `until`")
-    kept = observations.time <= known[observations.unit]
+    kept = known_by(observations, spec.errors, known)
     steps = np.zeros(len(ends), int)
-    np.maximum.at(steps, observations.unit[kept], observations.time[kept].astype(int))
+    np.maximum.at(steps, kept.unit, kept.time.astype(int))
 
     reader, scenario_sets = ScenarioReader(spec, frames, weathers, replace), []
     series, rows = list(spec.seasons.weathers), spec.seasons.weather_row.copy()
@@ -65,11 +65,12 @@ def cut(
             if rows[unit] == len(series):
                 series.append({name: table[0] for name, table in tables.items()})
     notes = [*spec.notes, *reader.notes]
-    if later := int((~kept).sum()):
-        notes.append(f"Measurements after `as_of` were not used: {later:,} of {len(kept):,}.")
+    total = len(observations.unit)
+    if later := total - len(kept.unit):
+        notes.append(f"Measurements after `as_of` were not used: {later:,} of {total:,}.")
     shorter = dataclasses.replace(
         spec,
-        observations=Observations(*(column[kept] for column in observations)),
+        observations=kept,
         seasons=dataclasses.replace(spec.seasons, steps=steps, weathers=series, weather_row=rows),
         notes=list(dict.fromkeys(notes)),
         checksums=spec.checksums | reader.sources.checksums,
@@ -87,7 +88,7 @@ def _times(spec: Specification, moment: Moment, key: str) -> np.ndarray:
 
 
 def _last_measured(spec: Specification, until: Moment) -> Moment:
-    unit, time = spec.observations[:2]
+    unit, time = spec.observations.unit, observed_at(spec.observations, spec.errors)
     if isinstance(until, int) or not len(time):
         return int(time.max(initial=0))
     return (spec.start_dates[unit] + time.astype("m8[D]")).max().item()
