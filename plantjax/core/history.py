@@ -72,14 +72,14 @@ def stand_ins(kind: type, state: Mapping[str, Any], time: Any) -> dict[str, Any]
     return dict(state) | recorded(real | new_tables(real, names, 2), names, time)
 
 
-def table_of(name: str) -> str:
+def table_key(name: str) -> str:
     """The key in a state of this field's table."""
     return _TABLE + name
 
 
 def new_tables(state: Mapping[str, Any], names: Collection[str], times: int) -> dict[str, Array]:
     """A table for each of these fields, as if it had always had its present value."""
-    return {table_of(name): jnp.full(times, state[name]) for name in names}
+    return {table_key(name): jnp.full(times, state[name]) for name in names}
 
 
 def without_tables(state: Mapping[str, Any]) -> dict[str, Any]:
@@ -93,7 +93,7 @@ def recorded(state: Mapping[str, Any], names: Collection[str], time: Any) -> dic
         return {}
     time = jnp.asarray(time).astype(jnp.int32)
     return {
-        name: History(state[name], time, _written(state[table_of(name)], time, state[name]))
+        name: History(state[name], time, _written(state[table_key(name)], time, state[name]))
         for name in names
     }
 

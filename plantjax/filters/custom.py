@@ -10,7 +10,7 @@ import numpy as np
 from jax import Array
 
 from plantjax.core.exceptions import InputError
-from plantjax.core.history import table_of
+from plantjax.core.history import table_key
 from plantjax.core.model import State
 from plantjax.filters.forward import StepDiagnostics
 from plantjax.filters.model_error import in_state, never_negative
@@ -165,7 +165,7 @@ class _Diagnosed:
         """As a `BatchedModel` has it: a field that noise does not reach is held once."""
         state, varying = dict(belief.state), BatchedModel(self.ssm).varying
         dimensions = {field.name: len(field.shape) for field in self.ssm.structure.state}
-        dimensions |= {table_of(name): 1 for name in self.ssm.history_fields}
+        dimensions |= {table_key(name): 1 for name in self.ssm.history_fields}
         for name, own in dimensions.items():
             if name not in varying and state[name].ndim > own:
                 state[name] = state[name][0]

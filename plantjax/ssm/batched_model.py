@@ -12,7 +12,7 @@ from jax import Array
 from jaxtyping import Float
 
 from plantjax.core.behaviour import confirming_once
-from plantjax.core.history import table_of
+from plantjax.core.history import table_key
 from plantjax.core.model import Outputs, State
 from plantjax.core.structure import Structure, placeholders
 from plantjax.ssm.model import StateSpaceModel
@@ -39,7 +39,7 @@ class BatchedModel:
     @property
     def axes(self) -> dict[str, int | None]:
         names = [field.name for field in self.ssm.structure.state]
-        names += map(table_of, self.ssm.history_fields)
+        names += map(table_key, self.ssm.history_fields)
         return {name: 0 if name in self.varying else None for name in names}
 
     def initial(self, noise: Float[Array, "draws particles"]) -> State:

@@ -16,7 +16,7 @@ from jax import Array
 from jaxtyping import Float, Int
 
 from plantjax.core.draw import Draw, Site
-from plantjax.core.history import history_fields, new_tables, recorded, table_of, without_tables
+from plantjax.core.history import history_fields, new_tables, recorded, table_key, without_tables
 from plantjax.core.model import Outputs, State
 from plantjax.core.structure import ROW_KEY, ROW_TIME, Field
 from plantjax.ssm import discrepancy_filter
@@ -56,7 +56,7 @@ class StateSpaceModel(ObservationModel):
         draw = _draw(self.structure.step_draws, noise)
         histories = recorded(state, self.history_fields, time)
         stepped = self._model.step(without_tables(state) | histories, weather, draw)
-        tables = {table_of(name): history.table for name, history in histories.items()}
+        tables = {table_key(name): history.table for name, history in histories.items()}
         return self._typed(stepped) | tables
 
     def step_or_wait(self, state: State, time: Array, noise: Noise = None) -> State:
@@ -76,7 +76,7 @@ class StateSpaceModel(ObservationModel):
         """A state that `step` can take, from one of a `path`. With no path, it has had no past."""
         if path is None:
             return state | new_tables(state, self.history_fields, len(self.weather["time"]))
-        return state | {table_of(name): path[name] for name in self.history_fields}
+        return state | {table_key(name): path[name] for name in self.history_fields}
 
     def outputs(self, state_or_time: Any) -> Outputs:
         arguments = [state_or_time]
