@@ -16,6 +16,8 @@ if TYPE_CHECKING:
     from plantjax.core.model import parameter as parameter
     from plantjax.core.model import setting as setting
     from plantjax.problem.problem import Problem as Problem
+    from plantjax.problem.reading import read_observations as read_observations
+    from plantjax.problem.reading import read_weather as read_weather
     from plantjax.results.result import Result as Result
     from plantjax.results.result import load_result as load_result
     from plantjax.runtime.checkpoint_folders import checkpoint as checkpoint
@@ -50,6 +52,8 @@ _HOMES = {
     "load": "workflows.load",
     "load_result": "results.result",
     "parameter": "core.model",
+    "read_observations": "problem.reading",
+    "read_weather": "problem.reading",
     "sensitivity": "workflows.sensitivity.command",
     "setting": "core.model",
     "simulate": "workflows.simulate.command",
