@@ -8,6 +8,7 @@ from plantjax.models.logistic import Logistic
 from plantjax.models.lotka_volterra import LotkaVolterra
 from plantjax.models.maize import Maize
 from plantjax.models.soil_carbon import SoilCarbon
+from plantjax.models.wofost import Wofost
 
 MODELS: dict[str, type[Model | Curve]] = {
     "greenlab": GreenLab,
@@ -17,4 +18,5 @@ MODELS: dict[str, type[Model | Curve]] = {
     "lotka_volterra": LotkaVolterra,
     "maize": Maize,
     "soil_carbon": SoilCarbon,
+    "wofost": Wofost,
 }
