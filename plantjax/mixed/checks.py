@@ -5,6 +5,8 @@ import numpy as np
 from plantjax.mixed.propagation import propagate
 from plantjax.ssm import trajectories
 from plantjax.ssm.batched_model import TAIL
+from plantjax.ssm.censoring import StatedLimits
+from plantjax.ssm.event_times import observed_at
 from plantjax.ssm.inference_problem import InferenceProblem
 from plantjax.ssm.outcome import Columns, Trajectories
 from plantjax.ssm.simulation import simulate, typical_units
@@ -39,14 +41,12 @@ def predictive_check(inference: InferenceProblem, values: np.ndarray, seed: int)
     dataset, observations = inference.dataset, inference.observations
     bins = _bins(inference)
     limits = np.full(len(dataset.errors), -np.inf)
-    np.maximum.at(
-        limits,
-        observations.output[observations.censored],
-        observations.value[observations.censored],
-    )
+    zeros = observations.censored & (observations.side == 0)
+    np.maximum.at(limits, observations.output[zeros], observations.value[zeros])
+    stated = StatedLimits.of(dataset, observations)
 
     def percentiles(measured: np.ndarray) -> np.ndarray:
-        measured = np.maximum(measured, limits[observations.output])
+        measured = np.maximum(measured.clip(*stated), limits[observations.output])
         return np.array([np.percentile(measured[..., rows], PERCENTILES, axis=-1) for rows in bins])
 
     wanted = np.clip(
@@ -71,12 +71,12 @@ def predictive_check(inference: InferenceProblem, values: np.ndarray, seed: int)
     lower, median, upper = np.nanquantile(
         np.concatenate(simulated, -1), [TAIL, 0.5, 1 - TAIL], axis=-1
     )
-    each = len(PERCENTILES)
+    each, times_observed = len(PERCENTILES), observed_at(observations, dataset.errors)
     return {
         "output": np.repeat(
             [dataset.errors[observations.output[rows[0]]].output for rows in bins], each
         ),
-        "time": np.repeat([observations.time[rows].mean() for rows in bins], each),
+        "time": np.repeat([times_observed[rows].mean() for rows in bins], each),
         "count": np.repeat([len(rows) for rows in bins], each),
         "percentile": np.tile(PERCENTILES, len(bins)),
         "observed": percentiles(observations.value).ravel(),
@@ -96,6 +96,8 @@ def _bins(inference: InferenceProblem) -> list[np.ndarray]:
     for output in np.unique(observations.output):
         rows = np.flatnonzero(observations.output == output)
         edges = np.unique(times := observations.time[rows])
+        if inference.dataset.errors[output].event:  # whose time follows from its value
+            edges = edges[:1]
         if len(edges) > _MAX_BINS:
             count = np.clip(len(rows) // _MIN_BIN_SIZE, 1, _MAX_BINS)
             edges = np.quantile(times, np.arange(count) / count, method="lower")

@@ -50,7 +50,7 @@ class _PlantSampler(NamedTuple):
     @property
     def block_size(self) -> int:
         plot = self.plot
-        cells = sum(f.size * len(plot.places[f.name]) for f in plot.dataset.structure.outputs)
+        cells = sum(f.size * len(plot.places[f.name]) for f in plot.dataset.structure.own_outputs)
         return int(np.clip(_BLOCK_CELLS // (cells + plot.normals), _MIN_PLANTS, _MAX_PLANTS))
 
     def plants(self, count: int, generator: np.random.Generator) -> PlantTraits:
@@ -96,7 +96,7 @@ def propagate(
             field.name: np.linspace(0, len(times) - 1, counts[bool(field.shape)])
             .round()
             .astype(int)
-            for field in dataset.structure.outputs
+            for field in dataset.structure.own_outputs
         }
         own = {name: column[unit] for name, column in changes.items()}
         plot = Plot(dataset, unit, own, {name: places[chosen] for name, chosen in kept.items()})

@@ -100,7 +100,7 @@ class Specification:
     @confirming_once()
     def read(cls, config: Config, sources: Sources, model: Model | Curve | None = None) -> Self:
         """Read a config's inputs. An instance of a model stands in for the one that it names."""
-        data = config.data
+        data, until = config.data, config.forecast.until
         if model is None:
             model = load_model(config.model, config.settings, sources)
         requests = model_requests(parameters_of(model), config.parameters)
@@ -116,7 +116,7 @@ class Specification:
         tables = read_tables(sheets, wanted, units, structure, notes)
         tables = without_repeated_harvests(tables, units, notes)
         if isinstance(model, Model) and type(model).absent_outputs is not Model.absent_outputs:
-            seasons = read_seasons(data, sources, structure, units, tables, notes)
+            seasons = read_seasons(data, sources, structure, units, tables, notes, until)
             asked = [choose(request, units) for request in requests]
             tables = [without_absent_outputs(table, structure, seasons, asked) for table in tables]
         measured = {
@@ -141,7 +141,7 @@ class Specification:
             if names := structure.covariates:
                 tables, seasons = read_covariates(tables, names, units, np.dtype(config.precision))
         else:
-            seasons = read_seasons(data, sources, structure, units, tables, notes)
+            seasons = read_seasons(data, sources, structure, units, tables, notes, until)
             tables, ends, in_days = delayed(tables, seasons.steps), units.ends, True
         observed_rows = observations.to_observations(tables, errors, structure)
         if isinstance(model, Curve) and tables:

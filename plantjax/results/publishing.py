@@ -13,6 +13,7 @@ from plantjax.estimation.criteria import criteria
 from plantjax.problem.harvests import harvested_output
 from plantjax.problem.problem import Problem
 from plantjax.problem.record import FORMAT
+from plantjax.results import events
 from plantjax.results.model_sections import model_sections
 from plantjax.results.result import Result
 from plantjax.ssm import trajectories
@@ -63,7 +64,7 @@ def publish(
         },
         "model_error": _model_error(problem),
         "harvest": problem.config.data.harvest or harvested_output(inference),
-        "output_units": dict(problem.model.output_units),
+        "output_units": _output_units(problem),
         "diagnostics": outcome.diagnostics,
         "timing": timing,
         "seed": seed,
@@ -87,11 +88,19 @@ def publish(
         tables["predictions"] = lambda: frame(
             problem, trajectories.rows(inference.dataset, bands())
         )
+        if inference.dataset.structure.events:
+            tables["events"] = lambda: frame(problem, events.from_bands(inference.dataset, bands()))
         if count and command != "simulate":
             tables["residuals"] = lambda: _residuals_table(problem, outcome, bands())
     for name, make in outcome.tables.items():
         tables[name] = partial(lambda make: frame(problem, make()), make)
     return Result(summary, tables, draws=partial(_tree, problem, outcome) if draws else None)
+
+
+def _output_units(problem: Problem) -> dict[str, str]:
+    dated = not np.isnat(problem.start_dates).any()
+    own = dict.fromkeys(problem.inference.dataset.structure.events, "days" if dated else "")
+    return own | dict(problem.model.output_units)
 
 
 def _model_error(problem: Problem) -> dict[str, Any]:
@@ -117,9 +126,13 @@ def frame(problem: Problem, columns: Columns) -> pd.DataFrame:
     table = pd.DataFrame(columns, copy=False)
     if "unit" in columns and table["unit"].dtype.kind in "iu":  # else it names groups already
         table["unit"] = pd.array(problem.unit_names, "str")[columns["unit"]]
+        if "event" in columns:
+            return events.with_dates(table, problem.start_dates[columns["unit"]])
         if "time" in columns:
-            dates = problem.start_dates[columns["unit"]] + columns["time"].astype("m8[D]")
-            table.insert(list(columns).index("time") + 1, "date", dates)
+            moments = problem._spec.moments(columns["unit"], columns["time"])
+            table["time"] = moments.pop("time")
+            for place, name in enumerate(moments, start=list(columns).index("time") + 1):
+                table.insert(place, name, moments[name])
     if "rank" in columns:
         table["rank"] = pd.arrays.IntegerArray(columns["rank"].astype(int), columns["rank"] == 0)
     return table
@@ -156,9 +169,18 @@ def _residuals_table(problem: Problem, outcome: Outcome, bands: Trajectories) ->
     predicted = trajectories.at_measurements(
         inference.dataset, bands, column, inference.observations
     )
-    return problem.observations.rename(columns={"value": "observed"}).assign(
-        predicted=predicted, residual=trajectories.residuals(inference, values, predicted)
-    )
+    table = beside(problem, predicted, np.ones(len(predicted), bool))
+    return table.assign(residual=trajectories.residuals(inference, values, predicted))
+
+
+def beside(problem: Problem, predicted: np.ndarray, rows: np.ndarray) -> pd.DataFrame:
+    """Some observations beside their predictions, of which an event's may be `extrapolated`."""
+    table = problem.observations[rows].rename(columns={"value": "observed"})
+    table = table.assign(predicted=predicted)
+    if "event" in table:
+        late = predicted > problem.inference.observations.time[rows]
+        table["extrapolated"] = table["event"] & late
+    return table
 
 
 def _worded(problem: Problem, finding: Finding) -> str:

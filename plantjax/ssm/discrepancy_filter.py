@@ -9,8 +9,9 @@ The standardised model error u is a stationary Gaussian process: see `core.discr
    nothing, so an error sd of 0 is allowed.
 
 A measurement error has the spread that it has at the model's prediction. With normal, combined and
-log-normal errors the recursion is then exact. Departure: after a censored value, a count or a Student
-error the estimate is the Gaussian with the right mean and variance (assumed-density filtering).
+log-normal errors the recursion is then exact. Departure: after a censored value, a count or a value
+with a Student error, the estimate is the Gaussian with the right mean and variance (assumed-density
+filtering). For a negative binomial, binomial or censored count, those two are approximate.
 """
 
 from functools import partial

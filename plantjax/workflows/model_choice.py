@@ -20,6 +20,7 @@ from plantjax.estimation.mle import AlternativeFit
 from plantjax.filters import innovations
 from plantjax.filters.running import filter_jobs
 from plantjax.ssm import simulation, trajectories
+from plantjax.ssm.event_times import of_events
 from plantjax.ssm.inference_problem import InferenceProblem
 from plantjax.ssm.outcome import Outcome, Trajectories
 from plantjax.workflows.subproblems import narrowed
@@ -81,7 +82,8 @@ def is_measurable(inference: InferenceProblem, of_unit: np.ndarray | None = None
     That takes three units, in each group `of_unit`; and an output that was measured twice in a
     unit, or errors of known size.
     """
-    unit, output = inference.observations.unit, inference.observations.output
+    kept = ~of_events(inference.observations, inference.dataset.errors)
+    unit, output = inference.observations.unit[kept], inference.observations.output[kept]
     measured = np.unique(unit)
     sizes = np.bincount(np.zeros_like(measured) if of_unit is None else of_unit[measured])
     if not len(measured) or sizes[sizes > 0].min() < FEWEST_UNITS:
@@ -95,7 +97,8 @@ def is_suspected(inference: InferenceProblem, outcome: Outcome, seed: int) -> bo
     if outcome.estimates is None or not np.isfinite(outcome.log_likelihood):
         return False
     series, scores = _standardised_residuals(inference, outcome, seed)
-    usable = np.isfinite(scores)
+    events = np.array([error.event for error in inference.dataset.errors])
+    usable = np.isfinite(scores) & ~events[series % len(events)]
     series, scores = series[usable], scores[usable].clip(-4, 4)
     if len(scores) < 2 or not (variance := (scores**2).mean()):
         return False

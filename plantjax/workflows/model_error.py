@@ -17,6 +17,7 @@ from plantjax.core.parameter_ids import ParameterId
 from plantjax.estimation.mle import AlternativeFit
 from plantjax.methods import Method
 from plantjax.problem.config import Varying
+from plantjax.problem.harvests import flagged
 from plantjax.problem.model_error import USUAL_SD, Extent, extents, usual_values
 from plantjax.problem.problem import Problem
 from plantjax.problem.specification import Specification
@@ -40,8 +41,11 @@ Run = Callable[[Problem, Method, Outcome | None, AlternativeFit | None], Outcome
 
 
 def is_undecided(problem: Problem) -> bool:
-    return (
-        problem.config.model_error == "auto" and not problem.inference.dataset.structure.discrepancy
+    """An event has no model error, so with only events there is nothing to decide."""
+    dataset = problem.inference.dataset
+    only_events = bool(dataset.errors) and all(error.event for error in dataset.errors)
+    return problem.config.model_error == "auto" and not (
+        dataset.structure.discrepancy or only_events
     )
 
 
@@ -183,6 +187,7 @@ def _as_fitted(spec: Specification, saved: Result) -> Specification:
 def _with_default(spec: Specification, saved: Result, exempt: np.ndarray) -> Specification:
     """The config's own entries for the model error come before the default."""
     measured = saved.informed if "informed" in saved.tables else spec.observation_table()
+    measured = measured[~flagged(measured, "event")]
     outputs = {
         str(output): Extent.of(values.to_numpy(), abs(values).max() or None)
         for output, values in measured.groupby("output", observed=True)["value"]

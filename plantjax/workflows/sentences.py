@@ -7,6 +7,7 @@ import pandas as pd
 from plantjax.core.exceptions import listed
 from plantjax.filters.status import UNUSABLE
 from plantjax.results.report import words
+from plantjax.results.report.words import percent
 
 
 def forecast_sentence(summary: words.Summary, row: Any) -> str:
@@ -21,6 +22,20 @@ def forecast_sentence(summary: words.Summary, row: Any) -> str:
     if words.known(row.chance):
         text += f"; the chance of passing {words.number(row.threshold)} is {percent(row.chance)}"
     return f"{text}."
+
+
+def event_sentence(summary: words.Summary, row: Any) -> str:
+    """A row of a forecast's table `events`."""
+    subject = row.event + f" of unit {row.unit}" * (summary["units"] > 1)
+    when = words.event_moment(row.time, row.date)
+    if row.observed:
+        return f"{subject}: {when}, as observed."
+    end = words.event_moment(row.end_time, row.start + pd.Timedelta(days=row.end_time))
+    chance = f"the chance that it is reached by {end} is {percent(row.chance)}"
+    if not words.known(row.time_lower):
+        return f"{subject}: {chance}."
+    when = when if words.known(row.time) else "probably not reached"
+    return f"{subject}: {when} (95%: {words.event_interval(row)}); {chance}."
 
 
 def usable(table: pd.DataFrame, status: pd.DataFrame | None) -> pd.DataFrame:
@@ -108,9 +123,3 @@ def comparison_sentences(table: pd.DataFrame) -> list[str]:
         other = "" if quickest.name == best.name else other
         sentences.append(f"The best {kind} is {named(best)}{other}.")
     return sentences
-
-
-def percent(share: float) -> str:
-    if not words.known(share):
-        return "–"
-    return "under 1%" if 0 < share < 0.005 else "over 99%" if 0.995 < share < 1 else f"{share:.0%}"

@@ -6,6 +6,7 @@ import numpy as np
 import pandas as pd
 from matplotlib.axes import Axes
 
+from plantjax.problem.harvests import is_limit
 from plantjax.results.report import words
 from plantjax.results.report.curves import MAX_PANELS, MAX_POINTS, has_model_error
 from plantjax.results.report.drawing import COLOURS, dots, time_axis
@@ -119,7 +120,7 @@ def provenance(view: View) -> Section:
 
 
 def _rmse(view: View, output: str, rows: pd.DataFrame) -> str:
-    error = np.sqrt(((rows["observed"] - rows["predicted"]) ** 2).mean())
+    error = np.sqrt(((rows["observed"] - rows["predicted"])[~is_limit(rows)] ** 2).mean())
     return f"RMSE {words.number(float(f'{error:.3g}'))} {view.unit_of(output)}"
 
 

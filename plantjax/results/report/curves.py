@@ -9,9 +9,10 @@ from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
 from plantjax.core.exceptions import InputError, listed
-from plantjax.problem.harvests import last_measurements
+from plantjax.problem.harvests import flagged, is_limit, last_measurements
 from plantjax.results.report import words
 from plantjax.results.report.drawing import COLOURS, dots, figure_of, time_axis
+from plantjax.results.report.events import events
 from plantjax.results.report.view import (
     Cell,
     Panel,
@@ -50,9 +51,10 @@ def agreement(view: View) -> Section | None:
         return None
     if has_model_error(view) and "model" not in view.tables["predictions"]:
         return None  # each unit's own model error has absorbed its residuals
-    if (data := data.dropna(subset="predicted")).empty:
+    if (data := data[~is_limit(data)].dropna(subset="predicted")).empty:
         return None
-    parts = {output: data[data["output"] == output] for output in _measured_outputs(view)}
+    outputs = view.harvest_first(data["output"].unique())
+    parts = {output: data[data["output"] == output] for output in outputs}
     harvest = view.summary.get("harvest")
     rows = [
         _agreement_row(view, output, "all dates", own) for output, own in parts.items() if len(own)
@@ -90,14 +92,18 @@ def measured(view: View) -> Section | None:
     """The outputs that have data."""
     if (data := view.rows("residuals")) is None or view.rows("predictions") is None:
         return None
-    panels, omitted = panels_of(view, _measured_outputs(view), MAX_PANELS, every_unit=True)
+    if not (outputs := _measured_outputs(view)):
+        return None
+    panels, omitted = panels_of(view, outputs, MAX_PANELS, every_unit=True)
     text = _band_sentence(view)
     text += assumption(view) + _UNCHECKED * (view.summary["command"] == "fit")
     text += " Observations have measurement error, so some will lie outside the band."
     key = {"dot": "measured"} | _KEY
     if "model" in view.tables["predictions"]:
         key |= {"line": "model with the unit's model error", "dashed": "model alone"}
-    if data["censored"].any():
+    if (is_limit(data) & ~flagged(data, "event")).any():
+        key["censored"] = "known only to be beyond this value, where the triangle points"
+    elif (data["censored"] & ~is_limit(data)).any():
         key["censored"] = "recorded as 0: too small to measure"
     return Section("The model against the data", text + omitted, panels, key)
 
@@ -130,10 +136,10 @@ def unmeasured(view: View) -> Section | None:
 
 def curves_figure(view: View) -> Figure:
     """The measured outputs in one figure, or all outputs if there are no data."""
-    section = measured(view) or unmeasured(view)
+    section, dates = measured(view) or unmeasured(view), events(view)
     if section is None:
         raise InputError("this result has no predictions to plot")
-    figure = figure_of(section.panels)
+    figure = figure_of([*(dates.panels if dates else ()), *section.panels])
     if omitted := section.text.partition(" Shown: ")[2]:
         figure.supxlabel(f"Shown: {omitted}", fontsize=9, color=COLOURS["muted"], wrap=True)
     return figure
@@ -146,7 +152,9 @@ def _band_sentence(view: View) -> str:
 
 def _measured_outputs(view: View) -> list[str]:
     data = view.rows("residuals")
-    return [] if data is None else view.harvest_first(data["output"].unique())
+    if data is None:
+        return []
+    return view.harvest_first(data["output"][~flagged(data, "event")].unique())
 
 
 def _agreement_row(view: View, output: str, which: str, rows: pd.DataFrame) -> list[str | Cell]:
@@ -204,8 +212,11 @@ def draw_trajectory(curve: pd.DataFrame, points: pd.DataFrame | None, axes: Axes
 
 
 def _by_time(curve: pd.DataFrame, points: pd.DataFrame | None, axes: Axes) -> None:
-    x = time_axis(axes, curve)
-    _band(axes, curve.sort_values("time"), x, COLOURS["leaf"])
+    x, columns = time_axis(axes, curve), list(curve)
+    if columns[columns.index("date") + 1] == "output":
+        _band(axes, curve.sort_values("time"), x, COLOURS["leaf"])
+    else:
+        _bars(axes, curve, x)
     if points is not None:
         _points(axes, points, x, COLOURS["ink"])
 
@@ -234,10 +245,28 @@ def _band(axes: Axes, curve: pd.DataFrame, x: str, colour: Any, label: str = "")
         axes.plot(along, curve["model"], color=COLOURS["soil"], linewidth=1, linestyle="--")
 
 
+def _bars(axes: Axes, curve: pd.DataFrame, x: str) -> None:
+    """A curve with covariates is known only at its rows, so no line joins them."""
+    curve = curve.iloc[spread(range(len(curve)), MAX_POINTS)]
+    along = curve[x].to_numpy()
+    axes.vlines(along, curve["lower"], curve["upper"], COLOURS["band"], linewidth=5)
+    axes.plot(along, curve["mean"], "_", color=COLOURS["leaf"], markersize=9)
+
+
 def _points(axes: Axes, points: pd.DataFrame, x: str, colour: Any) -> None:
     points = points.iloc[spread(range(len(points)), MAX_POINTS)]
     censored = points["censored"].to_numpy(bool)
     along = points[x].to_numpy()
     dots(axes, along[~censored], points["observed"][~censored], colour)
-    hollow = {"marker": "v", "markeredgecolor": COLOURS["soil"], "markeredgewidth": 1}
-    dots(axes, along[censored], [0] * censored.sum(), "white", **hollow)
+    hollow = {"markeredgecolor": COLOURS["soil"], "markeredgewidth": 1}
+    above = flagged(points, "above").to_numpy()
+    dots(
+        axes,
+        along[censored & ~above],
+        points["observed"][censored & ~above],
+        "white",
+        marker="v",
+        **hollow,
+    )
+    if above.any():
+        dots(axes, along[above], points["observed"][above], "white", marker="^", **hollow)

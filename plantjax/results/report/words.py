@@ -37,6 +37,29 @@ def known(value: float | None) -> bool:
     return value is not None and math.isfinite(value)
 
 
+def percent(share: float) -> str:
+    if not known(share):
+        return "–"
+    return "under 1%" if 0 < share < 0.005 else "over 99%" if 0.995 < share < 1 else f"{share:.0%}"
+
+
+def event_moment(time: float, date: Any) -> str:
+    """The date of an event, or its time if there is no calendar."""
+    if not known(time):
+        return "not reached"
+    return f"{date:%Y-%m-%d}" if date == date else f"time {number(time, 1)}"
+
+
+def event_interval(row: Any) -> str:
+    """The 95% interval in a row of the table `events`."""
+    if not known(row.time_lower):
+        return "after the end"
+    last = (
+        event_moment(row.time_upper, row.date_upper) if known(row.time_upper) else "after the end"
+    )
+    return f"{event_moment(row.time_lower, row.date_lower)} to {last}"
+
+
 def number(value: Any, decimals: int | None = None) -> str:
     """A number to these decimals, or else to four digits. A missing one is a dash."""
     if value is None or math.isnan(value):

@@ -210,6 +210,14 @@ def _publish(
             {name: scoring.bands(h.problem, h.prediction.true) for name, h in holdouts.items()}
         ),
     }
+    dated = {name: h for name, h in holdouts.items() if "event" in h.problem.observations}
+    if dated:
+        tables["events"] = lambda: stacked(
+            {
+                n: scoring.event_dates(h.problem, h.prediction.true, h.scored)
+                for n, h in dated.items()
+            }
+        )
     if folds := {name: h.folds for name, h in holdouts.items() if h.folds is not None}:
         tables["folds"] = lambda: stacked(folds)
     if by_lead is not None:

@@ -11,7 +11,7 @@ from plantjax.results.report import words
 from plantjax.results.report.curves import MAX_PANELS, MAX_UNITS
 from plantjax.results.report.drawing import COLOURS, dots
 from plantjax.results.report.view import Cell, Panel, ReportTable, Section, View, spread, subset
-from plantjax.workflows.sentences import percent
+from plantjax.results.report.words import percent
 
 _MOST_ROWS = 60
 _HEADINGS = ["Output", "Seen", "Lead", "Count", "Bias", "RMSE", "RMSE of the mean", "Efficiency"]

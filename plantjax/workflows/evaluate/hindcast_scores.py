@@ -39,7 +39,8 @@ def _targets(
     problem: Problem, units: list[int], shares: list[float]
 ) -> tuple[Observations, np.ndarray]:
     """The means of the last observations, and how many replicates each has."""
-    last = last_measurements(problem.observations, ["value"])
+    rows = problem.observations.assign(known=problem.inference.observations.known)
+    last = last_measurements(rows, ["value", "known"])
     unit = pd.Index(problem.unit_names).get_indexer(pd.Index(last["unit"]))
     ends = problem.observations.groupby("unit")["time"].max()[last["unit"]].to_numpy()
     kept = np.isin(unit, units) & (last["time"].to_numpy() > cut_times(ends, shares)[-1])
@@ -52,7 +53,7 @@ def _targets(
         rank=np.zeros(len(last), int),
         value=last["value"].to_numpy(),
     )
-    return means, last["replicates"].to_numpy()
+    return means._replace(known=last["known"].to_numpy()), last["replicates"].to_numpy()
 
 
 def with_baseline(holdout: Holdout, table: pd.DataFrame) -> pd.DataFrame:

@@ -12,12 +12,13 @@ from functools import partial
 import numpy as np
 
 from plantjax.core.space import Space
-from plantjax.estimation.replicates import selected, with_observations
+from plantjax.estimation.replicates import with_observations
 from plantjax.filters.estimates import ParameterEstimates
 from plantjax.filters.priors import Sampler
 from plantjax.ssm import trajectories
 from plantjax.ssm.batched_model import TAIL
 from plantjax.ssm.dataset import Observations, check_size
+from plantjax.ssm.event_times import known_by, observed_at, of_events
 from plantjax.ssm.inference_problem import InferenceProblem, Progress
 from plantjax.ssm.outcome import Columns
 from plantjax.workflows.forecast.assimilation import assimilate
@@ -43,12 +44,12 @@ def hindcast(
     """
     dataset, observations = inference.dataset, inference.observations
     ends = np.zeros(dataset.units, int)
-    np.maximum.at(ends, observations.unit, observations.time.astype(int))
+    np.maximum.at(ends, observations.unit, observed_at(observations, dataset.errors).astype(int))
     as_of = cut_times(ends, shares)
     many = _unshared(
         with_observations(
             inference,
-            *(selected(observations, observations.time <= own[observations.unit]) for own in as_of),
+            *(known_by(observations, dataset.errors, own) for own in as_of),
         )
     )
     copies = Observations(*(np.tile(column, len(shares)) for column in targets))
@@ -59,7 +60,9 @@ def hindcast(
     check_size("hindcasts × draws", len(copies.unit), sample_sizes.draws)
 
     times = np.repeat(np.tile(ends, len(shares))[:, None], len(dataset.errors), axis=1)
-    times[copies.unit, copies.output] = copies.time
+    last_steps = np.asarray(many.dataset.steps)[copies.unit]
+    read_at = np.where(of_events(copies, dataset.errors), last_steps, copies.time)
+    times[copies.unit, copies.output] = read_at
     times, none = np.sort(times).astype(np.int32), {}  # type: ignore[var-annotated]
     scenario_sets = [
         WeatherScenarios(
@@ -88,7 +91,7 @@ def hindcast(
     for some in forecasts:
         for row, runs in some:
             rows = np.flatnonzero(copies.unit == units[row])
-            places = np.searchsorted(times[units[row]], copies.time[rows])
+            places = np.searchsorted(times[units[row]], read_at[rows])
             paths = runs.fan[places, element[rows]].reshape(len(rows), len(runs.log_likelihood), -1)
             paths = paths[:, np.isfinite(runs.log_likelihood) & np.isfinite(paths).all((0, 2))]
             if paths.size:

@@ -246,8 +246,8 @@ def _check_compatible(problem: Problem, fit: Result) -> None:
     estimated = {own.owner for own in ids if own.role is Role.MEASUREMENT_ERROR}
     for error in problem.inference.dataset.errors:
         theirs, ours = (
-            entries.get(error.owner, {}).get("law", "combined"),
-            error.law.__name__.lower(),
+            entries.get(error.owner, {}).get("law", "normal" if error.event else "combined"),
+            error.law_name,
         )
         if theirs != ours and error.owner in estimated:
             raise InputError(f"errors.{error.owner}: the saved fit's law is {theirs}, not {ours}")

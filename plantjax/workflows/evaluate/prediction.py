@@ -12,7 +12,7 @@ are far too wide.
 
 from collections.abc import Mapping, Sequence
 from functools import partial
-from typing import NamedTuple, Self
+from typing import Any, NamedTuple, Self
 
 import jax
 import jax.numpy as jnp
@@ -99,9 +99,18 @@ class FittedParameters(NamedTuple):
     fixed: Mapping[str, float]  # the coordinates that it did not estimate, but has a value for
 
 
+class RowDesign(NamedTuple):
+    """The observations of an output whose error differs by row. Each is [units, observations]."""
+
+    time: Any
+    rank: Any
+    known: Any
+
+
 class Prediction(NamedTuple):
     true: Trajectories  # at every time
     measured: Trajectories  # at the observation times, with the error of measurement
+    by_row: dict[str, Band]  # the same for each of an output's observations, if their errors differ
 
 
 def unknowns(inference: InferenceProblem, units: np.ndarray, known: set[str]) -> list[Coordinate]:
@@ -118,6 +127,7 @@ def predict(
     check_trajectory_size(dataset)
     runs = _RUNS if dataset.units <= _MANY_UNITS else _FEWER_RUNS
     keys, random = noise.unit_keys(seed, dataset.units, "predict"), np.random.default_rng(seed)
+    designs, cells = _row_designs(inference)
     width, parts, waiting = batch_width(dataset.units, runs), [], []
     for done, source in enumerate(sources):
         progress("predicting", done, len(sources))
@@ -129,7 +139,9 @@ def predict(
             if len(waiting) * len(units) >= _CHUNK or units[-1] == sources[-1].units[-1]:
                 inputs = jax.tree.map(lambda *rows: np.concatenate(rows), *waiting)
                 parts.append(
-                    batched(_bands, dataset, inputs, width, population=inference.population)
+                    batched(
+                        _bands, (dataset, designs), inputs, width, population=inference.population
+                    )
                 )
                 waiting.clear()
     order = np.concatenate([source.units for source in sources])
@@ -144,8 +156,31 @@ def predict(
         first = blocks[0][0][0]
         return from_bands(np.where(np.isnan(times), first, times).astype(first.dtype), bands)
 
-    true, measured = zip(*parts, strict=True)
-    return Prediction(true=joined(*true), measured=joined(*measured))
+    true, measured, rows = zip(*parts, strict=True)
+    by_row = {
+        name: Band(*(edge[cells[name]] for edge in own))
+        for name, own in jax.tree.map(gathered, *rows).items()
+    }
+    return Prediction(true=joined(*true), measured=joined(*measured), by_row=by_row)
+
+
+def _row_designs(inference: InferenceProblem) -> tuple[dict[str, RowDesign], dict[str, Any]]:
+    """Also the cell of each of the output's observations."""
+    dataset, observations, designs, cells = inference.dataset, inference.observations, {}, {}
+    for position, error in enumerate(dataset.errors):
+        own = observations.output == position
+        if not (error.by_row and own.any()):
+            continue
+        unit = observations.unit[own]
+        place = np.argsort(np.argsort(unit, kind="stable")) - np.searchsorted(np.sort(unit), unit)
+        rows = np.zeros((dataset.units, place.max() + 1), int)
+        rows[unit, place], cells[error.output] = np.arange(len(unit)), (unit, place)
+        designs[error.output] = RowDesign(
+            time=observations.time[own][rows].astype(dataset.times.dtype),
+            rank=observations.rank[own][rows],
+            known=observations.known[own][rows].astype(dataset.dtype),
+        )
+    return jax.device_put(designs), cells
 
 
 def _by_unit(
@@ -178,9 +213,12 @@ def _by_unit(
 
 
 def _bands(
-    dataset: Dataset, inputs: tuple[Job, Mapping[str, Array], Array], population: Population | None
-) -> tuple[tuple[Array, dict[str, Band]], ...]:
-    job, moved, share = inputs
+    shared: tuple[Dataset, dict[str, RowDesign]],
+    inputs: tuple[Job, Mapping[str, Array], Array],
+    population: Population | None,
+) -> tuple[Any, ...]:
+    """The times and bands of the true and of the measured outputs, and the bands by row."""
+    (dataset, designs), (job, moved, share) = shared, inputs
     ssm = dataset.ssm(job.unit)
     sizes, runs = dataset.structure.noise_sizes, len(share)
     normals = noise.path_normals(job.key, sizes, len(ssm.clock), runs, ssm.dtype)
@@ -194,8 +232,10 @@ def _bands(
     def with_model_error(changes: dict[str, Array], trajectory: Outputs, score: Array) -> Outputs:
         return dataset.ssm(job.unit, changes).corrected(trajectory, score, given_data=False)
 
-    def measure(error: ErrorModel, changes: dict[str, Array], key: Array, true: Array) -> Array:
-        return error.build(dataset.ssm(job.unit, changes).values).sample(key, true)
+    def measure(
+        error: ErrorModel, known: Array | None, changes: dict[str, Array], key: Array, true: Array
+    ) -> Array:
+        return error.build(dataset.ssm(job.unit, changes).values).on_rows(known).sample(key, true)
 
     both = jax.tree.map(lambda *pair: jnp.stack(pair), job.changes, moved)
     twice = jax.vmap(jax.vmap(trajectory, -1), (0, None, None, None), axis_size=2)
@@ -203,7 +243,7 @@ def _bands(
     keys = jax.random.split(jax.random.wrap_key_data(job.key), (len(dataset.errors), runs))
     dates = dataset.times[job.unit]  # a season may observe fully grown organs earlier
     observed_steps = jnp.searchsorted(ssm.timeline, dates, method="compare_all")
-    models, truths, measurements = {}, {}, {}
+    models, truths, measurements, by_row = {}, {}, {}, {}
     for name, both_runs in runs_of.items():
         plain, nearby = both_runs
         model = plain + ((nearby - plain).T / share.astype(ssm.dtype)).T
@@ -212,7 +252,14 @@ def _bands(
     corrected = jax.vmap(with_model_error)(job.changes, models, scores)
     for error, own_keys in zip(dataset.errors, keys, strict=True):
         plain, true = runs_of[error.output][0], corrected[error.output]
-        measured = jax.vmap(partial(measure, error))(job.changes, own_keys, true[:, observed_steps])
+        measured = jax.vmap(partial(measure, error, None))(
+            job.changes, own_keys, true[:, observed_steps]
+        )
         truths[error.output] = band(true)._replace(mean=band(plain).mean)
         measurements[error.output] = band(measured)
-    return (ssm.timeline, truths), (dates, measurements)
+        if error.output in designs:
+            time, rank, known = (table[job.unit] for table in designs[error.output])
+            cells = true.reshape(*true.shape[:2], -1)[:, jnp.searchsorted(ssm.timeline, time), rank]
+            measured = jax.vmap(partial(measure, error, known))(job.changes, own_keys, cells)
+            by_row[error.output] = band(measured)
+    return (ssm.timeline, truths), (dates, measurements), by_row

@@ -7,6 +7,7 @@ from typing import Any
 import pandas as pd
 from matplotlib.axes import Axes
 
+from plantjax.problem.harvests import flagged, is_limit
 from plantjax.results.report import words
 from plantjax.results.report.curves import MAX_PANELS, MAX_POINTS, chosen, draw_trajectory
 from plantjax.results.report.drawing import COLOURS, dots
@@ -38,6 +39,7 @@ def agreement(view: View) -> Section | None:
     """Observed against predicted, which is the way round that keeps the slope at 1."""
     if (pairs := view.rows("held_out")) is None:
         return None
+    pairs = pairs[~is_limit(pairs)]
     several = pairs["config"].nunique() > 1
     groups = [
         (f"{output} · {config}" if several else str(output), str(output), rows)
@@ -67,7 +69,9 @@ def seasons(view: View) -> Section | None:
     )
     if pairs["config"].nunique() > 1:
         text += f" These are the predictions of {config}."
-    pairs = pairs[pairs["config"] == config]
+    pairs = pairs[(pairs["config"] == config) & ~flagged(pairs, "event")]
+    if pairs.empty:
+        return None
     measured, everyone = view.harvest_first(pairs["output"].unique()), list(pairs["unit"].unique())
     units, outputs = chosen(everyone, measured)
     curves = view.tables["predictions"]

@@ -4,6 +4,7 @@ import dataclasses
 import datetime
 import os
 from collections.abc import Mapping, Sequence
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -14,18 +15,20 @@ from plantjax.core.exceptions import InputError, unknown
 from plantjax.estimation.replicates import selected
 from plantjax.problem.config import ConfigError, error_context
 from plantjax.problem.problem import Problem, TableLike
-from plantjax.results.publishing import publish
+from plantjax.results.publishing import frame, publish
 from plantjax.results.result import Result
 from plantjax.runtime.compiling import stopwatch
 from plantjax.ssm.inference_problem import InferenceProblem, Progress, silent
 from plantjax.ssm.outcome import Finding
 from plantjax.workflows.filter import in_population
+from plantjax.workflows.forecast.events import event_forecast
 from plantjax.workflows.forecast.forecasting import forecast as run_forecast
 from plantjax.workflows.forecast.weather_scenarios import cut
 from plantjax.workflows.model_error import with_fitted_model_error
 from plantjax.workflows.running import Start, load_start, resolve_call
 from plantjax.workflows.saved_fit.prior import PriorFromFit, with_estimates_free
 from plantjax.workflows.sentences import (
+    event_sentence,
     forecast_sentence,
     regional_sentence,
     status_sentence,
@@ -86,7 +89,7 @@ def forecast(
     structure = problem.inference.dataset.structure
     if structure.is_curve:
         raise InputError("a curve has no hidden state to forecast from; use fit or simulate")
-    outputs = [field.name for field in structure.outputs]
+    outputs = [field.name for field in structure.own_outputs]
     with error_context(None):
         for name in options["thresholds"].keys() - outputs:
             raise ConfigError("forecast.thresholds", unknown("output", name, outputs))
@@ -99,7 +102,7 @@ def forecast(
         warnings += [_HINDSIGHT] * int(prior.informed(problem.observations).sum() > informed.sum())
     informed = informed & ~prior.unfitted[spec.observations.unit]
     with stopwatch() as timing:
-        outcome, learnt = run_forecast(
+        outcome, learnt, event_times = run_forecast(
             whole.inference,
             prior.draw,
             informed,
@@ -132,6 +135,16 @@ def forecast(
         result, shown.inference, options["thresholds"], summary["harvest"]
     )
     tables = dict(result.tables.makers)
+    if event_times:
+        chosen = np.array([scenario_set.unit for scenario_set in scenario_sets])
+        fits = [result, saved] if saved else [result]
+        dates = frame(whole, event_forecast(whole, chosen, event_times, fits, summary["notes"]))
+        tables["events"] = dates.copy
+        if len(chosen) <= _HIGHLIGHTS:
+            ahead = dates.dropna(subset="chance").sort_values("observed", kind="stable")
+            summary["highlights"] += map(
+                partial(event_sentence, summary), ahead.head(_HIGHLIGHTS).itertuples()
+            )
     if "informed" in tables:
         used = whole.observations[learnt[spec.observations.unit]].reset_index(drop=True)
         tables["informed"] = lambda: prior.including(used)

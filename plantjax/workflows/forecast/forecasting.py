@@ -56,6 +56,7 @@ class WeatherScenarios(NamedTuple):
 class Forecast(NamedTuple):
     outcome: Outcome
     learnt: np.ndarray  # for each unit, whether the estimates rest on its observations
+    event_times: dict[str, np.ndarray]  # of the model, each [units to forecast, samples]
 
 
 def forecast(
@@ -81,7 +82,7 @@ def forecast(
     branch_times[units] = as_of
     interval = report_interval(dataset, units)
     times = reported_times(dataset, interval, branch_times).astype(np.int32)
-    names = elements(dataset)[0]
+    names, events = elements(dataset)[0], dataset.structure.events
     check_size("units × times × outputs × quantiles", *times.shape, len(names), len(COLUMNS))
     check_size("draws × times × outputs", sample_sizes.draws, times.shape[1], len(names))
     weathers = max(len(scenario_set.labels) for scenario_set in scenario_sets)
@@ -103,7 +104,8 @@ def forecast(
     def summarise(row_and_runs: tuple[int, ForecastPaths]) -> None:
         row, runs = row_and_runs
         last = times[units[row]] == times[units[row], -1]
-        summaries[row] = summarised(runs, limits, np.ptp(values[row], axis=0).any(), last)
+        uncertain = np.ptp(values[row], axis=0).any()
+        summaries[row] = summarised(runs, limits, uncertain, last, len(events))
 
     for some in simulate_paths(parameters.inference, *inputs, partial(progress, "forecasting")):
         across_cores(summarise, some)
@@ -143,7 +145,11 @@ def forecast(
         tables=tables | parameters.tables(shown),
     )
     learnt = np.isin(np.arange(dataset.units), list({*used.tolist()} - unusable(learning)))
-    return Forecast(outcome=outcome, learnt=learnt)
+    event_times = {
+        event: np.array([own.event_times[place] for own in summaries])
+        for place, event in enumerate(events)
+    }
+    return Forecast(outcome=outcome, learnt=learnt, event_times=event_times)
 
 
 def simulate_paths(
@@ -268,7 +274,7 @@ def _final_table(
         [scenario_set[:2] for scenario_set in scenario_sets], len(names), axis=0
     ).T
     final, sd, chance, shares = (np.hstack([own[part] for own in found]) for part in range(4))
-    return (
+    table = (
         {"unit": units, "time": np.asarray(dataset.steps, int)[units]}
         | {"output": np.tile(names, count), "rank": np.tile(ranks, count)}
         | dict(zip(COLUMNS, final, strict=True))
@@ -276,6 +282,13 @@ def _final_table(
         | {f"share_{source}": share for source, share in zip(SOURCES, shares, strict=True)}
         | {"as_of_time": as_of}
     )
+    return _without_events(dataset, table)
+
+
+def _without_events(dataset: Dataset, table: Columns) -> Columns:
+    """Their times may be extrapolated, and have a table of their own."""
+    kept = ~np.isin(table["output"], dataset.structure.events)
+    return {name: column[kept] for name, column in table.items()}
 
 
 def _weather_table(
@@ -297,7 +310,7 @@ def _weather_table(
     }
     for edge in ("mean", "lower", "upper"):
         table[edge] = np.concatenate([own.weathers[COLUMNS.index(edge)].ravel() for own in found])
-    return table
+    return _without_events(dataset, table)
 
 
 def _few_weathers(dataset: Dataset, scenario_sets: Sequence[WeatherScenarios]) -> list[Finding]:

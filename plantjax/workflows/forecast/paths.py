@@ -22,6 +22,7 @@ QUANTILES = {"lower": TAIL, "q10": 0.1, "q25": 0.25, "median": 0.5}
 QUANTILES |= {"q75": 0.75, "q90": 0.9, "upper": 1 - TAIL}
 COLUMNS = ("mean", *QUANTILES)
 SOURCES = ("parameters", "state", "weather", "model_error")
+_EVENT_SAMPLES = 1_000
 
 
 class ForecastPlan(NamedTuple):
@@ -51,6 +52,7 @@ class ForecastSummary(NamedTuple):
     weathers: np.ndarray  # [columns, elements, weather scenarios]
     fan: np.ndarray  # [columns, times, elements]
     lost: float  # the share of the draws that failed
+    event_times: np.ndarray  # [events, equally likely samples]
 
 
 def forecast_paths(
@@ -143,11 +145,12 @@ def forecast_paths(
 
 
 def summarised(
-    runs: ForecastPaths, limits: np.ndarray, uncertain: bool, last: np.ndarray
+    runs: ForecastPaths, limits: np.ndarray, uncertain: bool, last: np.ndarray, events: int = 0
 ) -> ForecastSummary:
     """`last` marks the fan's times that are the end, where every path meets every weather.
 
-    Draws that failed are left out, and if all did, every number is NaN.
+    Draws that failed are left out, and if all did, every number is NaN. The last so many
+    elements are the times of `events`.
     """
     end, fan = (table.reshape(*table.shape[:2], len(runs.log_likelihood), -1) for table in runs[:2])
     kept = np.isfinite(runs.log_likelihood) & np.isfinite(end).all((0, 1)).all(1)
@@ -161,6 +164,7 @@ def summarised(
         expected = runs.expected.reshape(*runs.expected.shape[:2], len(kept), -1)[:, :, kept]
         expected = expected.swapaxes(0, 1).astype(float)
     each, pooled = end.reshape(*end.shape[:2], -1), end.reshape(len(end), -1)
+    places = ((np.arange(_EVENT_SAMPLES) + 0.5) / _EVENT_SAMPLES * pooled.shape[1]).astype(int)
     with np.errstate(invalid="ignore", over="ignore"):
         final, trajectory = _columns(pooled), _columns(fan, 2)
         trajectory[:, last] = final[:, None]
@@ -173,6 +177,7 @@ def summarised(
             weathers=_columns(each),
             fan=trajectory,
             lost=1 - kept.mean(),
+            event_times=np.sort(pooled[len(pooled) - events :])[:, places],
         )
 
 

@@ -18,7 +18,8 @@ from plantjax.results.report.curves import (
 )
 from plantjax.results.report.drawing import COLOURS, dots, time_axis
 from plantjax.results.report.view import Cell, Panel, ReportTable, Section, View, spread, subset
-from plantjax.workflows.sentences import percent, status_sentence, usable
+from plantjax.results.report.words import percent
+from plantjax.workflows.sentences import status_sentence, usable
 
 _RANGES = (("lower", "upper"), ("q10", "q90"), ("q25", "q75"))
 _MOST_ROWS = 40

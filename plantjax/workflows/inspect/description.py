@@ -13,17 +13,16 @@ from plantjax.core.exceptions import InputError
 from plantjax.problem.config import describes_trees
 from plantjax.problem.weather.daily import Weather, holds_weather
 from plantjax.problem.weather.quantities import unit_of
+from plantjax.readers.column_kinds import kind_of
 from plantjax.readers.dialects import as_weather
 from plantjax.readers.files import read_text
 from plantjax.readers.formats import read_table
-from plantjax.readers.spelling import MISSING_CODES, decimal_marks, to_dates
-from plantjax.readers.tables import Table, folded, split_unit
+from plantjax.readers.spelling import MISSING_CODES
+from plantjax.readers.tables import Table, split_unit
 from plantjax.trees.files.plants import TREE_COLUMNS, from_mtg, from_table, holds_mtg
 
 if TYPE_CHECKING:
     from plantjax.problem.specification import Specification
-
-_SAMPLE = 50
 
 
 class Series(NamedTuple):
@@ -75,7 +74,7 @@ def _config(path: Path) -> Description:
     outputs = [
         {
             "output": error.output,
-            "law": error.law.__name__.lower(),
+            "law": error.law_name,
             "values": int((observations.output == position).sum()),
             "censored": int(observations.censored[observations.output == position].sum()),
             "unit": spec.model.output_units.get(error.output, ""),
@@ -106,6 +105,8 @@ def _config_series(spec: "Specification", observed: pd.DataFrame) -> Iterator[Se
     """The observations, then the weather that the seasons run on."""
     for output, rows in observed.groupby("output", sort=False):
         yield Series(str(output), spec.model.output_units.get(str(output), ""), rows)
+    if not spec.seasons.steps.any():  # a curve, whose covariates are no weather
+        return
     weathers = spec.seasons.weathers
     units = np.unique(spec.seasons.weather_row, return_index=True)[1]  # one for each weather
     for name in weathers[0] if weathers else ():
@@ -119,7 +120,7 @@ def _config_series(spec: "Specification", observed: pd.DataFrame) -> Iterator[Se
 
 
 def _weather(table: Table) -> Description:
-    weather = Weather.of_all(table, [c for c in table.header if _kind(table, c) == "number"])
+    weather = Weather.of_all([table], {})
     weather.check(weather.first, 0)
     known = {name: column[~np.isnan(column)] for name, column in weather.columns.items()}
     first, last = (weather.label(s) if weather.dated else s for s in (weather.first, weather.last))
@@ -169,7 +170,7 @@ def _rows(values: np.ndarray, steps: np.ndarray, origin: np.datetime64) -> pd.Da
 
 
 def _column(table: Table, name: str) -> dict[str, Any]:
-    kind = _kind(table, name)
+    kind = kind_of(table, name)
     about: dict[str, Any] = {"column": name, "type": kind}
     about |= {"read as": table.aliases.get(name, ""), "unit": table.unit_of(name)}
     try:
@@ -189,15 +190,3 @@ def _column(table: Table, name: str) -> dict[str, Any]:
         "min": min(values, default=None),
         "max": max(values, default=None),
     }
-
-
-def _kind(table: Table, column: str) -> str:
-    """What most of a column's first cells are."""
-    name = folded(table.aliases.get(column) or split_unit(column)[0])
-    if name == "unit":
-        return "text"
-    cells = table.text(column)[table.filled(column)][:_SAMPLE]
-    if name != "date" and sum(bool(decimal_marks([c])) for c in cells) > len(cells) / 2:
-        return "number"
-    dated = ~np.isnat(to_dates(cells, "dmy")) | ~np.isnat(to_dates(cells, "mdy"))
-    return "date" if name == "date" or dated.sum() > len(cells) / 2 else "text"

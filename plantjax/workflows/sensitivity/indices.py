@@ -197,7 +197,7 @@ def _all_failed() -> InputError:
 
 def _fields(inference: InferenceProblem, asked: Sequence[str]) -> list[Field]:
     """The outputs asked for, or else those that are not by rank."""
-    fields = inference.dataset.structure.outputs
+    fields = inference.dataset.structure.own_outputs
     for name in asked:
         if name not in (known := [field.name for field in fields]):
             raise InputError(f"sensitivity.outputs: {unknown('output', name, known)}")

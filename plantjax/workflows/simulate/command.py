@@ -7,6 +7,7 @@ import numpy as np
 
 from plantjax.core.exceptions import InputError
 from plantjax.problem.problem import Problem
+from plantjax.results import events
 from plantjax.results.publishing import publish
 from plantjax.results.result import Result
 from plantjax.runtime.compiling import stopwatch
@@ -133,6 +134,13 @@ def _outcome(
 
         return trajectories.from_bands(times, {name: band(outputs[name]) for name in outputs})
 
+    def table_of_events() -> Columns:
+        samples = {
+            event: trajectories.at_end(dataset, times, outputs[event].swapaxes(1, 2))
+            for event in dataset.structure.events
+        }
+        return events.from_samples(np.arange(dataset.units), np.asarray(dataset.steps), samples)
+
     broken = ", ".join(name for name in outputs if not np.isfinite(outputs[name]).all())
     advice = f"The model gave values of {broken} that are not finite. Check its parameters."
     return Outcome(
@@ -140,5 +148,6 @@ def _outcome(
         findings=[Finding(advice)] if broken else [],
         diagnostics={"runs": runs},
         predictions=bands,
-        tables={"trajectories": table_of_runs},
+        tables={"trajectories": table_of_runs}
+        | ({"events": table_of_events} if dataset.structure.events else {}),
     )

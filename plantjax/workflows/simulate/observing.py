@@ -3,10 +3,14 @@
 import numpy as np
 import pandas as pd
 
+from plantjax.core.error_laws import ErrorModel
 from plantjax.problem.problem import Problem
+from plantjax.results.events import dates_of
 from plantjax.results.publishing import frame
 from plantjax.ssm import trajectories
-from plantjax.ssm.dataset import Dataset, Observations
+from plantjax.ssm.censoring import StatedLimits
+from plantjax.ssm.dataset import ABOVE, BELOW, Dataset, Observations
+from plantjax.ssm.event_times import of_events
 from plantjax.ssm.outcome import Trajectories
 
 _HARVESTS = 12
@@ -20,23 +24,79 @@ def observe(problem: Problem, run: Trajectories, seed: int) -> pd.DataFrame:
         if len(inference.observations.value)
         else _even_design(dataset, run.times)
     )
+    events = of_events(design, dataset.errors)
+    design = design._replace(
+        time=np.where(events, np.asarray(dataset.steps)[design.unit], design.time)
+    )
     true = trajectories.at_measurements(dataset, run, "value", design)
-    value = trajectories.measure(inference, None, design, true, seed).copy()
+    drawn = trajectories.measure(inference, None, design, true, seed)
+    value, side = StatedLimits.of(dataset, design).censor(drawn)
+    value = value.astype(drawn.dtype)
     for position, error in enumerate(dataset.errors):
         own = design.output == position
         stated = getattr(problem.config.errors.get(error.output), "detection_limit", None)
-        limit = stated or design.value[own & design.censored].max(initial=-np.inf)
-        value[own & (value < limit)] = 0
-    shapes = {field.name: field.shape for field in dataset.structure.outputs}
-    names = np.array([error.output for error in dataset.errors], object)
-    ranked = np.array([bool(shapes[name]) for name in names])[design.output]
-    keys = {"unit": design.unit, "time": design.time, "rank": (design.rank + 1) * ranked}
-    long = pd.DataFrame(keys | {"output": names[design.output], "value": value})
-    long["replicate"] = long.groupby([*keys, "output"]).cumcount()
-    wide = long.pivot(index=[*keys, "replicate"], columns="output", values="value").reset_index()
-    table = frame(problem, {key: wide[key].to_numpy() for key in [*keys, *names]})
+        zeros = own & design.censored & (design.side == 0)
+        limit = stated or design.value[zeros].max(initial=-np.inf)
+        value[own & (side == 0) & (value < limit)] = 0
+    return _wide(problem, design._replace(value=value, side=side))
+
+
+def _wide(problem: Problem, rows: Observations) -> pd.DataFrame:
+    """The dates of events stand on rows of their own, which have no date."""
+    dataset = problem.inference.dataset
+    errors, structure = dataset.errors, dataset.structure
+    shapes = {field.name: field.shape for field in structure.outputs}
+    ranked = np.array([bool(shapes[error.output]) for error in errors])[rows.output]
+    known = [_known_column(problem, error) for error in errors]
+    # Outputs that read their sd from one column cannot share a row.
+    turn = np.array([known[:at].count(name) if name else 0 for at, name in enumerate(known)])
+    keys = pd.DataFrame(
+        {
+            "unit": rows.unit,
+            "undated": of_events(rows, errors),
+            "time": rows.time,
+            "rank": (rows.rank + 1) * ranked,
+            "turn": turn[rows.output],
+        }
+    )
+    keys["replicate"] = keys.groupby([*keys, rows.output]).cumcount()
+    line = keys.groupby(list(keys)).ngroup().to_numpy()
+    lines = keys.iloc[np.unique(line, return_index=True)[1]].reset_index(drop=True)
+    table = frame(problem, {key: lines[key].to_numpy() for key in ("unit", "time", "rank")})
     clock = "time" if table["date"].isna().any() else "date"
-    return table[["unit", clock, *["rank"] * bool(ranked.any()), *names]]
+    table = table[["unit", clock, *["rank"] * bool(ranked.any()), *structure.covariates]].copy()
+    if lines["undated"].any():
+        table[clock] = table[clock].mask(lines["undated"])
+    for position, (error, column) in enumerate(zip(errors, known, strict=True)):
+        own = rows.output == position
+        part = Observations(*(values[own] for values in rows))
+        table[error.output] = _cells(problem, error, part).set_axis(line[own])
+        if column and not np.isnan(part.known).all():
+            table.loc[line[own], column] = part.known
+    return table
+
+
+def _known_column(problem: Problem, error: ErrorModel) -> str | None:
+    """The column from which the config reads an error's sd or trials."""
+    entry = getattr(problem.config.errors.get(error.owner), error.law.row_field, None)
+    return getattr(entry, "column", None)
+
+
+def _cells(problem: Problem, error: ErrorModel, rows: Observations) -> pd.Series:
+    """One output's values as a table holds them: numbers, counts or dates, with any signs."""
+    dataset, starts = problem.inference.dataset, problem.start_dates[rows.unit]
+    cells = pd.Series(rows.value)
+    if error.event:
+        times = np.maximum(rows.value, 0)
+        cells = pd.Series(times if np.isnat(starts).any() else dates_of(starts, times))
+    elif error.law.row_field == "trials":
+        column = dataset.parameters.index(error.parameter_name("trials"))
+        usual = np.asarray(dataset.values)[rows.unit, column]
+        cells = (cells * np.where(np.isnan(rows.known), usual, rows.known)).round()
+    if not rows.side.any():
+        return cells
+    signs = np.select([rows.side == BELOW, rows.side == ABOVE], ["<", ">"], "")
+    return pd.Series(signs, dtype="str") + cells.astype("str").str.removesuffix(".0")
 
 
 def _even_design(dataset: Dataset, times: np.ndarray) -> Observations:
@@ -50,13 +110,8 @@ def _even_design(dataset: Dataset, times: np.ndarray) -> Observations:
         for unit in range(dataset.units)
         for time in np.unique(dates[unit])
         for position, error in enumerate(dataset.errors)
+        if not error.event or time == dates[unit, -1]
         for rank in range(sizes[error.output])
     ]
     unit, time, output, rank = map(np.array, zip(*rows, strict=True))
-    return Observations.measured(
-        unit=unit,
-        time=time,
-        output=output,
-        rank=rank,
-        value=np.zeros(len(rows)),
-    )
+    return Observations.measured(unit, time, output, rank, value=np.zeros(len(rows)))
