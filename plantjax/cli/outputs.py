@@ -3,7 +3,7 @@
 Saving checks again, so a name that is missing here costs time and never a file.
 """
 
-_LEARNT = ("estimates", "covariance", "informed", "predictions", "residuals")
+_LEARNT = ("estimates", "covariance", "informed", "predictions", "residuals", "events")
 _TREES = ("states", "zones", "vertices", "drawing", "laws", "states.mtg")
 _SEARCH = ("starts", "profiles", "health", "replicates", "passes", "em_trace", "protocol")
 _POPULATION = ("individuals", "population", "predictive_check", "contrasts", "tests", "iterations")
@@ -12,9 +12,9 @@ WRITTEN: dict[str, tuple[str, ...]] = {
     "fit": (*_LEARNT, *_SEARCH, *_POPULATION, *_TREES, "loo", "peaks", "status", "draws.nc"),
     "filter": (*_LEARNT, *_TREES, "health", "bandwidths", "status", "unit_parameters"),
     "forecast": (*_LEARNT, "forecast", "fan", "weathers", "status", "unit_parameters"),
-    "simulate": ("predictions", "trajectories", "observations", "population", "harvest"),
+    "simulate": ("predictions", "trajectories", "observations", "population", "harvest", "events"),
     "compare": ("comparison", "details"),
     "sensitivity": ("sensitivity", "ranking"),
-    "evaluate": ("scores", "unit_scores", "held_out", "predictions", "folds"),
+    "evaluate": ("scores", "unit_scores", "held_out", "predictions", "folds", "events"),
 }
 WRITTEN["demo"] = (*_LEARNT, *_SEARCH, "peaks")
