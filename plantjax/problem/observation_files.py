@@ -38,7 +38,7 @@ def observation_sheets(
     notes: list[str],
 ) -> list[OwnedSheet]:
     """Each table of observations. An experiment's own files are left out if they hold no output."""
-    sheets, idle_series = [], []
+    sheets, idle_series, found = [], [], []
     for file, claim in sorted(_claims(data, sources, listings).items()):
         try:
             table = sources.observations(file)
@@ -56,11 +56,8 @@ def observation_sheets(
         sheet = Sheet(_by_treatment(table, claim, remarks), data, file=file)
         if table.format == SUMMARY_FORMAT:
             sheet = at_harvest.summary_sheet(sheet, claim.listing, outputs, events)
-        if (
-            not claim.beside
-            or (claim.beside == "T" and not outputs)
-            or any(map(sheet.find, [*outputs, *events]))
-        ):
+        found.append(sheet)
+        if not claim.beside or any(map(sheet.find, [*outputs, *events])):
             sheets.append(OwnedSheet(sheet, claim.owners))
             notes += remarks
         elif claim.beside == "T":
@@ -70,7 +67,7 @@ def observation_sheets(
     # With nothing else to go by, it is a fault that the config names none of a series' columns.
     sheets = sheets or idle_series
     notes += [f"{sheet.table.source} holds none of the outputs." for sheet, _ in idle_series]
-    at_harvest.check_named(data, outputs, [sheet for sheet, _ in sheets])
+    at_harvest.check_named(data, outputs, found)
     return sheets
 
 

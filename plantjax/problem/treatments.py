@@ -56,14 +56,15 @@ def _treatments(listing: Sheet) -> Iterator[_Listed]:
 
 def named_apart(listings: Sequence[Sheet]) -> list[Sheet]:
     """Several experiments, with each unit named after its own, as in UFGA8201-3."""
-    files: dict[str, str] = {}
+    files: dict[tuple[str, str], str] = {}
     for listing in listings:
         if not experiment_of(listing):
             cause = f"only DSSAT experiments can be listed together, and {listing.file} is not one"
             raise ConfigError("data.units", cause)
-        if earlier := files.get(listing.table.checksum):
+        identity = Path(listing.table.source).name.casefold(), listing.table.checksum
+        if earlier := files.get(identity):
             raise ConfigError("data.units", f"{earlier} and {listing.file} are the same experiment")
-        files[listing.table.checksum] = listing.file
+        files[identity] = listing.file
 
     def spellings(file: str) -> list[str]:
         path = Path(file.replace("\\", "/"))
@@ -155,10 +156,12 @@ def read_management(listing: Sheet, name: str, starts: np.ndarray, notes: list[s
         listing.unit, _treatments(listing), strict=True
     ):
         applications, left_out = read_schedule(experiment, treatment, name)
-        start, known = starts[position], experiment.date(treatment, "IC", "ICDAT")
+        start, simulated = starts[position], experiment.date(treatment, "SM", "SDATE")
+        # DSSAT applies an amount from its first day on, even if ICDAT is later.
+        known = np.minimum(experiment.date(treatment, "IC", "ICDAT"), np.fmin(simulated, start))
         said = [f"{kind} were left out" for kind in left_out]
         for row, day, amount in applications:
-            if day < start and day < known:
+            if day < known:
                 said.append("amounts from before the initial conditions were left out")
                 continue
             if day < start:

@@ -128,8 +128,8 @@ def read_units(
     data: DataConfig,
     sources: Sources,
     measured: Callable[[Sheet], Sheet],
-    events: Collection[str] = (),
-    outputs: Collection[str] = (),
+    events: Collection[str],
+    outputs: Collection[str],
 ) -> tuple[Units, list[Sheet]]:
     """The units, and the sheets of their observations, cut down to their `measured` rows."""
     listings = _listings(data, sources)
