@@ -1,9 +1,10 @@
 """Finding the model that a config names."""
 
+import dataclasses
 import sys
 import sysconfig
 import traceback
-from collections.abc import Iterator, Mapping
+from collections.abc import Collection, Iterator, Mapping
 from contextlib import contextmanager
 from pathlib import Path
 from types import ModuleType
@@ -14,25 +15,52 @@ from plantjax.core.model import Curve, Model, setting_names
 from plantjax.models import MODELS
 from plantjax.problem.config import ConfigError
 from plantjax.problem.model_hooks import SourceInputs
+from plantjax.problem.parameter_files import Files, merged
 from plantjax.problem.sources import Sources
 
 _STANDARD_LIBRARY = Path(sysconfig.get_path("stdlib")).resolve()
 
 
-def load_model(name: str, settings: Mapping[str, Any], sources: Sources) -> Model | Curve:
-    """The built-in model or the "file.py:Class" of this name, with these settings."""
+def load_model(
+    name: str, settings: Mapping[str, Any], sources: Sources, files: Files = ()
+) -> Model | Curve:
+    """The built-in model or the "file.py:Class" of this name. Files give any other settings."""
     kind = _find(name, sources)
     known = setting_names(kind)
     for setting in settings:
         if setting not in known:
             raise ConfigError("settings", unknown("setting", setting, known))
-    settings = kind.read_settings(dict(settings), SourceInputs(sources))
+    settings = kind.read_settings(
+        _settings_in(files, kind, settings) | dict(settings), SourceInputs(sources)
+    )
     try:
         return kind(**{setting: _hashable(value) for setting, value in settings.items()})
     except InputError as error:
         raise ConfigError("settings", str(error)) from None
     except Exception as error:
         raise ConfigError("model", f"{name} cannot be created: {error}") from error
+
+
+def with_settings(model: Model | Curve, files: Files) -> Model | Curve:
+    """An instance, with the files' values for the settings that it left at their defaults."""
+    fields = {field.name: field for field in dataclasses.fields(model)}
+    own = (
+        [name for name in setting_names(model) if getattr(model, name) != fields[name].default]
+        if files
+        else []
+    )
+    if not (settings := _settings_in(files, type(model), own)):
+        return model
+    try:
+        return dataclasses.replace(model, **settings)
+    except (InputError, TypeError) as error:
+        raise ConfigError("data.parameter_files", f"{', '.join(settings)}: {error}") from None
+
+
+def _settings_in(files: Files, kind: type[Model | Curve], given: Collection[str]) -> dict[str, Any]:
+    defaults = {field.name: field.default for field in dataclasses.fields(kind)}
+    values = merged(files, setting_names(kind))
+    return {name: values[name].setting(defaults[name]) for name in values if name not in given}
 
 
 def name_of(model: Model | Curve) -> str:

@@ -85,6 +85,7 @@ def with_guesses(requests: Sequence[Request], guesses: Mapping[str, float]) -> l
     return [
         request._replace(declared=dataclasses.replace(request.declared, default=float(guess)))
         if isinstance(request.entry, Varying)
+        and not request.declared.source
         and math.isfinite(guess := guesses.get(request.name, math.nan))
         else request
         for request in requests
@@ -167,7 +168,7 @@ def _start(
     if entry.start is not None:
         _check_inside(f"{key}.start", entry.start, lower, upper)
         return entry.start
-    if prior:
+    if prior and not (declared.source and default is not None and lower < default < upper):
         return float(prior.quantile(0.5))
     if default is None and not math.isfinite(upper - lower):
         raise ConfigError(key, "the model has no default; give a start, a prior or two bounds")
