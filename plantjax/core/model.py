@@ -130,6 +130,9 @@ class _Definition(eqx.Module):
 class Model(_Definition):
     """One plant or plot, stepping through time. Its three methods are pure JAX functions."""
 
+    optional_management: ClassVar[tuple[str, ...]] = ()
+    """The amounts that `step` reads, such as irrigation, which are 0 if no table gives them."""
+
     history_fields: ClassVar[tuple[str, ...]] = ()
     """The numbers of the state whose past `step` reads. It is given each as a `History`."""
 
