@@ -32,6 +32,7 @@ SECTIONS = (
     "workflows.forecast.report:fan",
     "workflows.forecast.report:harvest",
     "results.report.curves:agreement",
+    "results.report.events:events",
     "results.report.populations:plants",
     "results.report.populations:harvest",
     "workflows.each.report:ranked",
