@@ -15,6 +15,8 @@ if TYPE_CHECKING:
     from plantjax.core.model import Model as Model
     from plantjax.core.model import parameter as parameter
     from plantjax.core.model import setting as setting
+    from plantjax.core.model import table as table
+    from plantjax.core.tables import Table as Table
     from plantjax.problem.problem import Problem as Problem
     from plantjax.problem.reading import read_observations as read_observations
     from plantjax.problem.reading import read_weather as read_weather
@@ -41,6 +43,7 @@ _HOMES = {
     "Model": "core.model",
     "Problem": "problem.problem",
     "Result": "results.result",
+    "Table": "core.tables",
     "TreeProblem": "trees.problem",
     "checkpoint": "runtime.checkpoint_folders",
     "compare": "workflows.compare.command",
@@ -57,6 +60,7 @@ _HOMES = {
     "sensitivity": "workflows.sensitivity.command",
     "setting": "core.model",
     "simulate": "workflows.simulate.command",
+    "table": "core.model",
 }
 __all__ = list(_HOMES)
 

@@ -135,6 +135,33 @@ Entry = Annotated[
 ]
 
 
+class TableEntry(ConfigSection):
+    """An interpolation table: other knots for it, an order, and what to estimate of it."""
+
+    x: list[Number] | None = None
+    y: list[Number] | None = None
+    order: Literal["increasing", "decreasing"] | None = None
+    knots: Varying | None = None
+    factor: Entry | None = None
+
+
+_KNOTS = "<knots>"
+
+
+def _kind_of_entry(given: Any) -> str:
+    if isinstance(given, Mapping):
+        return _TABLE if given.keys().isdisjoint(TableEntry.model_fields) else _KNOTS
+    return {Varying: _TABLE, TableEntry: _KNOTS}.get(type(given), _NUMBER)
+
+
+ParameterEntry = Annotated[
+    Annotated[Number, Tag(_NUMBER)]
+    | Annotated[Varying, Tag(_TABLE)]
+    | Annotated[TableEntry, Tag(_KNOTS)],
+    Discriminator(_kind_of_entry),
+]
+
+
 _PAIRING = ("correlated", "correlation")
 
 
@@ -311,7 +338,7 @@ class Config(ConfigSection):
     precision: Literal["float64", "float32"] = "float64"
     settings: dict[str, Any] = {}
     data: DataConfig = Field(default_factory=DataConfig)
-    parameters: dict[str, Entry] = {}
+    parameters: dict[str, ParameterEntry] = {}
     errors: Annotated[dict[str, Error], BeforeValidator(_with_groups)] = {}
     model_error: Annotated[
         Annotated[bool | str, BeforeValidator(_switch), Tag(_NUMBER)]
@@ -396,7 +423,7 @@ def parse_as[Schema: pydantic.BaseModel](schema: type[Schema], given: Mapping[st
         return schema.model_validate(given)
     except pydantic.ValidationError as error:
         first = error.errors()[0]
-    key = ".".join(str(part) for part in first["loc"] if part not in (_NUMBER, _TABLE))
+    key = ".".join(str(part) for part in first["loc"] if part not in (_NUMBER, _TABLE, _KNOTS))
     if key.startswith("model_error"):
         key = f"errors.{key.replace('.outputs', '', 1)}"
     if first["type"] == "value_error":
