@@ -22,6 +22,7 @@ from plantjax.core.space import Coordinate, Space
 _DRAWS = 1_024  # which only centre and scale the grid
 # The grid is the sinh of evenly spaced numbers: fine in the middle, and far into heavy tails.
 _GRID = np.linspace(-20, 20, 2**15 + 1)
+_NEAR = 1e-10  # to a bound
 _NEEDS = ("log_prob", "sample", "support")
 
 
@@ -52,7 +53,7 @@ class Distribution:
         upper = float(getattr(support, "upper_bound", math.inf))
         distribution = cls(source, lower, upper, draws.astype(float))
         # An object that fails this would bias every evidence, or has limits that it does not state.
-        if not abs(distribution.untruncated.mass - 1) < 0.01:
+        if not distribution._integrates_to_one:
             raise InputError(
                 f"the density of this {name} integrates to {distribution.untruncated.mass:.3g} "
                 f"between {lower:g} and {upper:g}, not to 1; check its log_prob and its support"
@@ -75,6 +76,16 @@ class Distribution:
         median = 0 if abs(median) < 1e-6 * (high - low) else median
         name = type(self.source).__name__
         return f"<{name}: median {median:.4g}, 95% from {low:.4g} to {high:.4g}>"
+
+    @property
+    def _integrates_to_one(self) -> bool:
+        """A very vague distribution has mass too near a bound to be integrated. Draws count it."""
+        gaps = np.nan_to_num(_NEAR * np.maximum(np.abs([self.lower, self.upper]), 1), posinf=0)
+        lower, upper = self.lower + gaps[0], self.upper - gaps[1]
+        inside = float(np.mean((lower < self.draws) & (self.draws < upper)))
+        margin = 0.01 + 4 * math.sqrt(inside * (1 - inside) / _DRAWS)
+        mass = self.untruncated.mass if inside == 1 else self._between(lower, upper).mass
+        return abs(mass - inside) < margin
 
     def _between(self, lower: float, upper: float) -> "DistributionPrior":
         return DistributionPrior(type(self.source).__name__, (), lower, upper, self)

@@ -6,6 +6,7 @@ The names below are public. docs/library.md shows how to write a filter with the
 from plantjax.filters.bootstrap import Bootstrap
 from plantjax.filters.custom import WeightedSample, as_method
 from plantjax.filters.forward import Filter, FilterOutput, StepDiagnostics, run_filter
+from plantjax.filters.model_error import in_state
 from plantjax.filters.resampling import Weights, systematic
 
 __all__ = [
@@ -16,6 +17,7 @@ __all__ = [
     "WeightedSample",
     "Weights",
     "as_method",
+    "in_state",
     "run_filter",
     "systematic",
 ]

@@ -24,6 +24,7 @@ import jax
 import jax.numpy as jnp
 from jax import Array
 
+from plantjax.core.exceptions import InputError
 from plantjax.core.model import State
 from plantjax.filters import model_error
 from plantjax.filters.forward import StepDiagnostics
@@ -85,6 +86,8 @@ class Bootstrap:
         if self.proposal:
             propose = jax.vmap(partial(self.proposal, ssm), (model.axes, None, 1), (1, 0))
             normals, log_ratios = propose(belief.state, time, normals)
+            if log_ratios.ndim > 1:
+                raise InputError("a proposal must return its noise and one number, the log ratio")
             log_weights += log_ratios.astype(ssm.dtype)
         state = model.step(belief.state, time, normals)
         # `never` is false, but makes XLA finish with the old noise first, and so not copy it.

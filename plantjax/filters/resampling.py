@@ -16,9 +16,12 @@ weight zero: see `systematic`.
 from collections.abc import Callable
 from typing import Any, NamedTuple
 
+import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import Array
+
+from plantjax.core.exceptions import InputError
 
 ESS_TRIGGER = 0.5
 """Resample when the effective sample size falls below this share of the particles."""
@@ -50,6 +53,18 @@ class Weights(NamedTuple):
     def shares(self) -> Any:
         """The normalised weights. They sum to 1, unless all are 0."""
         return self.relative / self.relative.sum(-1, keepdims=True).clip(1)
+
+
+def check_resampler(resampler: Resampler) -> None:
+    """Refuse a user's function that does not give the ancestors of a simple case."""
+    with jax.ensure_compile_time_eval():
+        weights = jnp.array([0, 0.5, 0, 0, 0.5, 0, 0, 0])
+        found = np.asarray(resampler(jax.random.key(0), weights, len(weights)))
+    if found.shape != weights.shape or found.dtype.kind not in "iu" or set(found) - {1, 4}:
+        raise InputError(
+            "a resampler must return `count` whole numbers, the positions of the ancestors from 0. "
+            f"For a weight of 0.5 at the positions 1 and 4 of 8, this one returns {found.tolist()}"
+        )
 
 
 def systematic(weights: Any, offset: Any, count: int) -> Any:

@@ -17,7 +17,7 @@ from plantjax.filters import innovations
 from plantjax.filters.bootstrap import Bootstrap, NoiseProposal
 from plantjax.filters.forward import FilterOutput, StepDiagnostics, SummarisingFilter, run_filter
 from plantjax.filters.joint import subkey
-from plantjax.filters.resampling import Resampler
+from plantjax.filters.resampling import Resampler, check_resampler
 from plantjax.filters.smoothing import lineages
 from plantjax.filters.status import ess_statuses, findings_of, status_table, unusable, worst_of
 from plantjax.runtime.compiling import batch_width, batched
@@ -53,6 +53,8 @@ def bootstrap(
     for name, function in given.items():
         if not (function is None or callable(function)):
             raise InputError(f"`{name}` must be a function, not {function!r}")
+    if resampler:
+        check_resampler(resampler)
     # Only those that are set, so that the plain filter shares its program with other callers.
     options: dict[str, Any] = {name: function for name, function in given.items() if function}
     run = partial(filter_jobs, inference.dataset, jobs, count, **options)

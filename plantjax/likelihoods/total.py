@@ -10,6 +10,7 @@ import jax.numpy as jnp
 from jax import Array
 from jaxtyping import Float
 
+from plantjax.core.exceptions import InputError
 from plantjax.likelihoods.exact import ExactLikelihood
 from plantjax.ssm import noise
 from plantjax.ssm.dataset import Dataset
@@ -35,7 +36,10 @@ class UnitLikelihood:
     options: tuple[tuple[str, Hashable], ...] = ()
 
     def __call__(self, ssm: StateSpaceModel, key: noise.Key) -> Any:
-        return self.function(ssm, key, **dict(self.options))
+        found = self.function(ssm, key, **dict(self.options))
+        if not isinstance(found, CheckedEstimate) and (found is None or jnp.ndim(found)):
+            raise InputError("a likelihood's function must return one number for the unit")
+        return found
 
 
 def sum_over_units(of_unit: Callable[[Array], Any], units: int, batch_size: int = 1) -> Any:

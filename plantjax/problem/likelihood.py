@@ -5,7 +5,7 @@ Where a refusal depends on numbers that are being traced, the answer is NaN.
 """
 
 import dataclasses
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Hashable, Mapping
 from concurrent.futures import ThreadPoolExecutor
 from functools import lru_cache, partial
 from numbers import Integral
@@ -76,6 +76,7 @@ class LogLikelihood:
     seed: int
     kind: Kind
     options: dict[str, Any]
+    bounds: Mapping[str, tuple[float, float]]  # that the model and the errors declare
     # Under model_error = "auto", it gives the problem to use if the values name model error.
     with_model_error: Callable[[], InferenceProblem] | None = None
 
@@ -86,9 +87,10 @@ class LogLikelihood:
         seed: int,
         kind: Kind,
         options: Mapping[str, Any],
+        bounds: Mapping[str, tuple[float, float]],
         with_model_error: Callable[[], InferenceProblem] | None = None,
     ) -> Self:
-        likelihood = cls(inference, seed, kind, _completed(kind, options), with_model_error)
+        likelihood = cls(inference, seed, kind, _completed(kind, options), bounds, with_model_error)
         likelihood._check_suits(inference.dataset)
         return likelihood
 
@@ -109,7 +111,14 @@ class LogLikelihood:
             return dataclasses.replace(self, inference=inference, with_model_error=None)(
                 values, key
             )
-        return self.by_unit(_unit_values(self.inference, values), key)
+        columns = _unit_values(self.inference, values)
+        outside = jnp.array(False)
+        for name, column in columns.items():
+            lower, upper = self.bounds.get(name) or _free_bounds(self.inference, name)
+            outside |= ((column < lower) | (column > upper)).any()
+        if _is_known_true(outside):
+            return jnp.array(-jnp.inf, self.inference.dataset.dtype)
+        return jnp.where(outside, -jnp.inf, self.by_unit(columns, key))
 
     @confirming_once()
     def by_unit(self, values: UnitValues, key: Array | None = None) -> Array:
@@ -118,18 +127,20 @@ class LogLikelihood:
         self._check_suits(dataset)
         keys = _unit_keys(key, self.seed, dataset.units)
         stochastic = dataset.structure.is_stochastic
-        discontinuous = stochastic and not callable(self.kind) and _is_discontinuous(self.inference)
-        values = dict(values)
-        for name in _behind_thresholds(self.inference, dataset, discontinuous).intersection(values):
-            why = f" in {name}, which moves a threshold that a random quantity crosses"
-            values[name] = _guarded(why, values[name], True, True)
+        may_jump = stochastic and not callable(self.kind) and switches(dataset.structure).noise
+        discontinuous = may_jump and _is_discontinuous(self.inference)
+        crossed: Any = discontinuous
+        if may_jump and not discontinuous and values and self.options.get("check", True):
+            crossed = noise_crosses_a_jump(dataset, jax.lax.stop_gradient(dict(values)))
+        refusals = _refusals(self.inference, dataset, values, crossed)
         likelihood = self._of_one_unit(stochastic, discontinuous)
         if population:
-            return marginal_total(population, self.seed, dataset, values, keys, likelihood)
+            total = marginal_total(population, self.seed, dataset, values, keys, likelihood)
+            return total + refusals
         assert likelihood
         batch_size = 1 if stochastic else dataset.units
         total = total_log_likelihood(likelihood, dataset, values, keys, batch_size)
-        return self._checked(total) if isinstance(total, CheckedEstimate) else total
+        return (self._checked(total) if isinstance(total, CheckedEstimate) else total) + refusals
 
     def _of_one_unit(self, stochastic: bool, discontinuous: bool) -> UnitLikelihood | None:
         """None leaves the choice to the quadrature over random parameters."""
@@ -197,6 +208,12 @@ def _bound(function: Callable[..., Any], **options: Any) -> UnitLikelihood:
 def _completed(kind: Kind, options: Mapping[str, Any]) -> dict[str, Any]:
     """The options of a kind, checked, with the defaults of those that are not given."""
     if callable(kind):
+        for name, value in options.items():
+            if not isinstance(value, Hashable):
+                raise InputError(
+                    f"the option `{name}` is compiled into the likelihood, so it must be hashable: "
+                    "give a number, a tuple or a function"
+                )
         return dict(options)
     if not isinstance(kind, str | None) or kind not in _DEFAULTS:
         raise InputError(unknown("likelihood", str(kind), filter(None, _DEFAULTS)))
@@ -237,6 +254,12 @@ def _unit_values(inference: InferenceProblem, values: Mapping[str, ArrayLike]) -
     return columns
 
 
+def _free_bounds(inference: InferenceProblem, name: str) -> tuple[float, float]:
+    """The bounds of a parameter of model error that the values have brought in."""
+    own = [c for c in inference.space.coordinates if c.parameter == name]
+    return (own[0].lower, own[0].upper) if own else (-np.inf, np.inf)
+
+
 def _with_draws_of(inference: InferenceProblem, values: UnitValues) -> Dataset:
     """An sd that was fixed at 0 brings its draw back when it is changed."""
     dataset = inference.dataset
@@ -260,19 +283,37 @@ def _unit_keys(key: Array | None, seed: int, units: int) -> Any:
 
 @lru_cache(maxsize=16)
 def _is_discontinuous(inference: InferenceProblem) -> bool:
-    with jax.ensure_compile_time_eval():
-        return noise_crosses_a_jump(inference)
+    """Whether the noise crosses a discontinuity at the starting values."""
+    if not switches(inference.dataset.structure).noise:
+        return False
+    return bool(_outside_transformations(partial(noise_crosses_a_jump, inference.dataset, {})))
 
 
-def _behind_thresholds(
-    inference: InferenceProblem, dataset: Dataset, discontinuous: bool
-) -> frozenset[str]:
-    """The parameters whose effect on the likelihood no derivative of the model shows."""
-    names = switches(dataset.structure).with_noise if discontinuous else frozenset()
+def _refusals(
+    inference: InferenceProblem, dataset: Dataset, values: UnitValues, crossed: Any
+) -> Any:
+    """Zero, with no derivative in the parameters whose effect the model's derivative misses.
+
+    `crossed` says whether the noise crosses a discontinuity, and may be traced.
+    """
+    wrong: dict[str, Any] = {}
+    if crossed is not False:
+        wrong |= dict.fromkeys(switches(dataset.structure).with_noise, crossed)
     if inference.population and (effects := _effects_without_gradient(inference)):
         sds = [sd_id(effect).name for effect in effects]
-        names = names.union(effects, sds, inference.population.correlation_names)
-    return names
+        wrong |= dict.fromkeys([*effects, *sds, *inference.population.correlation_names], True)
+    zero: Any = 0.0
+    for name in sorted(wrong.keys() & values.keys()):
+        why = f" in {name}, which moves a threshold that a random quantity crosses"
+        guarded = _guarded(why, values[name], wrong[name] is True, wrong[name])
+        zero += 0 * guarded.sum().astype(dataset.dtype)
+    return zero
+
+
+def _outside_transformations(function: Callable[[], Any]) -> Any:
+    """A new thread has none of the caller's transformations."""
+    with ThreadPoolExecutor(1) as thread:
+        return thread.submit(function).result()
 
 
 @lru_cache(maxsize=16)
@@ -289,9 +330,7 @@ def _effects_without_gradient(inference: InferenceProblem) -> list[str]:
     def gradients() -> dict[str, Array]:
         return jax.grad(exact)({name: starts[name] for name in suspects}, keys, dataset.units)
 
-    # A new thread has none of the caller's transformations.
-    with ThreadPoolExecutor(1) as thread:
-        found = thread.submit(gradients).result()
+    found = _outside_transformations(gradients)
     return [name for name in found if not np.any(np.asarray(found[name]))]
 
 

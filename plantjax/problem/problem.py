@@ -165,7 +165,10 @@ class Problem:
 
         undecided = self.config.model_error == "auto" and not self._spec.discrepancy
         with_model_error = (lambda: self._inference_with_model_error) if undecided else None
-        return LogLikelihood.of(self.inference, self.config.seed, name, options, with_model_error)
+        requests = [choice.request for choice in self._spec.choices]
+        bounds = {own.name: (own.declared.lower, own.declared.upper) for own in requests}
+        seed = self.config.seed
+        return LogLikelihood.of(self.inference, seed, name, options, bounds, with_model_error)
 
     def log_likelihood(self, values: Mapping[str, ArrayLike] | None = None) -> Array:
         """`likelihood()` at these values, with the random numbers that the config's seed fixes."""

@@ -85,7 +85,11 @@ def _estimate(
         return failed_fit(space, Finding(text))
     on_bound = (values == space.lower) | (values == space.upper)
     values = np.where(on_bound, space.inside(values), values)
-    return confirmed(inference, name, space.unconstrain(values), seed, progress)
+    outcome = confirmed(inference, name, space.unconstrain(values), seed, progress)
+    if outcome.diagnostics.get("stopped_short"):
+        return outcome
+    own = outcome.log_likelihood - outcome.diagnostics.get("below_peak", 0)
+    return dataclasses.replace(outcome, log_likelihood=own)
 
 
 def _problem_of(problem: Problem, inference: InferenceProblem, seed: int) -> Problem:

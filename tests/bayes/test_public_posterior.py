@@ -176,3 +176,16 @@ def test_an_object_serves_a_filter_as_its_text_does():
 
     found = learnt(distributions.LogNormal(np.log(0.02), 0.5))
     assert found == pytest.approx(learnt("lognormal(0.02, 0.5)"), rel=1e-5)
+
+
+@pytest.mark.parametrize(
+    ("theirs", "exact"),
+    [
+        (distributions.Gamma(0.01, 0.01), stats.gamma(0.01, scale=100)),
+        (distributions.Gamma(0.001, 0.001), stats.gamma(0.001, scale=1000)),
+        (distributions.Beta(0.1, 0.1), stats.beta(0.1, 0.1)),
+    ],
+)
+def test_a_very_vague_distribution_has_its_exact_mass_within_bounds(theirs, exact):
+    mass = Distribution.of(theirs).truncated(0.1, 0.9).mass
+    assert mass == pytest.approx(exact.cdf(0.9) - exact.cdf(0.1), rel=1e-3)

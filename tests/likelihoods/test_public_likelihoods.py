@@ -127,6 +127,23 @@ class Onset(pj.Curve):
         return {"y": jnp.where(time > self.day, 1.0, 0.0)}
 
 
+@pytest.mark.slow
+def test_a_threshold_is_found_at_the_values_given_although_the_start_is_far_from_it():
+    data = pd.DataFrame({"time": [6], "mass": [4.2]})
+    errors = {"mass": {"law": "normal", "sd": 0.5}}
+    far = pj.Problem(Frost(), data, parameters={"hardiness": {"start": 9}}, errors=errors)
+    gradient = jax.grad(far.likelihood("particle", particles=200))
+    with pytest.raises(pj.InputError, match="in hardiness, which moves a threshold"):
+        gradient({"hardiness": 1.0}, KEY)
+    assert np.isnan(jax.jit(gradient)({"hardiness": 1.0}, KEY)["hardiness"])
+    assert gradient({"hardiness": 9.0}, KEY)["hardiness"] == 0
+
+
+@pytest.mark.parametrize("values", [{"error.carbon.sd": -300.0}, {"process_sd": -1.0}])
+def test_values_outside_the_declared_bounds_have_no_likelihood(values):
+    assert soil().likelihood("ekf")(values) == -np.inf
+
+
 def test_a_random_parameter_behind_a_threshold_has_no_gradient():
     data = pd.DataFrame({"unit": list("aabb"), "time": [4, 6, 4, 6], "y": [0, 1, 1, 1]})
     day = {"random": {"law": "normal", "sd": 1}}

@@ -152,6 +152,8 @@ def test_an_impossible_estimate_is_a_failed_fit(value):
         (lambda: pj.filter(walk(), least_squares), "a filter is a class"),
         (lambda: pj.filter(walk(), ImportanceSampler, particles=0), "filter.particles"),
         (lambda: pj.filter(walk(), resampler="residual"), "filter.resampler"),
+        (lambda: pj.filter(walk(), resampler=lambda key, w, count: w), "must return `count` whole"),
+        (lambda: pj.filter(walk(), resampler=lambda key, w, n: np.full(n, 2)), "returns .2, 2"),
         (lambda: pj.filter(walk(), "ekf", resampler=print), "has no option `resampler`"),
         (lambda: pj.compare(walk(), filters={"a": {"method": "ekf", "shrink": False}}), "shrink"),
         (lambda: pj.compare(walk(), estimators=["mle", {"method": "mle", "starts": 2}]), "label"),
@@ -177,6 +179,19 @@ def test_the_parametric_bootstrap_runs_an_estimator_on_each_replicate():
     exact = ERROR_SD / np.sqrt(TIMES @ TIMES)
     assert len(fit.replicates) == 40
     assert fit.replicates["slope"].std() == pytest.approx(exact, rel=0.35)  # three standard errors
+
+
+def test_the_log_likelihood_is_that_of_the_estimators_own_values():
+    fit = pj.fit(walk(), least_squares, shift=0.5 * ERROR_SD / np.sqrt(TIMES @ TIMES))
+    assert fit.converged
+    assert fit.log_likelihood == pytest.approx(walk().log_likelihood(fit.values))
+
+
+@pytest.mark.slow
+def test_compare_credits_a_wrong_estimator_with_no_interval():
+    estimators = {"constant": lambda problem: {"slope": 9.0}}
+    result = pj.compare(walk(), datasets=3, estimators=estimators, start_from={"slope": 2.0})
+    assert result.comparison.set_index("method").loc["constant", "coverage"] == 0
 
 
 @pytest.mark.slow
@@ -213,7 +228,7 @@ def test_a_resampler_is_an_option():
 
     result = pj.filter(walk(2.0, sd=1.0), particles=50_000, resampler=multinomial)
     assert result.log_likelihood == pytest.approx(exact_log_likelihood(1.0), abs=0.06)
-    assert set(traced) == {50_000}
+    assert traced[-1] == 50_000
 
 
 @pytest.mark.slow

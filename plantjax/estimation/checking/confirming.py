@@ -46,19 +46,21 @@ def confirmed(
         peak = listed([f"{name} = {value:.4g}" for name, value in zip(*own[:2], strict=True)])
         text = (
             f"{method} stopped at least {gap:.1f} log units below the maximum, which is at {peak}. "
-            "The intervals are those of that maximum. Use --method mle for its estimates."
+            "The intervals are those of that maximum, widened to hold these estimates. "
+            "Use --method mle for its estimates."
         )
         findings.insert(0, Finding(text))
     else:  # an iteration only nears a bound
         taken = (np.array(own.status) == ON_BOUND) | bool(finished_within)
         values = np.where(taken, own.value, values)
     ends = {"lower": np.fmin(own.lower, values), "upper": np.fmax(own.upper, values)}
+    marks = {"stopped_short": True} if short else {}
     outcome = dataclasses.replace(
         outcome,
         log_likelihood=outcome.log_likelihood - (gap if short else 0),
         converged=outcome.converged and not short,
         estimates=own._replace(value=values, **ends),
         findings=findings,
-        diagnostics=outcome.diagnostics | {"intervals": "wald", "below_peak": gap},
+        diagnostics=outcome.diagnostics | {"intervals": "wald", "below_peak": gap, **marks},
     )
     return with_bands(inference, outcome, seed)

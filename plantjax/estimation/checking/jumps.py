@@ -5,7 +5,8 @@ that integral. As the stretch is halved, the mismatch of a smooth function falls
 of a kink twice. The mismatch of a jump stays.
 """
 
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
+from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
@@ -14,7 +15,6 @@ from jax import Array
 
 from plantjax.estimation.curvature import Curvature
 from plantjax.estimation.objective import Objective
-from plantjax.runtime.compiling import batch_width, batched
 from plantjax.ssm.dataset import Dataset
 from plantjax.ssm.dependencies import switches
 from plantjax.ssm.inference_problem import InferenceProblem
@@ -61,62 +61,104 @@ def jumps(
     return found
 
 
-def noise_crosses_a_jump(inference: InferenceProblem) -> bool:
-    """Whether the data's density jumps as the noise changes, at the starting values."""
-    dataset, random = inference.dataset, np.random.default_rng(0)
-    if not switches(dataset.structure).noise:
-        return False
+@jax.jit
+def noise_crosses_a_jump(dataset: Dataset, values: Mapping[str, Array]) -> Array:
+    """Whether the data's density jumps as the noise changes. `values` are by unit."""
     first, each = dataset.structure.noise_sizes
-    units = random.integers(dataset.units, size=_NOISE_LINES)
+    keys = jax.random.split(jax.random.key(0), 3)
+    units = jax.random.randint(keys[0], (_NOISE_LINES,), 0, dataset.units)
     normals = [
-        random.standard_normal((_NOISE_LINES, 2, *shape))
-        for shape in ((first,), (len(dataset.clock), each))
+        jax.random.normal(key, (_NOISE_LINES, 2, *shape), dataset.dtype)
+        for key, shape in zip(keys[1:], ((first,), (len(dataset.clock), each)), strict=True)
     ]
 
-    def along(lines: np.ndarray, at: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-        jobs = units[lines], at, *(own[lines].astype(dataset.dtype) for own in normals)
-        return batched(_along_noise, dataset, jobs, batch_width(_NOISE_LINES))
+    def on_line(at: Array, unit: Array, normals: list[Array]) -> tuple[Array, Array]:
+        ssm = dataset.ssm(unit, {name: column[unit] for name, column in values.items()})
 
-    return bool(has_jump(along, _NOISE_LINES).any())
+        def density(at: Array) -> Array:
+            moved = (own[0] + 0.2 * at.astype(own.dtype) * own[1] for own in normals)
+            return ssm.log_likelihood(*moved).astype(float)
 
+        return jax.jvp(density, (at,), (jnp.ones_like(at),))
 
-def _along_noise(dataset: Dataset, job: tuple[Array, ...]) -> tuple[Array, Array]:
-    unit, at, *normals = job
+    def table_at(places: Array) -> Array:
+        return jnp.array(jax.vmap(jax.vmap(on_line), (0, None, None))(places, units, normals))
 
-    def density(at: Array) -> Array:
-        moved = (own[0] + 0.2 * at.astype(own.dtype) * own[1] for own in normals)
-        return dataset.ssm(unit).log_likelihood(*moved)
+    def goes_on(state: tuple[_Stretches, Array]) -> Array:
+        stretches, active = state
+        return (stretches.half > 2.0**-_HALVINGS) & (active & stretches.is_suspect).any()
 
-    return jax.jvp(density, (at,), (jnp.ones_like(at),))
+    def halve(state: tuple[_Stretches, Array]) -> tuple[_Stretches, Array]:
+        stretches, active = state
+        return stretches.halved(table_at), active & stretches.is_suspect
+
+    whole = _Stretches.whole(table_at, jnp.zeros(_NOISE_LINES))
+    last, active = jax.lax.while_loop(goes_on, halve, (whole, jnp.ones(_NOISE_LINES, bool)))
+    return (last.half <= 2.0**-_HALVINGS) & (active & last.holds_a_jump).any()
 
 
 def has_jump(along: Line, count: int) -> np.ndarray:
-    """Halve each of so many lines, and keep the half with the larger mismatch."""
-    lines, middle, half = np.arange(count), np.zeros(count), 1.0
+    """Which of so many lines have a jump. A line is dropped as soon as it is not suspect."""
+    lines = np.arange(count)
 
-    def at(*offsets: float) -> np.ndarray:
-        """[value or slope, offsets, lines]."""
-        places = middle + half * np.array(offsets)[:, None]
-        return np.reshape(along(np.tile(lines, len(offsets)), places.ravel()), (2, *places.shape))
+    def table_at(places: np.ndarray) -> np.ndarray:
+        return np.reshape(along(np.tile(lines, len(places)), places.ravel()), (2, *places.shape))
 
-    def mismatch(table: np.ndarray) -> np.ndarray:
-        (first, _, last), slopes = table
-        with np.errstate(all="ignore"):
-            return abs(last - first - half * (np.array([1, 4, 1]) @ slopes) / 3)
-
-    table, earlier = at(-1, 0, 1), np.zeros(count)
+    stretches = _Stretches.whole(table_at, np.zeros(count))
     for _ in range(_HALVINGS):
-        # A small mismatch that still falls as a kink's does can hide no jump that matters.
-        left = mismatch(table)
-        active = ~((left < _SMALLEST) | (left < 10 * _SMALLEST) & (left < 0.6 * earlier))
-        lines, middle, table = lines[active], middle[active], table[..., active]
+        active = stretches.is_suspect
+        lines, stretches = lines[active], stretches.take(active)
         if not len(lines):
             return np.zeros(count, bool)
-        earlier, five = mismatch(table), np.insert(table, [1, 2], at(-0.5, 0.5), axis=1)
-        half, halves = half / 2, (five[:, :3], five[:, 2:])
+        stretches = stretches.halved(table_at)
+    return np.isin(np.arange(count), lines[stretches.holds_a_jump])
+
+
+class _Stretches(NamedTuple):
+    """A part of each of some lines, in NumPy or in JAX."""
+
+    middle: Any
+    half: Any  # of their length
+    table: Any  # [value or slope, first end or middle or last end, lines]
+    earlier: Any  # the mismatch before the last halving
+
+    @classmethod
+    def whole(cls, table_at: Callable[[Any], Any], zeros: Any) -> "_Stretches":
+        table = table_at(zeros + np.array([-1.0, 0.0, 1.0])[:, None])
+        return cls(middle=zeros, half=np.float64(1), table=table, earlier=zeros)
+
+    @property
+    def mismatch(self) -> Any:
+        (first, _, last), slopes = self.table
+        with np.errstate(all="ignore"):
+            return abs(last - first - self.half * (np.array([1, 4, 1]) @ slopes) / 3)
+
+    @property
+    def is_suspect(self) -> Any:
+        """A small mismatch that still falls as a kink's does can hide no jump that matters."""
+        left = self.mismatch
+        return ~((left < _SMALLEST) | (left < 10 * _SMALLEST) & (left < 0.6 * self.earlier))
+
+    @property
+    def holds_a_jump(self) -> Any:
+        return (self.mismatch < np.inf) & (self.mismatch > 0.8 * self.earlier)
+
+    def take(self, lines: np.ndarray) -> "_Stretches":
+        return self._replace(
+            middle=self.middle[lines], table=self.table[..., lines], earlier=self.earlier[lines]
+        )
+
+    def halved(self, table_at: Callable[[Any], Any]) -> "_Stretches":
+        """The half of each that has the larger mismatch."""
+        xp, half = self.table.__array_namespace__(), self.half / 2
+        quarters = table_at(xp.stack([self.middle - half, self.middle + half]))
+        five = xp.concat([self.table, quarters], axis=1)[:, np.array([0, 3, 1, 4, 2])]
+        halves = [self._replace(half=half, table=table) for table in (five[:, :3], five[:, 2:])]
         # Where the model fails there is nothing to compare, so a jump in the other half goes first.
-        first, second = (np.nan_to_num(mismatch(own), nan=0, posinf=_SMALLEST) for own in halves)
-        table = np.where(first > second, *halves)
-        middle = middle + np.where(first > second, -half, half)
-    last = mismatch(table)
-    return np.isin(np.arange(count), lines[np.isfinite(last) & (last > 0.8 * earlier)])
+        first, second = (xp.nan_to_num(own.mismatch, nan=0, posinf=_SMALLEST) for own in halves)
+        return _Stretches(
+            middle=self.middle + xp.where(first > second, -half, half),
+            half=half,
+            table=xp.where(first > second, halves[0].table, halves[1].table),
+            earlier=self.mismatch,
+        )

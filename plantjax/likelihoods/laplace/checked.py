@@ -1,7 +1,7 @@
 """The Laplace likelihood of one unit, checked by the bootstrap filter.
 
 1. Estimate the likelihood by importance sampling from the Laplace proposal.
-2. Unless the weights are all equal, run a bootstrap filter too.
+2. Unless the model is linear and Gaussian, run a bootstrap filter too.
 3. Both estimates are unbiased, so on the log scale the one that fails is the lower. If the filter's
    is clearly higher, the proposal has missed a mode or a discontinuity, and is refuted.
 4. If it is refuted, or its weights are uneven, or the noise crosses a discontinuity, pool more
@@ -24,6 +24,7 @@ from plantjax.likelihoods.laplace.likelihood import importance_sample, proposal_
 from plantjax.likelihoods.particle import LEAST_ESS, bootstrap_diagnostics
 from plantjax.likelihoods.total import CheckedEstimate
 from plantjax.ssm import noise
+from plantjax.ssm.dependencies import switches
 from plantjax.ssm.model import StateSpaceModel
 
 PARTICLES, MOST_FILTERS = 4_096, 16
@@ -53,8 +54,9 @@ def checked_log_likelihood(
     def is_wanted(pool: _FilterPool) -> Array:
         return discontinuous | uneven | refutes(pool)
 
-    # Weights that are all equal show a linear Gaussian model, on which Laplace is exact.
-    inexact = discontinuous | (ess < 0.9999 * draws)
+    # Weights that are all equal show a linear Gaussian model, on which Laplace is exact,
+    # unless it has a threshold that no path has reached.
+    inexact = switches(ssm.structure).noise | (ess < 0.9999 * draws)
     pool = _pooled_filters(jax.lax.stop_gradient(ssm), subkey(key, 0), inexact, is_wanted)
     precise = jnp.isfinite(pool.value) & (pool.variance < jnp.where(uneven, 0.1, 1 / _EVEN_ESS))
     refuted = inexact & refutes(pool)

@@ -186,6 +186,8 @@ def _bands(fit: Outcome, names: list[str]) -> np.ndarray:
         for parameter, value, _, low, high, status in zip(*fit.estimates, strict=True):
             if parameter in names and status != "held":
                 found[:, names.index(parameter)] = value, low, high
+    if fit.diagnostics.get("stopped_short"):  # its intervals were found by another method
+        found[1:] = np.nan
     return found
 
 
