@@ -37,7 +37,7 @@ class UnitCalendar(NamedTuple):
     last: np.ndarray
 
 
-class _Schedule(NamedTuple):
+class _Timetable(NamedTuple):
     """One amount, from rows that either all name their unit or all serve the same units."""
 
     name: str
@@ -55,7 +55,7 @@ class Management:
     columns: tuple[str, ...]
     optional: Collection[str]  # the amounts that are 0 if no table has them
     calendar: UnitCalendar
-    schedules: Mapping[int, Sequence[_Schedule]]  # by unit
+    timetables: Mapping[int, Sequence[_Timetable]]  # by unit
 
     def replaced(self, file: str, sources: Sources, notes: list[str]) -> "Management":
         """That of one other table, for the same model and units."""
@@ -71,7 +71,7 @@ class Management:
         """A unit's columns over its first steps."""
         daily = {amount_of(column): np.zeros(steps + 1) for column in self.columns}
         start, last = self.calendar.starts[unit], self.calendar.last[unit]
-        for name, users, dated, units, days, amounts in self.schedules.get(unit, ()):
+        for name, users, dated, units, days, amounts in self.timetables.get(unit, ()):
             origin = int(start.astype(int)) if dated else 0
             if users is None:
                 rows = slice(*np.searchsorted(units, [unit, unit + 1]))
@@ -101,7 +101,7 @@ class ManagementFiles:
     @classmethod
     def read(cls, units: Units, sources: Sources, read: Sequence[str]) -> Self:
         shared = sources.data.management
-        files = [(shared,) if shared else ()] * len(units.names)
+        files: list[tuple[str, ...]] = [(shared,) if shared else ()] * len(units.names)
         for listing in units.listings:
             named = files_named(listing, "management", sources)
             for unit, own in zip(listing.unit, named, strict=True):
@@ -145,14 +145,14 @@ class ManagementFiles:
         """Every row checked, and given to its units."""
         names = list(dict.fromkeys(map(amount_of, columns)))
         check_spelling(self.users, names, optional)
-        schedules: dict[int, list[_Schedule]] = defaultdict(list)
+        timetables: dict[int, list[_Timetable]] = defaultdict(list)
 
-        def add(schedule: _Schedule) -> None:
-            users = np.unique(schedule.unit) if schedule.users is None else schedule.users
+        def add(timetable: _Timetable) -> None:
+            users = np.unique(timetable.unit) if timetable.users is None else timetable.users
             for unit in users.tolist():
-                schedules[unit].append(schedule)
+                timetables[unit].append(timetable)
 
-        index = pd.Index(calendar.names, dtype=object)
+        index = pd.Index(list(calendar.names), dtype=object)
         for table, users in self.users.items():
             source, unread = table.sheet.table.source, table.unread(names)
             if unread:
@@ -161,8 +161,8 @@ class ManagementFiles:
                 table = _with_units(table, unread, users, index)
                 amounts = table.amounts(names, not np.isnat(calendar.starts[users]).any(), notes)
                 _check_days(amounts, users, calendar)
-                for schedule in _schedules(amounts, users):
-                    add(schedule)
+                for timetable in _timetables(amounts, users):
+                    add(timetable)
         for name in names:
             given = np.zeros(len(index), bool)
             for table, users in self.users.items():
@@ -174,11 +174,11 @@ class ManagementFiles:
             check_measures([*self.users, *experiments], name)
             for table in experiments:
                 amounts = table.amounts([name], True, [])
-                for schedule in _schedules(amounts, np.zeros(0, int), ~given[amounts.sheet.unit]):
-                    add(schedule)
+                for timetable in _timetables(amounts, np.zeros(0, int), ~given[amounts.sheet.unit]):
+                    add(timetable)
             if not self.giver(name) and self.users:
                 notes.append(f"No table gives {name}, so there was none.")
-        return Management(tuple(columns), optional, calendar, dict(schedules))
+        return Management(tuple(columns), optional, calendar, dict(timetables))
 
 
 def _with_units(
@@ -249,17 +249,25 @@ def _check_days(amounts: Amounts, users: np.ndarray, calendar: UnitCalendar) -> 
     table.refuse(used & ((steps < first[unit]) | (steps > last[unit])), cause_of)
 
 
-def _schedules(
+def _timetables(
     amounts: Amounts, users: np.ndarray, chosen: np.ndarray | bool = True
-) -> list[_Schedule]:
-    """Sorted, so that sums do not depend on the order of the rows."""
-    unit, schedules = amounts.sheet.unit, []
+) -> list[_Timetable]:
+    """The sum for each unit and day, which the order of the rows does not affect."""
+    unit, steps, timetables = amounts.sheet.unit, amounts.steps, []
     for name, values in amounts.values.items():
         for own_users, rows in ((None, unit >= 0), (users, unit < 0)):
-            if (rows := rows & chosen & (values > 0)).any():
-                columns = unit[rows], amounts.steps[rows], values[rows]
-                order = np.lexsort(columns[::-1])
-                schedules.append(
-                    _Schedule(name, own_users, amounts.dated, *(each[order] for each in columns))
+            rows = np.flatnonzero(rows & chosen & (values > 0))
+            rows = rows[np.lexsort((values[rows], steps[rows], unit[rows]))]
+            if len(rows):
+                is_new = (np.diff(unit[rows]) != 0) | (np.diff(steps[rows]) != 0)
+                heads = np.flatnonzero(np.append(True, is_new))
+                timetable = _Timetable(
+                    name=name,
+                    users=own_users,
+                    dated=amounts.dated,
+                    unit=unit[rows[heads]],
+                    steps=steps[rows[heads]],
+                    amounts=np.add.reduceat(values[rows], heads),
                 )
-    return schedules
+                timetables.append(timetable)
+    return timetables

@@ -12,14 +12,14 @@ from plantjax.core.exceptions import InputError, unknown
 from plantjax.problem.config import ColumnConfig, DataConfig, error_context, parse_config
 from plantjax.problem.config_values import as_names
 from plantjax.problem.declarations import measured
-from plantjax.problem.sites import StatedSite
+from plantjax.problem.sites import StatedLocation
 from plantjax.problem.sources import Sources
 from plantjax.problem.weather.daily import Weather, check_declared, check_named
-from plantjax.problem.weather.derived import COMPUTED, Derivation, ModelWeather
+from plantjax.problem.weather.derived import COMPUTED, FROM_SITE, Derivation, ModelWeather
 from plantjax.problem.weather.quantities import unit_of
 from plantjax.readers import measures
 from plantjax.readers.column_kinds import kind_of
-from plantjax.readers.sites import Site
+from plantjax.readers.sites import Location
 from plantjax.readers.tables import Table, folded, split_unit
 
 type File = str | os.PathLike[str]
@@ -61,20 +61,25 @@ def read_weather(
         weather = Weather.of_all(tables, declared)
         days = weather.last + 1 - weather.first
         weather.check(weather.first, days)
-        stated = StatedSite(Site(data.latitude, data.elevation), "the keyword `latitude`")
+        stated = StatedLocation(Location(data.latitude, data.elevation), "the keyword `latitude`")
         site, notes = stated.beside(weather.sites), weather.remarks
         steps = weather.first + np.arange(days)
         clock = {"date": steps.astype("M8[D]")} if weather.dated else {"time": steps}
         columns = weather.columns | _computed(tables, as_names(computed), data, site, notes)
     frame = pd.DataFrame(clock | columns)
     units = {name: unit_of(name) or weather.unit_of(name) for name in columns}
-    frame.attrs = site._asdict() | {"units": {name: unit for name, unit in units.items() if unit}}
+    frame.attrs.update(site._asdict())
+    frame.attrs["units"] = {name: unit for name, unit in units.items() if unit}
     frame.attrs["notes"] = list(dict.fromkeys(notes))
     return frame
 
 
 def _computed(
-    tables: Sequence[Table], names: Sequence[str], data: DataConfig, site: Site, notes: list[str]
+    tables: Sequence[Table],
+    names: Sequence[str],
+    data: DataConfig,
+    site: Location,
+    notes: list[str],
 ) -> dict[str, np.ndarray]:
     """They are NaN on the days that a problem would refuse."""
     for name in set(names) - set(COMPUTED):
@@ -82,6 +87,8 @@ def _computed(
     if not names:
         return {}
     weather = ModelWeather(tables, names, data.weather_columns)
+    if site.latitude is None and set(weather.computed) & set(FROM_SITE):
+        raise InputError(f"{weather.source} states no latitude; give it as the keyword `latitude`")
     complete = weather.complete
     steps = weather.first + np.flatnonzero(complete)
     dates = np.where(weather.dated, steps.astype("M8[D]"), np.datetime64("NaT", "D"))

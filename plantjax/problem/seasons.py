@@ -14,7 +14,7 @@ from plantjax.problem import management_tables
 from plantjax.problem.config import MAX_STEPS, ConfigError, DataConfig
 from plantjax.problem.management import Management, ManagementFiles, UnitCalendar, amount_of
 from plantjax.problem.observations import Observed
-from plantjax.problem.sites import StatedSite, read_sites
+from plantjax.problem.sites import StatedLocation, read_sites
 from plantjax.problem.sources import Sources
 from plantjax.problem.units import Units
 from plantjax.problem.weather.daily import check_declared, check_named, has_column
@@ -26,7 +26,7 @@ from plantjax.problem.weather.derived import (
     WeatherColumns,
 )
 from plantjax.problem.weather.quantities import is_weather
-from plantjax.readers.sites import Site
+from plantjax.readers.sites import Location
 from plantjax.readers.tables import Table
 from plantjax.ssm.dataset import check_size
 
@@ -43,16 +43,16 @@ class Seasons:
     steps: np.ndarray
     weathers: list[WeatherColumns]
     weather_row: np.ndarray
-    sites: Sequence[StatedSite] = ()  # each unit's, if the model's columns depend on it
+    sites: Sequence[StatedLocation] = ()  # each unit's, if the model's columns depend on it
     management: Management | None = None
 
     def __iter__(self) -> Iterator[Any]:
         """The last arguments of `build_dataset`."""
         return iter((self.steps, self.weathers, self.weather_row))
 
-    def site(self, unit: int, weather: ModelWeather | None) -> Site:
+    def site(self, unit: int, weather: ModelWeather | None) -> Location:
         if not self.sites:
-            return Site()
+            return Location()
         return self.sites[unit].beside(weather.sites if weather else {})
 
     def with_table(self, file: str, sources: Sources, notes: list[str]) -> Self:
@@ -256,14 +256,14 @@ def _filled(
     for unit, (origin, start) in enumerate(zip(origins, units.starts.tolist(), strict=True)):
         weather = origin and origin[0]
         computed = weather.computed if weather else names
-        site = seasons.site(unit, weather) if set(computed) & set(FROM_SITE) else Site()
+        site = seasons.site(unit, weather) if set(computed) & set(FROM_SITE) else Location()
         rows.append(
             positions.setdefault((origin, site, start if computed else None), len(weathers))
         )
         if rows[-1] == len(weathers):
             check_size("weather series × steps", len(weathers) + 1, lengths[origin])
-            if "day_length" in computed:
-                sources.check_unmodified(units.weathers[unit], ["day_length"], "the computed one")
+            unrecorded = weather.unrecorded if weather else names
+            sources.check_unmodified(units.weathers[unit], unrecorded, "its computed stand-in")
             dates = units.starts[unit] + np.arange(lengths[origin]).astype("m8[D]")
             columns = recorded(origin) if origin else {}
             derivation = Derivation(columns, dates, site, units.names[unit], notes)

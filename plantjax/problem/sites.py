@@ -9,19 +9,19 @@ from plantjax.core.exceptions import InputError
 from plantjax.problem.config import DataConfig, WeatherColumn
 from plantjax.problem.declarations import measured
 from plantjax.problem.units import Units
-from plantjax.readers.sites import Site
+from plantjax.readers.sites import Location
 
 _RANGES = {"latitude": (-90, 90), "elevation": (-500, 9000)}
 _FURTHEST_STATION = 2.0  # degrees of latitude from the field, about 220 km
 
 
-class StatedSite(NamedTuple):
+class StatedLocation(NamedTuple):
     """What the user says of a unit's site."""
 
-    site: Site = Site()
+    site: Location = Location()
     source: str = ""  # of its latitude
 
-    def beside(self, headers: Mapping[str, Site]) -> Site:
+    def beside(self, headers: Mapping[str, Location]) -> Location:
         """Completed from its weather files. A station may be some way from the field, not far."""
         site, source = self
         for file, header in headers.items():
@@ -42,8 +42,8 @@ class StatedSite(NamedTuple):
         return site
 
 
-def read_sites(data: DataConfig, units: Units) -> list[StatedSite]:
-    stated = [StatedSite(Site(data.latitude, data.elevation), "[data]")] * len(units.names)
+def read_sites(data: DataConfig, units: Units) -> list[StatedLocation]:
+    stated = [StatedLocation(Location(data.latitude, data.elevation), "[data]")] * len(units.names)
     for sheet in reversed(units.sheets):
         table = sheet.table
         for name, (lowest, highest) in _RANGES.items():
@@ -60,5 +60,5 @@ def read_sites(data: DataConfig, units: Units) -> list[StatedSite]:
             for unit in np.flatnonzero(~np.isnan(by_unit)):
                 site, source = stated[unit]
                 own = site._replace(**{name: float(by_unit[unit])})
-                stated[unit] = StatedSite(own, table.source if name == "latitude" else source)
+                stated[unit] = StatedLocation(own, table.source if name == "latitude" else source)
     return stated

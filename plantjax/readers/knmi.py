@@ -2,7 +2,7 @@
 
 import re
 
-from plantjax.readers.sites import Site, site_of
+from plantjax.readers.sites import Location, site_of
 from plantjax.readers.tables import Table
 from plantjax.readers.weather_table import Rule, WeatherTable, check_one_site, recognised, replaced
 
@@ -55,11 +55,11 @@ def read(table: Table) -> WeatherTable | None:
     return recognised(table, "KNMI", _NAMES, units, rules=rules, site=_site(table), wind_height=10)
 
 
-def _site(table: Table) -> Site:
+def _site(table: Table) -> Location:
     """The header lists each station that was asked for, with its longitude, latitude and height."""
     column = table.find("STN")
     stations = table.cells(column).texts if column else ()
     for row in table.titles:
         if (found := _STATION.match(" ".join(row))) and found["number"] in stations:
             return site_of(found.groupdict())
-    return Site()
+    return Location()

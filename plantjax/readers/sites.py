@@ -16,7 +16,7 @@ _ELEVATION = re.compile(
 )
 
 
-class Site(NamedTuple):
+class Location(NamedTuple):
     """None stands for what is not known."""
 
     latitude: float | None = None  # degrees north
@@ -24,24 +24,24 @@ class Site(NamedTuple):
     angstrom_a: float | None = None
     angstrom_b: float | None = None
 
-    def completed(self, other: "Site") -> "Site":
+    def completed(self, other: "Location") -> "Location":
         """With the other's values where this one has none."""
         pairs = zip(self, other, strict=True)
-        return Site(*(theirs if own is None else own for own, theirs in pairs))
+        return Location(*(theirs if own is None else own for own, theirs in pairs))
 
 
-def site_of(stated: Mapping[str, Any]) -> Site:
-    """From numbers or their texts, under the names of a `Site`. Other keys are ignored."""
-    return Site(*(_number(stated.get(name)) for name in Site._fields))
+def site_of(stated: Mapping[str, Any]) -> Location:
+    """From numbers or their texts, under the names of a `Location`. Other keys are ignored."""
+    return Location(*(_number(stated.get(name)) for name in Location._fields))
 
 
-def site_in(text: str) -> Site:
+def site_in(text: str) -> Location:
     """From the notes above a table, such as "Latitude = 51.97; Elevation = 7"."""
     place, height = _LATITUDE.search(text), _ELEVATION.search(text)
     latitude = _number(place and place[1])
     if latitude and place and place[2]:
         latitude = -abs(latitude)
-    return Site(latitude, _number(height and height[1]))
+    return Location(latitude, _number(height and height[1]))
 
 
 def _number(stated: Any) -> float | None:

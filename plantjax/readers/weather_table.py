@@ -8,8 +8,8 @@ from typing import Any, Literal, Self
 import numpy as np
 import pandas as pd
 
-from plantjax.readers.sites import Site
-from plantjax.readers.tables import Cells, Table, folded
+from plantjax.readers.sites import Location
+from plantjax.readers.tables import Cells, Table, as_seen, folded
 
 type Rule = Literal["sum", "mean", "min", "max"]
 
@@ -19,7 +19,7 @@ _PLAIN_NUMBER = str.maketrans(",−", ".-")
 
 def split_brackets(header: str) -> tuple[str, str]:
     """The two parts of "dayl (s)", whether or not we know that unit."""
-    parts = _BRACKETS.fullmatch(header)
+    parts = _BRACKETS.fullmatch(header if header.isascii() else as_seen(header))
     return (parts[1], parts[2].strip()) if parts else (header, "")
 
 
@@ -32,7 +32,7 @@ class WeatherTable(Table):
     daylight: Mapping[str, str | None] = dataclasses.field(default_factory=dict)
     omits_day_366: bool = False
     stamps_at_end: bool = False  # whether a row's time is the end of its interval
-    site: Site = dataclasses.field(default_factory=Site)
+    site: Location = dataclasses.field(default_factory=Location)
     wind_height: float | None = None  # m
     hourly: "WeatherTable | None" = None  # a second table in the same file
 

@@ -12,7 +12,7 @@ from hypothesis import strategies as st
 import plantjax as pj
 from plantjax.problem.reading import read_observations, read_weather
 from plantjax.problem.weather.derived import COMPUTED, Derivation
-from plantjax.readers.sites import Site, site_in
+from plantjax.readers.sites import Location, site_in
 from plantjax.workflows.forecast.weather_scenarios import cut
 
 
@@ -75,7 +75,7 @@ def test_fao_56_example_5_and_the_order_of_the_measures_of_humidity():
     weather["humidity"] = [68, 68, 68, 68, None]
     dates = weather["date"].to_numpy("M8[D]")
     recorded = {name: weather[name].to_numpy(float) for name in weather.columns[1:]}
-    found = Derivation(recorded, dates, Site(), "", []).columns(["vapour_pressure"])
+    found = Derivation(recorded, dates, Location(), "", []).columns(["vapour_pressure"])
     assert found["vapour_pressure"] == pytest.approx([1, 1.938, 1.70, 1.78, 2.064], abs=0.003)
 
 
@@ -113,7 +113,7 @@ def test_a_season_of_et0_is_that_of_a_reference_run(reference_data):
 def test_everything_is_finite_from_pole_to_pole(latitude, tmin, span):
     dates = np.arange("2020-01-01", "2021-01-01", dtype="M8[D]")
     recorded = {"tmin": np.full(366, tmin), "tmax": np.full(366, tmin + span)}
-    found = Derivation(recorded, dates, Site(latitude), "", []).columns(COMPUTED)
+    found = Derivation(recorded, dates, Location(latitude), "", []).columns(COMPUTED)
     assert all(np.isfinite(column).all() for column in found.values())
     assert min(found[name].min() for name in ("et0", "e0", "es0")) >= 0
     assert (found["e0"] >= found["es0"]).all()
@@ -200,6 +200,11 @@ FILES = {
     ),
     "a.met": "[weather.met.weather]\nlatitude = 52.1 (DECIMAL DEGREES)\nelevation = 2 (m)\n"
     "year day maxt mint vp wind\n() () (oC) (oC) (hPa) (m/s)\n2021 187 20 10 12.2 2.99\n",
+    "silo.txt": '" * Data Drill for Lat, Long: 52.10 5.20 (DECIMAL DEGREES)"\n" * Elevation: 2m"\n'
+    "Date Day Date2 T.Max T.Min VP wind\n(yyyymmdd) () (ddmmyyyy) (oC) (oC) (hPa) (m/s)\n"
+    "20210706 187 06-07-2021 20 10 12.2 2.99\n",
+    "wide.csv": "date,tmin,tmax,wind\uff08km/h\uff09,vp,latitude,elevation\n"
+    "2021-07-06,10,20,10.77,1.22,52.1,2\n",
     "NL1.021": "* made up\n5.2 52.1 2. -0.18 -0.55\n1 2021 187 20000. 10. 20. 1.22 2.99 0.\n",
     "MADE2101.WTH": "*WEATHER DATA : made up\n@ INSI      LAT     LONG  ELEV REFHT WNDHT\n"
     "  MADE   52.100    5.200     2   2.0  10.0\n@DATE  TMAX  TMIN  DEWP  WIND  RHUM\n"
@@ -222,6 +227,15 @@ def test_each_format_supplies_its_site_wind_and_humidity_also_as_a_frame(tmp_pat
     names = " ".join(COMPUTED)
     direct, again = (spec_of(names, own).seasons.weathers for own in (path, read_weather(path)))
     np.testing.assert_equal(direct, again)
+
+
+def test_dssat_wind_that_is_not_a_daily_run_is_not_taken_for_one(tmp_path):
+    text = FILES["MADE2101.WTH"].replace("345.6", "  4.0")
+    (path := tmp_path / "MADE2101.WTH").write_text(text)
+    with pytest.raises(pj.InputError, match="not DSSAT's km/d"):
+        read("et0", path)
+    path.write_text(text.replace("@ INSI", "! WIND  Wind Speed (m/s)\n@ INSI"))
+    assert read("wind", path) == pytest.approx(2.99, abs=0.005)
 
 
 def test_stics_and_daymet_have_their_own_units(tmp_path):

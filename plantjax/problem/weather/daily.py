@@ -4,7 +4,7 @@ from collections import defaultdict
 from collections.abc import Iterable, Mapping, Sequence
 from functools import cache, cached_property
 from itertools import chain
-from typing import Any, Self
+from typing import Self
 
 import numpy as np
 
@@ -28,7 +28,7 @@ from plantjax.problem.weather.time_zones import check_zone
 from plantjax.readers import measures
 from plantjax.readers.column_kinds import kind_of
 from plantjax.readers.layouts import CALENDAR
-from plantjax.readers.sites import Site, site_in, site_of
+from plantjax.readers.sites import Location, site_in, site_of
 from plantjax.readers.tables import Table
 from plantjax.readers.weather_table import WeatherTable
 
@@ -63,10 +63,9 @@ class Weather:
         self._add(names)
 
     @classmethod
-    def of_all(cls, tables: Table | Sequence[Table], declared: Any = None) -> Self:
+    def of_all(cls, tables: Sequence[Table], declared: Mapping[str, WeatherEntry]) -> Self:
         """The standard columns that the tables give, and those others that can be made daily."""
-        declared = declared if isinstance(declared, Mapping) else {}
-        weather = cls([tables] if isinstance(tables, Table) else tables, [], declared)
+        weather = cls(tables, [], declared)
         offered = [_offered(sheets, declared) for sheets in weather._files]
         for name in dict.fromkeys(chain(*offered)):
             files = [
@@ -99,7 +98,7 @@ class Weather:
         return self.last - int(np.flip(self.complete).argmax())
 
     @cached_property
-    def sites(self) -> dict[str, Site]:
+    def sites(self) -> dict[str, Location]:
         """What each table says of its site: in its header, or in columns that never change."""
         sites = {}
         for table in (sheets[0].table for sheets in self._files):

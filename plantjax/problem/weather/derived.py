@@ -16,7 +16,7 @@ from plantjax.problem.weather.daily import Weather
 from plantjax.problem.weather.evaporation import Atmosphere, saturation_pressure
 from plantjax.problem.weather.sheets import WeatherSheet
 from plantjax.readers import calendars
-from plantjax.readers.sites import Site
+from plantjax.readers.sites import Location
 from plantjax.readers.tables import Table
 
 WITHOUT_WEATHER = ("day_of_year", "latitude", "day_length")
@@ -59,6 +59,7 @@ class ModelWeather(Weather):
         self._unchecked.difference_update(inputs)
         for name in inputs:
             self._offer(name)
+        self.unrecorded = [name for name in inputs if name not in self.inputs]
 
     @property
     def inputs(self) -> WeatherColumns:
@@ -115,7 +116,12 @@ class Derivation:
     """Some days at one site. What is computed for them leaves a note on how."""
 
     def __init__(
-        self, recorded: WeatherColumns, dates: np.ndarray, site: Site, unit: str, notes: list[str]
+        self,
+        recorded: WeatherColumns,
+        dates: np.ndarray,
+        site: Location,
+        unit: str,
+        notes: list[str],
     ) -> None:
         self._recorded, self._dates, self._site = recorded, dates, site
         self._unit, self._notes = unit, notes

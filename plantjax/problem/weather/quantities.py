@@ -39,10 +39,10 @@ QUANTITIES = BASIC | FURTHER
 
 _SYNONYMS = {
     "wind": r"(?:wind|windspeed|ws)(?:mean|avg)?(?P<height>\d+)m(?:mean)?|u2"
-    r"|wind(?:speed)?(?:mean|avg)?|wsms(?:avg|swvt)?",
+    r"|(?:wind|windspeed|windspd|ws)(?:mean|avg)?|wsms(?:avg|swvt)?",
     "vapour_pressure": "vapou?rpressure|vap|vapr|vp",
     "dew_point": "dewpoint(?:2m)?(?:mean)?|dewp|tdew|t2mdew",
-    "humidity": "(?:relative)?humidity(?:2m)?(?:mean)?|rh(?:um|2m|mean|avg)?",
+    "humidity": "(?:relative)?humidity(?:2m)?(?:mean)?|relhum|rh(?:um|2m|mean|avg)?",
     "humidity_min": "(?:(?:relative)?humidity(?:2m)?|rh)min",
     "humidity_max": "(?:(?:relative)?humidity(?:2m)?|rh)max",
     "sunshine": "sunshine(?:hours|duration)?|sunh",

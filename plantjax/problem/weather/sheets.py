@@ -184,7 +184,7 @@ class WeatherSheet:
             highest = _BRIGHTEST_MOMENT / per_day
         elif name == "rain" and (not self.dated or (self.stamps and self.method(name).is_rate)):
             highest = np.inf  # a step may be a year, and a downpour does not last all day
-        elif name in ("et0", "e0", "es0") and (not self.dated or self.stamps):
+        elif name in ("et0", "e0", "es0", "sunshine") and (not self.dated or self.stamps):
             highest = np.inf
         faulty = (values < lowest) | (values > highest)
         if name == "rain" and self.dated:

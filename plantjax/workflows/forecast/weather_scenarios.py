@@ -21,7 +21,7 @@ from plantjax.problem.weather.derived import (
     WeatherColumns,
 )
 from plantjax.problem.weather.quantities import is_weather
-from plantjax.readers.sites import Site
+from plantjax.readers.sites import Location
 from plantjax.ssm.event_times import known_by, observed_at
 from plantjax.workflows.forecast.forecasting import WeatherScenarios
 
@@ -118,7 +118,7 @@ class _Place:
 
     files: tuple[str, ...]
     start: datetime.date | None
-    site: Site
+    site: Location
     unit: str = dataclasses.field(compare=False)  # for messages
 
 
