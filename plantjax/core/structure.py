@@ -22,7 +22,7 @@ from plantjax.core.draw import Draw, Shape, Site
 from plantjax.core.events import event_names
 from plantjax.core.exceptions import InputError
 from plantjax.core.history import check_history, history_fields, stand_ins
-from plantjax.core.model import Curve, Model, State, StaticModel, parameters_of, setting_names
+from plantjax.core.model import Curve, Model, State, StaticModel, parameters_of, static_fields
 
 ROW_KEY, ROW_TIME = "key of the row", "time of the row"
 """The columns that a curve with covariates has beside those. See `problem.covariates`."""
@@ -113,7 +113,7 @@ def trace(static_model: StaticModel, zeros: frozenset[str] = frozenset()) -> Str
 
 def static_model_of(model: Model | Curve) -> StaticModel:
     """The model as it computes now. Each call traces its methods, and refuses a faulty one."""
-    settings = tuple((name, getattr(model, name)) for name in setting_names(model))
+    settings = static_fields(model)
     for name, value in settings:
         try:
             hash(value)

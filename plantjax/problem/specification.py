@@ -15,9 +15,9 @@ from plantjax.core.behaviour import confirming_once
 from plantjax.core.discrepancy import Discrepancy
 from plantjax.core.error_laws import ErrorModel
 from plantjax.core.exceptions import InputError, listed, unknown
-from plantjax.core.model import Curve, Model, StaticModel, parameters_of
+from plantjax.core.model import Curve, Model, StaticModel
 from plantjax.core.parameter_ids import ParameterId
-from plantjax.core.structure import static_model_of, trace
+from plantjax.core.structure import trace
 from plantjax.problem import letter_case, observations
 from plantjax.problem.clocks import read_clock
 from plantjax.problem.config import Config, ConfigError, ModelError, error_context, read_config
@@ -34,18 +34,18 @@ from plantjax.problem.model_error import (
     unsized,
 )
 from plantjax.problem.model_hooks import without_absent_outputs
-from plantjax.problem.models import load_model
+from plantjax.problem.model_parameters import DeclaredModel, check_values
 from plantjax.problem.parameters import (
     Choice,
     build_space,
     choose,
     choose_shared,
-    model_requests,
     with_guesses,
 )
 from plantjax.problem.repeated_harvests import without_repeated_harvests
 from plantjax.problem.seasons import Seasons, read_seasons
 from plantjax.problem.sources import Sources
+from plantjax.problem.table_entries import refuse_unlisted_knots
 from plantjax.problem.units import read_units
 from plantjax.problem.variability import build_population, spread_requests
 from plantjax.runtime.checkpoints import digest
@@ -101,13 +101,10 @@ class Specification:
     def read(cls, config: Config, sources: Sources, model: Model | Curve | None = None) -> Self:
         """Read a config's inputs. An instance of a model stands in for the one that it names."""
         data, until = config.data, config.forecast.until
-        if model is None:
-            model = load_model(config.model, config.settings, sources)
-        requests = model_requests(parameters_of(model), config.parameters)
-        structure = trace(static_model := static_model_of(model))
+        model, static_model, requests, notes = DeclaredModel.read(config, sources, model)
+        structure = trace(static_model)
         outputs = [field.name for field in structure.outputs]
         wanted = observations.wanted_outputs(data, structure)
-        notes: list[str] = []
 
         measured_rows = partial(observations.measured_rows, outputs=wanted)
         units, sheets = read_units(data, sources, measured_rows, structure.events, wanted)
@@ -154,6 +151,7 @@ class Specification:
             else choose(request, units)
             for request in requests
         ]
+        check_values(model, static_model, choices, units.names)
         choices += [choose(r, units) for r in spread_requests(choices, config.random.correlated)]
         if not tables and np.isnan(ends).all() and structure.is_curve:
             raise ConfigError("data.end", "with no observations, say at what time the curve ends")
@@ -249,6 +247,7 @@ class Specification:
         choices, notes = self.choices, []
         if self.groups:
             choices = [self.groups.fixing(choice, values, known) for choice in choices]
+        refuse_unlisted_knots(self.static_model, values)
         matched = {name: float(value) for name, value in values.items() if name in known}
         if not matched:
             raise InputError(

@@ -72,6 +72,8 @@ def publish(
         **platform(),
         **problem.description,
     }
+    if layouts := inference.dataset.structure.static_model.tables:
+        summary["interpolation_tables"] = {own.name: own.record() for own in layouts}
     if sections := model_sections(type(problem.model), summary):
         summary["model_sections"] = sections
     tables: dict[str, Callable[[], pd.DataFrame]] = {}

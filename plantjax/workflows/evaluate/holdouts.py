@@ -13,6 +13,7 @@ from plantjax.core.exceptions import InputError, unknown
 from plantjax.core.parameter_ids import ParameterId, Role
 from plantjax.estimation.mle import AlternativeFit, mle
 from plantjax.problem import letter_case
+from plantjax.problem.fitted_tables import fixed_in_fit, with_fitted_tables
 from plantjax.problem.model_error import extents, usual_values
 from plantjax.problem.problem import Problem
 from plantjax.readers.tables import folded
@@ -176,8 +177,9 @@ def by_saved_fit(problem: Problem, fit: Result, seed: int, progress: Progress) -
             "the saved fit has seen all of these measurements; give it new units, or leave out "
             "--from to fit without each unit in turn"
         )
+    problem = Problem._of(with_fitted_tables(problem._spec, summary, fixed_too=True))
     problem = with_fitted_model_error(problem, fit)
-    fixed = {n: row["value"] for n, row in summary["fixed"].items() if pd.notna(row["value"])}
+    fixed = {n: v for n, v in fixed_in_fit(problem._spec, summary).items() if pd.notna(v)}
     fixed = {name: fixed[name] for name in fixed if not ParameterId.parse(name).is_model_error}
     listed = {*problem.config.parameters, *problem.inference.free}
     for name in fit.values:
