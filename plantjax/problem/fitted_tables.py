@@ -13,7 +13,7 @@ from plantjax.core.model import table_fields, with_layouts
 from plantjax.core.parameter_ids import ParameterId
 from plantjax.core.structure import static_model_of
 from plantjax.core.table_layout import TableLayout
-from plantjax.problem.parameters import choose_shared
+from plantjax.problem.parameters import Choice, Request
 from plantjax.problem.specification import Specification
 from plantjax.problem.table_entries import table_requests
 
@@ -36,13 +36,20 @@ def with_fitted_tables(
         return spec
     declared = {field.name: field.metadata["table"] for field in table_fields(spec.model)}
     added = [
-        choose_shared(request)
+        _fixed(request)
         for layout in layouts
         for request in table_requests(layout, declared[layout.name], {})
         if request.name not in spec.static_model.parameters
     ]
     static_model = static_model_of(with_layouts(spec.model, layouts))
     return dataclasses.replace(spec, static_model=static_model, choices=[*added, *spec.choices])
+
+
+def _fixed(request: Request) -> Choice:
+    """At the table's value, as far as the fit's bounds allow, until an estimate replaces it."""
+    declared = request.declared
+    assert declared.default is not None
+    return Choice(request, min(max(declared.default, declared.lower), declared.upper))
 
 
 def fixed_in_fit(spec: Specification, summary: Mapping[str, Any]) -> dict[str, Any]:

@@ -2,21 +2,23 @@
 
 import dataclasses
 from collections.abc import Mapping
+from typing import Any
 
 from plantjax.core.exceptions import InputError
 from plantjax.core.parameter_ids import ParameterId, Role
 from plantjax.problem.config import Config, Varying
 from plantjax.problem.parameters import Choice, choose_shared
 from plantjax.problem.specification import Specification
+from plantjax.problem.table_entries import KnotEntries
 from plantjax.problem.variability import spread_requests
 
 
 def inherit(spec: Specification, fitted: Config, values: Mapping[str, float]) -> Specification:
     """A parameter that the specification's config does not fix varies as it did in the fit."""
-    choices, notes = [], []
+    choices, notes, entries = [], [], _entries(spec, fitted)
     for choice in spec.choices:
         name, entry = choice.request.name, choice.request.entry
-        source = fitted.parameters.get(name)
+        source = entries.get(name)
         if isinstance(source, Varying) and (entry is None or choice.coordinates):
             choices.append(_inherited(choice, source, values))
         elif choice.request.id.role is not Role.POPULATION:
@@ -37,14 +39,23 @@ def with_new_levels(
     spec: Specification, fitted: Config, values: Mapping[str, float]
 ) -> Specification:
     """A level that the fit never saw takes the config's prior, or else the fit's, or is refused."""
-    choices = []
+    choices, entries = [], _entries(spec, fitted)
     for choice in spec.choices:
-        source = fitted.parameters.get(choice.request.name)
+        source = entries.get(choice.request.name)
         is_open = choice.request.entry is None or choice.coordinates
         if isinstance(source, Varying) and source.per and is_open:
             choice = _levelled(choice, source, values)
         choices.append(choice)
     return dataclasses.replace(spec, choices=choices)
+
+
+def _entries(spec: Specification, fitted: Config) -> dict[str, Any]:
+    """The fit's entries, by the names of the parameters here."""
+    entries = dict(fitted.parameters)
+    for layout in spec.static_model.tables:
+        if layout.parameters:
+            entries |= KnotEntries.of(layout, fitted.parameters).by_parameter(layout)
+    return entries
 
 
 def _levelled(choice: Choice, source: Varying, values: Mapping[str, float]) -> Choice:

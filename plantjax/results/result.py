@@ -2,10 +2,10 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import AbstractContextManager
 from functools import cached_property, partial
-from os import PathLike
+from os import PathLike, fspath
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -130,6 +130,27 @@ class Result:
         texts = {name: make() for name, make in self._texts.items()}
         write_result(Path(folder), self.summary, self.tables, page, force, texts, self.draws)
         return Path(folder) / REPORT
+
+    def save_parameters(
+        self,
+        source: str | PathLike[str],
+        destination: str | PathLike[str],
+        *,
+        level: str | Sequence[str] = (),
+        force: bool = False,
+    ) -> list[str]:
+        """Copy a parameter file, such as "potato.yaml:Fontane", with this result's values in it.
+
+        It returns the names that were changed. `level` chooses among the estimates of a parameter
+        with `per`, or among separate fits. Only with `force` is an existing copy replaced.
+        """
+        from plantjax.results.parameter_files import write_parameter_file
+
+        levels = [level] if isinstance(level, str) else list(level)
+        knots = self.tables.get("knots")
+        return write_parameter_file(
+            self.summary, knots, fspath(source), Path(destination), levels, force
+        )
 
     def __getattr__(self, name: str) -> DataFrame:
         tables = vars(self).get("tables", {})

@@ -11,6 +11,7 @@ from plantjax.core.parameter_ids import ParameterId
 from plantjax.estimation.mle import AlternativeFit
 from plantjax.methods import Method, PriorForm
 from plantjax.problem.config import checked_options, checked_seed
+from plantjax.problem.fitted_tables import with_fitted_tables
 from plantjax.problem.problem import Problem
 from plantjax.results.publishing import publish
 from plantjax.results.result import Result, load_result
@@ -25,6 +26,7 @@ from plantjax.workflows.configured_method import (
     refuse_bootstrap_of_sampler,
     unpack_request,
 )
+from plantjax.workflows.knots import with_knots
 from plantjax.workflows.saved_fit.prior import estimated
 from plantjax.workflows.saved_fit.updating import plan_update
 
@@ -64,6 +66,8 @@ def resolve_call(
     if options.get("each"):
         problem = problem.separated(options["each"])
     if isinstance(start, Result):  # a fit that failed for some groups still serves the others
+        if (spec := with_fitted_tables(problem._spec, start.summary)) is not problem._spec:
+            problem = Problem._of(spec)
         start = estimated(start) if "each" in start.summary else start.values
     if start is not None and command == "fit" and model_error.is_undecided(problem):
         start = {name: start[name] for name in start if not ParameterId.parse(name).is_model_error}
@@ -161,6 +165,7 @@ def run_method(
             outcome = configured.function(problem.inference, seed=seed, progress=progress)
     name = configured.method.name
     result = publish(problem, outcome, command=command, method=name, seed=seed, timing=timing)
+    result = with_knots(result, problem)
     return update.annotate(result) if update else result
 
 

@@ -5,6 +5,7 @@ from typing import NamedTuple
 from plantjax.core.parameter_ids import ParameterId, Role
 from plantjax.core.population import sd_id
 from plantjax.problem.config import TREE_MODEL, Config, Varying, error_context, parse_config
+from plantjax.problem.fitted_tables import fixed_in_fit, with_fitted_tables
 from plantjax.problem.inheritance import inherit, with_new_levels
 from plantjax.problem.problem import Problem
 from plantjax.problem.specification import Specification
@@ -39,6 +40,7 @@ def with_fitted_population(
     ids = [ParameterId.parse(name) for name in [*values, *summary.get("fixed", ())]]
     random = any(own.role is Role.POPULATION for own in ids)
     levelled = any(own.brackets for own in ids) and summary["config"]["model"] != TREE_MODEL
+    spec = with_fitted_tables(spec, summary, fixed_too=random)
     if random or (predicting and levelled):
         with error_context(None):
             fitted = parse_config(summary["config"])
@@ -53,7 +55,7 @@ def with_fitted_population(
 def _with_population(
     spec: Specification, fitted: Config, saved: Result
 ) -> tuple[Specification, dict[str, float]]:
-    held = {name: row["value"] for name, row in saved.summary["fixed"].items()}
+    held = fixed_in_fit(spec, saved.summary)
     # A setting of one model, such as a base temperature, may be a parameter of the next.
     held |= {k: v for k, v in fitted.settings.items() if isinstance(v, int | float)}
     values = {name: value for name, value in held.items() if known(value)} | saved.values
