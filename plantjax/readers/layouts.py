@@ -114,7 +114,7 @@ def _spread(table: Table, variable: str, value: str) -> Table:
         table.refuse_cells(unit, table.text(unit) != own[which], cause)
         stated = dict(zip(names, own, strict=True))
     rest = table.without(variable, value, unit)
-    keys = pd.DataFrame({i: cells.codes for i, cells in enumerate(rest.columns)})
+    keys = pd.DataFrame({i: cells.codes for i, cells in enumerate(rest.columns)}, range(len(rest)))
     keys[-1] = keys.groupby([*keys, which], sort=False).cumcount()
     row = keys.groupby(list(keys), sort=False).ngroup().to_numpy()
     first = ~pd.Index(row).duplicated()
