@@ -9,18 +9,20 @@ are no fields of the model's `Structure`, so no method takes them for dimensions
 """
 
 import dataclasses
-from collections.abc import Collection, Mapping
-from typing import Any
+from collections.abc import Callable, Collection, Mapping
+from typing import Any, cast
 
 import jax
 import jax.numpy as jnp
 from jax import Array
+from jax.ad_checkpoint import checkpoint_name
 from jax.typing import ArrayLike
 from jaxtyping import Float
 
 from plantjax.core.exceptions import InputError
 
 _TABLE = "history of "  # no model's field has a space in its name
+_READ = "read from a history"
 _ONE_ROW = jax.lax.GatherDimensionNumbers((), (0,), (0,))
 
 
@@ -34,20 +36,23 @@ class History:
 
     def at(self, time: ArrayLike) -> Array:
         """The value at a whole time. Before time 0 it is the first, and in the future the last."""
-        return _read(self.table, jnp.clip(jnp.asarray(time).astype(jnp.int32), 0, self.time))
+        row = jnp.clip(jnp.asarray(time).astype(jnp.int32), 0, self.time)
+        return checkpoint_name(_read(self.table, row), _READ)
 
     def count_below(self, limit: ArrayLike) -> Array:
         """How many values are less than the limit, in a field that never falls.
 
         That is the first time at which the field had reached the limit. It is found by bisection.
         """
-        table = jax.lax.stop_gradient(self.table)
-        count = jnp.zeros((), jnp.int32)
-        for power in reversed(range(len(table).bit_length())):
-            row = count + (2**power - 1)
+        table, limit = jax.lax.stop_gradient((self.table, limit))
+        halvings = len(table).bit_length()
+
+        def halve(number: Array, count: Array) -> Array:
+            row = count + (1 << (halvings - 1 - number)).astype(jnp.int32) - 1
             below = (row <= self.time) & (_read(table, jnp.minimum(row, self.time)) < limit)
-            count = jnp.where(below, row + 1, count)
-        return count
+            return jnp.where(below, row + 1, count)
+
+        return checkpoint_name(jax.lax.fori_loop(0, halvings, halve, jnp.int32(0)), _READ)
 
 
 def history_fields(kind: type) -> tuple[str, ...]:
@@ -96,6 +101,15 @@ def recorded(state: Mapping[str, Any], names: Collection[str], time: Any) -> dic
         name: History(state[name], time, _written(state[table_key(name)], time, state[name]))
         for name in names
     }
+
+
+def recomputing[Step: Callable[..., Any]](step: Step) -> Step:
+    """A loop's body that reverse mode computes again, so that it need not store every term.
+
+    What was read from a history is stored, or else each step would store the whole table.
+    """
+    policy = jax.checkpoint_policies.save_only_these_names(_READ)
+    return cast(Step, jax.checkpoint(step, prevent_cse=False, policy=policy))
 
 
 def _read(table: Array, row: Array) -> Array:

@@ -16,7 +16,14 @@ from jax import Array
 from jaxtyping import Float, Int
 
 from plantjax.core.draw import Draw, Site
-from plantjax.core.history import history_fields, new_tables, recorded, table_key, without_tables
+from plantjax.core.history import (
+    history_fields,
+    new_tables,
+    recomputing,
+    recorded,
+    table_key,
+    without_tables,
+)
 from plantjax.core.model import Outputs, State
 from plantjax.core.structure import ROW_KEY, ROW_TIME, Field
 from plantjax.ssm import discrepancy_filter
@@ -102,7 +109,9 @@ class StateSpaceModel(ObservationModel):
         def advance(state: State, inputs: tuple[Array, Array | None]) -> tuple[State, State]:
             return self.step_or_wait(state, *inputs), without_tables(state)
 
-        return jax.lax.scan(advance, self.initial(initial_noise), (self.clock, noise))[1]
+        # A model with a history is a large one, whose gradient compiles faster if it stores less.
+        body = recomputing(advance) if self.history_fields else advance
+        return jax.lax.scan(body, self.initial(initial_noise), (self.clock, noise))[1]
 
     @property
     def timeline(self) -> Array:

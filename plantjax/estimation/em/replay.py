@@ -13,7 +13,7 @@ from jax import Array
 from jaxtyping import Float
 
 from plantjax.core.draw import Site
-from plantjax.core.history import without_tables
+from plantjax.core.history import recomputing, without_tables
 from plantjax.core.model import State
 from plantjax.core.structure import Field
 from plantjax.estimation.objective import DIFFERENCE
@@ -118,9 +118,7 @@ def _complete(ssm: StateSpaceModel, noise: Array, held: Array) -> tuple[Array, t
 
     call = _ReplayedCall(structure.initial_draws, *first, True)
     start = ssm.initial(call), call.log_density
-    (_, total), (states, drawn) = jax.lax.scan(
-        jax.checkpoint(advance, prevent_cse=False), start, (ssm.clock, *later)
-    )
+    (_, total), (states, drawn) = jax.lax.scan(recomputing(advance), start, (ssm.clock, *later))
     outputs = jax.vmap(ssm.outputs)(ssm.at_observations(states))
     fit = jax.vmap(ssm.log_density)(outputs, ssm.measurements).sum()
     errors = jax.vmap(ssm.residuals)(outputs, ssm.measurements)

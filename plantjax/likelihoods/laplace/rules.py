@@ -16,7 +16,7 @@ import jax.numpy as jnp
 from jax import Array
 from jaxtyping import Float
 
-from plantjax.core.history import without_tables
+from plantjax.core.history import recomputing, without_tables
 from plantjax.core.model import State
 from plantjax.core.structure import Field
 from plantjax.likelihoods.laplace.algebra import SMALL_STATE, log_determinant, scan_in_blocks, times
@@ -136,8 +136,8 @@ def simulate(
     rule, conditional = proposal.steps, proposal.steps.conditional
     rows = ssm.clock, later, rule.reference, rule.error_gain, conditional.gain, conditional.axes
     start = ssm.initial(first), jnp.zeros(error_count(ssm), ssm.dtype), (first**2).sum()
-    if not is_large_path(ssm):
-        scanned = jax.lax.scan(jax.checkpoint(advance, prevent_cse=False), start, rows)
+    if ssm.history_fields or not is_large_path(ssm):  # each block would store whole histories
+        scanned = jax.lax.scan(recomputing(advance), start, rows)
     else:
         scanned = scan_in_blocks(advance, start, rows)
     (*_, squares), (kept, noise) = scanned

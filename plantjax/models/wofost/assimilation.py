@@ -17,7 +17,7 @@ from jax import Array
 from plantjax.core.model import State, Weather, table
 from plantjax.core.tables import Table
 from plantjax.models.wofost.astronomy import GAUSS_POINTS, GAUSS_WEIGHTS, Light, Sun
-from plantjax.models.wofost.process import POSITIVE, Process, ratio
+from plantjax.models.wofost.process import POSITIVE, Process, once, ratio
 
 NIGHTS = 7
 _SCATTERING = 0.2
@@ -48,14 +48,14 @@ class Assimilation(Process):
     ) -> tuple[Array, State]:
         """A whole day's gross assimilation with no water stress, in kg of sugar per ha."""
         daytime = (weather["tmean"] + weather["tmax"]) / 2
-        amax = self.AMAXTB(dvs) * self.TMPFTB(daytime)
-        efficiency, kdif = self.EFFTB(daytime), self.KDIFTB(dvs)
+        amax = once(self.AMAXTB(dvs) * self.TMPFTB(daytime))
+        efficiency, kdif = once((self.EFFTB(daytime), self.KDIFTB(dvs)))
         moments = sun.afternoon(weather["radiation"])
         rates = [_canopy_rate(light, lai, kdif, amax, efficiency) for light in moments]
-        co2 = sun.day_length() * _integral(rates)
+        co2 = sun.day_length() * _integral(once(rates))
 
         nights = jnp.minimum(state["nights"] + emerged, NIGHTS)
-        cold = self.TMNFTB(_mean_tmin(weather["tmin"], state["recent_tmin"], nights))
+        cold = once(self.TMNFTB(_mean_tmin(weather["tmin"], state["recent_tmin"], nights)))
         recent = jnp.concatenate([jnp.reshape(weather["tmin"], 1), state["recent_tmin"][:-1]])
         return co2 * cold * _SUGAR_PER_CO2, {"nights": nights, "recent_tmin": recent}
 

@@ -18,7 +18,7 @@ import jax.numpy as jnp
 from jax import Array
 
 from plantjax.core.model import Weather
-from plantjax.models.wofost.process import ratio
+from plantjax.models.wofost.process import once, ratio
 
 GAUSS_POINTS = (0.5 - math.sqrt(0.15), 0.5, 0.5 + math.sqrt(0.15))
 GAUSS_WEIGHTS = (1 / 3.6, 1.6 / 3.6, 1 / 3.6)
@@ -51,11 +51,12 @@ class Sun(NamedTuple):
         sin_declination = -math.sin(_TILT) * jnp.cos(2 * math.pi * (day + 10) / 365)
         sin_latitude = jnp.sin(jnp.radians(weather["latitude"]))
         amplitude = jnp.sqrt((1 - sin_declination**2) * (1 - sin_latitude**2))
-        return cls(
+        sun = cls(
             offset=sin_latitude * sin_declination,
             amplitude=jnp.maximum(amplitude, 1e-12),
             solar_constant=_SOLAR_CONSTANT * (1 + 0.033 * jnp.cos(2 * math.pi * day / 365)),
         )
+        return once(sun)
 
     def day_length(self) -> Array:
         """Hours."""
@@ -76,14 +77,14 @@ class Sun(NamedTuple):
         moments = []
         for point in GAUSS_POINTS:
             height = self.offset + self.amplitude * jnp.cos(math.pi * point * hours / 24)
-            height = jnp.maximum(height, 1e-9)
+            height = once(jnp.maximum(height, 1e-9))
             total = per_height * height * (1 + _TRANSMISSION_SLOPE * height)
             diffuse = jnp.minimum(total, facing_sun * height)
             moments.append(Light(sun_height=height, diffuse=diffuse, direct=total - diffuse))
-        return moments
+        return once(moments)
 
     def _hours_above(self, height: float) -> Array:
-        return 12 + 24 / math.pi * jnp.arcsin(self._sunset(height))
+        return once(24 / math.pi * jnp.arccos(-self._sunset(height)))
 
     def _sunset(self, height: float) -> Array:
         """Minus the cosine of the hour angle at which the sun sinks to a height. 1 if never."""

@@ -15,7 +15,7 @@ from jax import Array
 from plantjax.core.draw import Draw
 from plantjax.core.model import State, Weather, parameter, table
 from plantjax.core.tables import Table
-from plantjax.models.wofost.process import POSITIVE, ratio
+from plantjax.models.wofost.process import POSITIVE, once, ratio
 from plantjax.models.wofost.soil import Soil, needs_air
 
 MM_PER_CM = 10
@@ -60,13 +60,14 @@ class Evapotranspiration(Soil):
             return Demand(most), {"TRA": most, "RFTRA": 1.0}
 
         moisture = self.moisture(state)
-        reduction = self._oxygen(moisture, state["DSOS"]) * self._drought(moisture, closed_canopy)
+        by_oxygen = self._oxygen(moisture, state["DSOS"])
+        reduction = once(by_oxygen * self._drought(moisture, closed_canopy))
         demand = Demand(
             transpiration=most * reduction,
             soil=potential("es0") * (1 - cover),
             open_water=potential("e0") * (1 - cover),
         )
-        return demand, {"TRA": demand.transpiration, "RFTRA": reduction}
+        return once(demand), {"TRA": demand.transpiration, "RFTRA": reduction}
 
     def _drought(self, moisture: Array, closed_canopy: Array) -> Array:
         """The factor on transpiration, which falls once the easily available water is used."""

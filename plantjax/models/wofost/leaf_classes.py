@@ -24,7 +24,7 @@ from jax import Array
 
 from plantjax.core.history import History
 from plantjax.core.model import State
-from plantjax.models.wofost.process import ratio
+from plantjax.models.wofost.process import once, ratio
 
 HISTORY = ("leaf_ageing", "leaf_clock", "born_mass", "born_area", "dead_mass", "dead_area")
 _FIRST_CLASS = 0.5  # days of age, across which the initial leaves die in the continuous mode
@@ -51,7 +51,7 @@ def aged(state: State, span: Array, exact: bool) -> Array:
         count = _count_older(clock, state["leaf_ageing"], span)
         return jnp.where(count > 0, born.at(count - 1), 0)
     # Half a day's ageing less, so that a class dies at the same mean age in both modes.
-    birth = clock.last - state["leaf_ageing"].last / 2 - span
+    birth = once(clock.last - state["leaf_ageing"].last / 2 - span)
     return _interpolated(birth, clock, born, -_FIRST_CLASS)
 
 
@@ -66,13 +66,14 @@ def advanced(
     born = Foliage(state["born_mass"].last, state["born_area"].last)
     dead = Foliage(state["dead_mass"].last, state["dead_area"].last)
     dying = growing * jnp.maximum(stress * (born.mass - dead.mass), aged - dead.mass)
-    gone = dead.mass + dying
+    gone = once(dead.mass + dying)
     some_live = gone < born.mass
     area_gone = _interpolated(gone, state["born_mass"], state["born_area"], 0)
     later = Foliage(
         jnp.where(some_live, gone, born.mass), jnp.where(some_live, area_gone, born.area)
     )
 
+    later = once(later)
     left, totals = [], {}
     for name, own, added, total, before, after in zip(
         Foliage._fields, living, new, born, dead, later, strict=True
@@ -81,7 +82,7 @@ def advanced(
         # The queue's scale differs from the crop's once a filter has changed the living leaves.
         totals[f"born_{name}"] = total + added * _scale(total - before, own)
         totals[f"dead_{name}"] = after
-    return Foliage(*left), totals
+    return once(Foliage(*left)), totals
 
 
 def _scale(in_queue: Array, living: Array) -> Array:

@@ -19,7 +19,7 @@ from plantjax.core.model import State, parameter, table
 from plantjax.core.tables import Table
 from plantjax.models.wofost import leaf_classes
 from plantjax.models.wofost.leaf_classes import Foliage
-from plantjax.models.wofost.process import POSITIVE, SHARE, Process, ratio
+from plantjax.models.wofost.process import POSITIVE, SHARE, Process, once, ratio
 
 EXPONENTIAL_LIMIT = 6  # ha/ha
 AGEING_TEMPERATURE = 35  # °C, at which a leaf lives SPAN days
@@ -68,7 +68,7 @@ class Leaves(Process):
         if not self.exact:
             ageing = jnp.maximum(ageing, _SLOWEST_AGEING)
         expansion, exponential = self._expansion(state, growth * self.SLATB(dvs), warmth, growing)
-        new = Foliage(growth, expansion * draw.lognormal("expansion", 1.0, self.expansion_sd))
+        new = Foliage(growth, once(expansion * draw.lognormal("expansion", 1.0, self.expansion_sd)))
 
         living = Foliage(state["WLV"], self.leaf_area(state))
         aged = leaf_classes.aged(state, self.SPAN, self.exact)

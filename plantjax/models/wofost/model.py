@@ -27,7 +27,7 @@ from plantjax.models.wofost.astronomy import Sun
 from plantjax.models.wofost.evapotranspiration import WET_DAYS, Evapotranspiration
 from plantjax.models.wofost.leaves import EXPONENTIAL_LIMIT, Leaves
 from plantjax.models.wofost.phenology import Phenology
-from plantjax.models.wofost.process import POSITIVE, SHARE
+from plantjax.models.wofost.process import POSITIVE, SHARE, once
 from plantjax.models.wofost.respiration import Respiration
 from plantjax.models.wofost.roots import Roots
 from plantjax.models.wofost.stems import Stems
@@ -104,20 +104,21 @@ class Wofost(
 
     def step(self, state: State, weather: Weather, draw: Draw) -> State:
         sun, tmean = Sun.of(weather), weather["tmean"]
-        dvs, lai = self.dvs(state), self.lai(state)
-        optical_depth = self.KDIFTB(dvs) * lai
+        dvs, lai = once((self.dvs(state), self.lai(state)))
+        optical_depth = once(self.KDIFTB(dvs) * lai)
 
         calendar = self._calendar(state, weather)
         in_field = jnp.where(calendar.started & ~calendar.harvested, 1.0, 0.0)
         development = self.development(state, tmean, sun.photoperiod(), in_field, draw)
         stages = development.stages
         growing = development.emerged - jnp.where(calendar.awaits_harvest, 0, development.mature)
+        growing = once(growing)
         standing, cleared = self._standing(state, calendar, growing)
 
         demand, water_use = self.evapotranspiration(state, weather, optical_depth, standing, draw)
         gross, nights = self.assimilation(state, weather, sun, dvs, lai, development.emerged)
         net = gross * water_use["RFTRA"] - self.maintenance(state, dvs, tmean)
-        growth = self.growth(growing * jnp.maximum(net, 0), stages, draw)
+        growth = self.growth(once(growing * jnp.maximum(net, 0)), stages, draw)
         stress_death = self.stress_death(water_use["RFTRA"], optical_depth)
 
         later = development.state | nights | water_use

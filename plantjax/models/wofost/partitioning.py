@@ -14,7 +14,7 @@ from jax import Array
 from plantjax.core.draw import Draw
 from plantjax.core.model import parameter, table
 from plantjax.core.tables import Table
-from plantjax.models.wofost.process import POSITIVE, SHARE, Process, Stages, ratio
+from plantjax.models.wofost.process import POSITIVE, SHARE, Process, Stages, once, ratio
 
 
 class Organs(NamedTuple):
@@ -47,7 +47,7 @@ class Partitioning(Process):
         return Organs(*(total * share for share in shares))
 
     def growth(self, sugar: Array, stages: Stages, draw: Draw) -> Organs:
-        shares = _of_whole(*(self.daily(share, stages) for share in self._tables()))
+        shares = once(_of_whole(*(self.daily(share, stages) for share in self._tables())))
         sugar_per_kg = (
             shares.leaves * (1 / self.CVL)
             + shares.stems * (1 / self.CVS)
@@ -55,7 +55,7 @@ class Partitioning(Process):
             + shares.storage * (1 / self.CVO)
         )
         total = ratio(sugar, sugar_per_kg) * draw.lognormal("growth", 1.0, self.growth_sd)
-        return Organs(*(total * share for share in shares))
+        return once(Organs(*(total * share for share in shares)))
 
     def _tables(self) -> tuple[Table, ...]:
         return self.FLTB, self.FSTB, self.FRTB, self.FOTB

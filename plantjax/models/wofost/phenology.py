@@ -24,7 +24,7 @@ from plantjax.core.draw import Draw
 from plantjax.core.exceptions import InputError
 from plantjax.core.model import State, parameter, table
 from plantjax.core.tables import Table
-from plantjax.models.wofost.process import POSITIVE, Process, Stages, ratio
+from plantjax.models.wofost.process import POSITIVE, Process, Stages, once, ratio
 
 SOWN = -0.1
 _SLOWEST = 1e-6  # a day: a phase that stood quite still would end with a jump
@@ -121,7 +121,9 @@ class Phenology(Process):
             later |= {"day_advance": advance, "two_day_advance": state["day_advance"] + advance}
             first -= state["two_day_advance"]
             last = jnp.maximum(self.dvs(later), first + _NARROWEST)
-        return Development(state=later, stages=Stages(first, last), emerged=emerged, mature=mature)
+        return Development(
+            state=later, stages=once(Stages(first, last)), emerged=emerged, mature=mature
+        )
 
     def _phase(
         self, stage: Array, left: Array, rate: Array, until: Any, limit: Any
@@ -132,7 +134,7 @@ class Phenology(Process):
             return jnp.where(spent > 0, jnp.minimum(stage + rate, limit), stage), left - spent
         rate = jnp.maximum(rate, _SLOWEST)
         spent = self.days_until(until - stage, rate, left)
-        return stage + spent * rate, left - spent
+        return once((stage + spent * rate, left - spent))
 
     def _day_length_factor(self, photoperiod: Array) -> Array:
         """For a short-day crop the optimum is less than the critical length."""

@@ -7,6 +7,7 @@ continuous mode turns each switch into a share between 0 and 1.
 
 from typing import Any, NamedTuple
 
+import jax
 import jax.numpy as jnp
 from jax import Array
 
@@ -64,6 +65,11 @@ class Process(Model):
             beyond = jnp.maximum(last - jnp.maximum(first, right), 0)
             total += rise * (on_slope + beyond)
         return table.y[0] + total / (last - first)
+
+
+def once[Values](values: Values) -> Values:
+    """The same values. Without this, XLA computes each anew for everything that uses it."""
+    return jax.tree.map(jax.lax.optimization_barrier, values)
 
 
 def ratio(numerator: Any, denominator: Any, otherwise: Any = 0.0) -> Array:

@@ -25,7 +25,7 @@ from jax import Array
 from plantjax.core.draw import Draw
 from plantjax.core.model import Outputs, State, Weather
 from plantjax.models.wofost.evapotranspiration import MM_PER_CM, WET_DAYS, Demand
-from plantjax.models.wofost.process import POSITIVE, SHARE, ratio
+from plantjax.models.wofost.process import POSITIVE, SHARE, once, ratio
 from plantjax.models.wofost.soil import TOP_DEPTH, Soil, water_parameter
 
 _LIGHT_RAIN = 0.5  # cm, all of which enters the soil if IFUNRN is 1
@@ -100,11 +100,11 @@ class WaterBalance(Soil):
         depth = jnp.where(started, state["RD"], TOP_DEPTH)
         upper, lower = self._amounts(state)
 
-        from_soil, from_water, dry_days = self._evaporation(state, demand)
+        from_soil, from_water, dry_days = once(self._evaporation(state, demand))
         used = demand.transpiration + from_soil
-        percolation, loss = self._drainage(upper - used, lower, depth)
+        percolation, loss = once(self._drainage(upper - used, lower, depth))
         room = (self.SM0 - self.moisture(state)) * depth + used + percolation
-        infiltration = jnp.minimum(self._supply(state, rain, irrigation, from_water), room)
+        infiltration = once(jnp.minimum(self._supply(state, rain, irrigation, from_water), room))
 
         upper += infiltration - used - percolation
         from_soil += jnp.minimum(upper, 0)
