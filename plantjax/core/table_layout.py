@@ -75,8 +75,9 @@ class TableLayout:
 
     def parameter_name(self, knot: int) -> str:
         link = self.links[knot]
-        is_chained = link and link.kind != "value"
-        return f"{self.knot_name(knot)}.{link.kind}" if is_chained else self.knot_name(knot)
+        if link and link.kind != "value":
+            return f"{self.knot_name(knot)}.{link.kind}"
+        return self.knot_name(knot)
 
     @property
     def parameters(self) -> list[str]:

@@ -157,7 +157,7 @@ def check_values(
     columns = [np.broadcast_to(values[name], len(units)) for name in static_model.parameters]
     table = np.array(columns).reshape(-1, len(units)).T
     rows, firsts = np.unique(table, axis=0, return_index=True)
-    for row, unit in zip(rows.tolist(), firsts, strict=True):
+    for row, unit in zip(rows.tolist(), firsts.tolist(), strict=True):
         own = static_model.instance(dict(zip(static_model.parameters, row, strict=True)))
         where = f" in unit {units[unit]!r}" if len(rows) > 1 else ""
         if needed := [name for name, condition in conditions.items() if condition(own)]:
@@ -179,12 +179,12 @@ def _unmet_needs(
 ) -> dict[str, Any]:
     """The condition `needed` of each parameter and table that has only its default."""
     given = _set_by_instance(model) | {own.name for own in static_model.tables if own.source}
-    for name, _, declared, entry in ((c.request.name, *c.request[1:]) for c in choices):
+    for own, _, declared, entry in (choice.request for choice in choices):
         only_freed = isinstance(entry, Varying) and not (
             entry.column or entry.prior or entry.bounds or entry.start is not None
         )
         if declared.source or not (entry is None or only_freed):
-            given.add(name)
+            given.add(own.name)
     return {
         name: field.metadata["needed"]
         for field in (*parameter_fields(model), *table_fields(model))
@@ -196,8 +196,9 @@ def _unmet_needs(
 
 def _check_order(layout: TableLayout, table: InterpolationTable) -> None:
     """Bounds keep every other knot in order, but not two that are both read from columns."""
-    changes = np.diff(np.array(table.y, float)) * (1 if layout.order == "increasing" else -1)
-    for knot in np.flatnonzero(changes < -1e-12 * np.abs(np.array(table.y[1:], float))):
+    y = np.array(table.y, float)
+    changes = np.diff(y) * (1 if layout.order == "increasing" else -1)
+    for knot in np.flatnonzero(changes < -1e-12 * abs(y).max()).tolist():
         raise InputError(
             f"{layout.name} must be {layout.order}, but {layout.knot_name(knot)} is "
             f"{table.y[knot]:g} and {layout.knot_name(knot + 1)} is {table.y[knot + 1]:g}"

@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from plantjax.core.exceptions import InputError, unknown
+from plantjax.core.exceptions import InputError
 from plantjax.core.model import Parameter
 from plantjax.core.parameter_ids import ParameterId
 from plantjax.core.priors import Prior
@@ -67,17 +67,6 @@ class Choice:
             start = next((values[option] for option in options if option in values), c.start)
             moved.append(c._replace(start=min(max(start, c.lower), c.upper)))
         return dataclasses.replace(self, coordinates=tuple(moved))
-
-
-def model_requests(
-    declared: Mapping[str, Parameter], entries: Mapping[str, float | Varying]
-) -> list[Request]:
-    for name in entries:
-        if name not in declared:
-            raise ConfigError("parameters", unknown("parameter", name, declared))
-    return [
-        Request(ParameterId(n), f"parameters.{n}", p, entries.get(n)) for n, p in declared.items()
-    ]
 
 
 def with_guesses(requests: Sequence[Request], guesses: Mapping[str, float]) -> list[Request]:

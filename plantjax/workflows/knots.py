@@ -53,7 +53,7 @@ def _levels(
     known = np.asarray(dataset.values)[:, [dataset.parameters.index(name) for name in fixed]]
     by_unit = np.ptp(known, axis=0).any()
     _, units = np.unique(np.hstack([places, known]), axis=0, return_index=True)
-    for unit in range(dataset.units) if by_unit else units:
+    for unit in range(dataset.units) if by_unit else units.tolist():
         ids = [space.coordinates[place].id for place in places[unit]]
         labels = dict.fromkeys(label for own in ids for label in (own.level, own.group) if label)
         yield (

@@ -29,6 +29,7 @@ from plantjax.core.space import Space
 from plantjax.filters.priors import from_prior, generator, has_prior, part_of, stratified_normals
 from plantjax.filters.status import Status, Statuses
 from plantjax.problem.config import Varying
+from plantjax.problem.fitted_tables import with_fitted_tables
 from plantjax.problem.groups import copied
 from plantjax.problem.parameters import choose_shared
 from plantjax.problem.problem import Problem
@@ -246,6 +247,7 @@ def estimated(saved: Result | None) -> dict[str, float]:
 
 def with_estimates_free(spec: Specification, saved: Result | None) -> Specification:
     """A parameter that the fit estimated and the config does not list keeps its uncertainty."""
+    spec = with_fitted_tables(spec, saved.summary) if saved else spec
     values, choices = estimated(saved), []
     if saved and saved.summary.get("each"):
         values = {ParameterId.parse(name).parameter: value for name, value in values.items()}
