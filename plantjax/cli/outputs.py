@@ -9,8 +9,18 @@ _SEARCH = ("starts", "profiles", "health", "replicates", "passes", "em_trace", "
 _POPULATION = ("individuals", "population", "predictive_check", "contrasts", "tests", "iterations")
 
 WRITTEN: dict[str, tuple[str, ...]] = {
-    "fit": (*_LEARNT, *_SEARCH, *_POPULATION, *_TREES, "loo", "peaks", "status", "draws.nc"),
-    "filter": (*_LEARNT, *_TREES, "health", "bandwidths", "status", "unit_parameters"),
+    "fit": (
+        *_LEARNT,
+        *_SEARCH,
+        *_POPULATION,
+        *_TREES,
+        "knots",
+        "loo",
+        "peaks",
+        "status",
+        "draws.nc",
+    ),
+    "filter": (*_LEARNT, *_TREES, "knots", "health", "bandwidths", "status", "unit_parameters"),
     "forecast": (*_LEARNT, "forecast", "fan", "weathers", "status", "unit_parameters"),
     "simulate": ("predictions", "trajectories", "observations", "population", "harvest", "events"),
     "compare": ("comparison", "details"),
