@@ -44,7 +44,7 @@ def summary_sheet(
         table=table.with_column("date", Cells.of(dates)),
         data=sheet.data.model_copy(update={"columns": columns}),
     )
-    sheet.used.add("date")
+    sheet.used.update(["date", *NOT_AT_HARVEST])  # or a note would offer LAIX for an output `lai`
     for output in outputs:
         if (column := sheet.find(output)) in NOT_AT_HARVEST and column != output.upper():
             raise ConfigError(
@@ -63,7 +63,7 @@ def _listed_days(sheet: Sheet, listing: Sheet | None, name: str) -> np.ndarray:
     """For each row, its unit's day in a column of the table of units, or NaT."""
     if listing is None or not (column := listing.find(name)):
         return np.full(len(sheet.table), NO_DAY)
-    row = pd.Index(unit_labels(listing)).get_indexer(unit_labels(sheet))
+    row = pd.Index(unit_labels(listing)).get_indexer(pd.Index(unit_labels(sheet)))
     return np.append(listing.table.dates(column), NO_DAY)[row]
 
 

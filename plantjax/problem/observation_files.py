@@ -42,6 +42,8 @@ def observation_sheets(
     for file, claim in sorted(_claims(data, sources, listings).items()):
         try:
             table = sources.observations(file)
+            if claim.beside == "A" and not table.find("TRNO"):
+                raise InputError(f"{table.source}: this DSSAT file has no @ row with TRNO")
         except InputError as error:
             if claim.beside != "A" or events or at_harvest.named(data):
                 raise

@@ -15,7 +15,7 @@ from plantjax.problem.sheet import Sheet, unit_labels
 from plantjax.problem.sources import Sources
 from plantjax.readers.dssat.dates import NOT_A_DATE, year_of
 from plantjax.readers.dssat.experiment import Experiment, ExperimentTable, Treatment
-from plantjax.readers.dssat.management import read_schedule
+from plantjax.readers.dssat.management import read_applications
 from plantjax.readers.dssat.modifications import read_modification
 from plantjax.readers.dssat.soil import (
     SOIL_COVARIATES,
@@ -155,7 +155,7 @@ def read_management(listing: Sheet, name: str, starts: np.ndarray, notes: list[s
     for position, (unit, experiment, treatment) in zip(
         listing.unit, _treatments(listing), strict=True
     ):
-        applications, left_out = read_schedule(experiment, treatment, name)
+        applications, left_out = read_applications(experiment, treatment, name)
         start, simulated = starts[position], experiment.date(treatment, "SM", "SDATE")
         # DSSAT applies an amount from its first day on, even if ICDAT is later.
         known = np.minimum(experiment.date(treatment, "IC", "ICDAT"), np.fmin(simulated, start))

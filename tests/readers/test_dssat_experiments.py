@@ -217,6 +217,7 @@ def test_the_switches_choose_days_after_planting_or_nothing(write):
         ("IR005    40", "IR005   -40", "row 36: IRVAL is -40, but an amount cannot be negative"),
         ("IR005    40", "IR005    4O", "row 36: IRVAL '4O' is not a number"),
         ("05010 IR", "05400 IR", "row 36: IDATE '05400' is not a year and a day"),
+        ("    15    90     0    25     0     0   -99 -99", " 15 90", "row 42: the values do not"),
         ("  .75", "   75", "row 31: EFIR is 75"),
         ("1  1  1  1  0", "1  1  4  1  0", "treatment 1 has MI 4, but"),
     ],
@@ -346,8 +347,9 @@ def test_the_a_file_adds_nothing_that_was_not_asked_for(write):
 
 def test_a_reported_harvest_dates_the_yield(write):
     path = write("0  0  0  0  1\n 2", "0  0  0  1  1\n 2", T=None)
-    problem = pj.Problem(Crop(), units=path, columns=PAIRED)
+    problem = pj.Problem(Crop(inputs=("harvest",)), units=path, columns=PAIRED, end=300)
     assert observed(problem, "grain") == [("1", "05200", 500), ("2", "05175", 200.1)]
+    assert (amounts(problem, "harvest"), amounts(problem, "harvest", "2")) == ({66 + 200: 1}, {})
 
 
 def test_a_yield_with_no_date_is_at_the_end(write):

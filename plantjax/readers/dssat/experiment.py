@@ -85,16 +85,17 @@ class Experiment:
                 "such level"
             )
 
-    def harvest(self, treatment: Treatment) -> np.datetime64:
-        """The day of the last harvest under *HARVEST DETAILS, or NaT if the file gives none."""
-        switch = self.value(treatment, "SM", "HARVS")
-        cells = [record.cells["HDATE"] for record in self.records(treatment, "MH", "HDATE")]
+    def harvests(self, treatment: Treatment) -> dict[int, np.datetime64]:
+        """The days of the reported harvests, by their rows."""
+        switch = self.value(treatment, "SM", "HARVS").upper() or "R"
+        # Under other switches, DSSAT ignores the dates that a file may still have.
+        records = self.records(treatment, "MH", "HDATE") if switch in ("R", "D") else []
+        cells = [record.cells["HDATE"] for record in records]
         if switch == "D":
             days = days_after(self.start(treatment), cells)
         else:
             days = to_dates(cells, self.path)
-        # Under other switches, files keep dates that are left over from another experiment.
-        return np.fmax.reduce(days if switch in ("R", "D", "") else days[:0], initial=NO_DAY)
+        return {r.row: day for r, day in zip(records, days, strict=True) if not np.isnat(day)}
 
     def start(self, treatment: Treatment) -> np.datetime64:
         """The day of planting, or of emergence if the simulation starts there and has no other."""
@@ -175,7 +176,7 @@ def _described(experiment: Experiment, treatment: Treatment) -> dict[str, str]:
         "row_spacing": value("MP", "PLRS"),
         "planting_depth": value("MP", "PLDP"),
         "initial_date": written(experiment.date(treatment, "IC", "ICDAT")),
-        "harvest_date": written(experiment.harvest(treatment)),
+        "harvest_date": written(max(experiment.harvests(treatment).values(), default=NO_DAY)),
     }
 
 

@@ -1,5 +1,6 @@
-"""An experiment's irrigation and fertiliser, as amounts on days, by DSSAT's rules."""
+"""An experiment's irrigation, fertiliser and harvests, as amounts on days, by DSSAT's rules."""
 
+import itertools
 import math
 from typing import NamedTuple
 
@@ -20,12 +21,13 @@ class _Input(NamedTuple):
     balance: str = ""  # the switch without which the crop never lacks it
 
 
-INPUTS = {
+_AMOUNTS = {
     "irrigation": _Input("MI", "IDATE", "IRVAL", "IRRIG", "WATER"),
     "nitrogen": _Input("MF", "FDATE", "FAMN", "FERTI", "NITRO"),
     "phosphorus": _Input("MF", "FDATE", "FAMP", "FERTI"),
     "potassium": _Input("MF", "FDATE", "FAMK", "FERTI"),
 }
+INPUTS = (*_AMOUNTS, "harvest")
 
 _FIELD_OPERATIONS = {7: "water tables", 8: "percolation rates", 9: "bunds", 10: "puddlings"}
 _FLOOD_DEPTHS = (6, 11)
@@ -38,14 +40,17 @@ class Application(NamedTuple):
     amount: float
 
 
-class Schedule(NamedTuple):
-    applications: list[Application]
+class Applications(NamedTuple):
+    given: list[Application]
     left_out: list[str]  # the kinds of row that give no amount
 
 
-def read_schedule(experiment: Experiment, treatment: Treatment, name: str) -> Schedule:
+def read_applications(experiment: Experiment, treatment: Treatment, name: str) -> Applications:
     """What a treatment receives of one of `INPUTS`. Irrigation is what reaches the soil."""
-    source = INPUTS[name]
+    if name == "harvest":
+        harvests = experiment.harvests(treatment).items()
+        return Applications([Application(row, day, 1) for row, day in harvests], [])
+    source = _AMOUNTS[name]
     switch = experiment.value(treatment, "SM", source.switch).upper() or "R"
     if switch not in ("R", "D", "N"):
         raise InputError(
@@ -53,16 +58,16 @@ def read_schedule(experiment: Experiment, treatment: Treatment, name: str) -> Sc
             f"amounts only DSSAT can compute, and the model reads {name}; give the real amounts "
             "in a `management` table, or leave the treatment out with `exclude` under [data]"
         )
-    schedule = Schedule([], [])
+    found = Applications([], [])
     if switch != "N":
         experiment.check_level(treatment, source.factor)
     for record in experiment.records(treatment, source.factor, source.date):
-        amount = experiment.number(record, source.amount)
+        amount = _amount(experiment, record, source.amount)
         if switch == "N":
             if amount > 0:
-                schedule.left_out.append(f"amounts that {source.switch} N switches off")
+                found.left_out.append(f"amounts that {source.switch} N switches off")
         elif name == "irrigation" and (operation := _field_operation(experiment, record)):
-            schedule.left_out.append(operation)
+            found.left_out.append(operation)
         elif amount < 0:
             raise InputError(
                 f"{experiment.path}, row {record.row}: {source.amount} is {amount:g}, but an "
@@ -71,18 +76,29 @@ def read_schedule(experiment: Experiment, treatment: Treatment, name: str) -> Sc
         elif amount > 0:
             share = _efficiency(experiment, treatment) if name == "irrigation" else 1
             day = _day(experiment, treatment, record, source.date, switch)
-            schedule.applications.append(Application(record.row, day, share * amount))
+            found.given.append(Application(record.row, day, share * amount))
         elif math.isnan(amount) and record.cells.get("IROP"):
-            schedule.left_out.append("irrigations with no amount")
+            found.left_out.append("irrigations with no amount")
     unlimited = experiment.value(treatment, "SM", source.balance).upper() == "N"
-    if unlimited and not schedule.applications:
+    if unlimited and not found.given:
         raise InputError(
             f"{experiment.place(treatment)} has {source.balance} N and reports no {name}, so DSSAT "
             f"assumes that the crop had all that it needed, but the model reads {name}; set "
             f"{source.balance} to Y if there was none, give the amounts in a `management` table, "
             "or leave the treatment out with `exclude` under [data]"
         )
-    return schedule
+    return found
+
+
+def _amount(experiment: Experiment, record: Record, column: str) -> float:
+    """Two words in an earlier cell show that the amount has slipped out of its own."""
+    earlier = itertools.takewhile(column.__ne__, record.cells)
+    if any(len(record.cells[name].split()) > 1 for name in earlier):
+        raise InputError(
+            f"{experiment.path}, row {record.row}: the values do not line up under the names of "
+            "their @ row"
+        )
+    return experiment.number(record, column)
 
 
 def _field_operation(experiment: Experiment, record: Record) -> str | None:

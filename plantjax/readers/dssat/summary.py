@@ -41,7 +41,7 @@ NOT_AT_HARVEST = {
 }
 
 _TEXTS = ("TNAM", "TNAME")
-_ROW = re.compile(r"\s*\d+(\.0*)?(\s|-|$)", re.ASCII)
+_ROW = re.compile(r"\s*\d+(\.0*)?(\s|-|$)")
 _DAY_OF_YEAR = re.compile(r"0*[1-9]\d{0,2}(\.0*)?", re.ASCII)
 _EARLY = np.timedelta64(30, "D")
 """A day of the year this soon before planting is a slip, rather than a stage of the next year."""

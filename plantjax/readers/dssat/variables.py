@@ -1,6 +1,7 @@
 """The units of the variables that are measured on crops and soils, after DSSAT 4.8's DATA.CDE.
 
-Codes for which that list gives two units, such as RSAD and SSAD, are left out on purpose.
+Codes for which that list gives two units, such as RSAD and SSAD, are left out on purpose. So is
+HWUM, which is in g in some files and in mg in others.
 """
 
 from plantjax.readers.unit_lists import UnitList
@@ -31,7 +32,7 @@ VARIABLES = UnitList(
             "AELH BADMD BADMH BBDMD CFAD CFAH CMDMD DDLMD DDTMD FWAH HYAD HYAH LDDMD LGDMD RDMD "
             "SDDMD SGDMD SMDMD SMFMD SMFMH STKH SUCH SUCMD TRSH UYAD UYAH"
         ),
-        "g": "ADPWD AFPWD CWPD HWUM LWPD OWGD RSPD SDWT SWPD",
+        "g": "ADPWD AFPWD CWPD LWPD OWGD RSPD SDWT SWPD",
         "mg": "GWGD GWGM",
         "m2/m2": "CAID DLAID EAID LAID LAIGD LAIH LAIPD LAISD LAITD LAIX LLAID SAID",
         "-": "HIAD HIAM HIND HIPD PDMCD SUID GLI%D TLI%D L#SD L#S1D LNUM GSTD L#SM L#SX H#UM",
