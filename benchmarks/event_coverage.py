@@ -11,6 +11,8 @@ import pandas as pd
 
 import plantjax as pj
 from benchmarks.harness import Row
+from plantjax.core.draw import Draw
+from plantjax.core.model import Outputs, State, Weather
 
 STUDY = True
 TRIALS, SOWINGS = 400, 12
@@ -22,17 +24,17 @@ class Flowering(pj.Model):
     needed: float = pj.parameter(700.0, bounds=(100, 3000))
     cap: float = pj.setting(np.inf)
 
-    def initial(self, draw):
+    def initial(self, draw: Draw) -> State:
         return {"stage": 0.0}
 
-    def step(self, state, weather, draw):
+    def step(self, state: State, weather: Weather, draw: Draw) -> State:
         gain = jnp.maximum(weather["tmean"] - BASE, 0) / self.needed
         return {"stage": jnp.minimum(state["stage"] + gain, self.cap)}
 
-    def outputs(self, state):
+    def outputs(self, state: State) -> Outputs:
         return {"stage": state["stage"]}
 
-    def events(self, state):
+    def events(self, state: State) -> Outputs:
         return {"anthesis": state["stage"] - 1}
 
 

@@ -297,7 +297,7 @@ class Student(Law):
         return self.sd**2
 
     def log_censored(self, limit: Array, predicted: Array, above: Mask = None) -> Array:
-        """Student's t is a function of a symmetric beta variable (Cacoullos 1965)."""
+        """Student's t is a function of a symmetric beta variable."""
         score = mirrored(self.residual(limit, predicted), above)
         logit = 2 * jnp.arcsinh(score / jnp.sqrt(self.df))
         return log_beta_probability(self.df / 2, self.df / 2, logit)

@@ -7,8 +7,8 @@ treats a date as it treats any other measurement.
 2. Until then the time is extrapolated, from the value's distance to 0 and its recent rate. So an
    event that is never reached has a finite time, which falls as the model comes nearer to it.
 3. A value that the model caps at exactly 0 does not show how far its last step would have gone.
-   Each of the last steps then counts in proportion to the distance that was left. That sum is
-   continuous in the parameters, and exact at a constant rate.
+   Each of the last steps then counts by the distance that was left, over the gain of the step
+   before. That sum is continuous in the parameters, and exact at a constant rate.
 
 The time is a real number of the state, with no flag beside it, so a Kalman, ensemble or kernel
 update moves it together with the model's own fields.
@@ -29,7 +29,7 @@ _RECENCY = 4  # the rate is a mean in which step t has a weight of about t³
 _LINEAR_STEPS = 100  # a longer wait grows with its logarithm
 _LEAST_RATE = 1e-12
 _NEAR_STEPS = 3
-_WINDOW = 2  # so that a step of up to twice the usual gain still has a gradient
+_WINDOW = 2  # so that a step of up to twice the last one's gain still has a gradient
 
 _Fields = dict[str, Any]
 
@@ -39,6 +39,7 @@ class Approach(NamedTuple):
 
     time: Any  # at which it happened, or else is expected
     rate: Any  # the recent gain of the highest value so far, in one step
+    gain: Any  # of the value in the last step
     fall: Any  # how far the value is below the highest so far
     spare: Any  # the sum of the shares of steps that were not needed
 
@@ -58,7 +59,7 @@ class WithEvents:
         state = self.model.initial(draw)
         for name, value in self._values(state).items():
             zero = jnp.zeros_like(value)
-            first = Approach(time=_wait(-value, zero), rate=zero, fall=zero, spare=zero)
+            first = Approach(time=_wait(-value, zero), rate=zero, gain=zero, fall=zero, spare=zero)
             state = state | _as_fields(name, first)
         return state
 
@@ -102,7 +103,7 @@ class WithEvents:
 
 def _advanced(approach: Approach, before: Array, after: Array, step: Array) -> Approach:
     """From the start of a step to its end. The value goes from `before` to `after`."""
-    time, rate, fall, spare = approach
+    time, rate, last_gain, fall, spare = approach
     now = jnp.asarray(step).astype(time.dtype)
     rate = jnp.maximum(rate, _LEAST_RATE)
     highest, gain = before + fall, after - before
@@ -113,7 +114,7 @@ def _advanced(approach: Approach, before: Array, after: Array, step: Array) -> A
     new_fall = jnp.where(rises, 0, fall - gain)
     weight = _RECENCY / (now + _RECENCY)
     new_rate = rate + weight * (jnp.where(rises, gain - fall, 0) - rate)
-    needed = jnp.maximum(-highest, 0) / (_WINDOW * rate)
+    needed = jnp.maximum(-highest, 0) / (_WINDOW * jnp.maximum(last_gain, _LEAST_RATE))
     # A little beyond 1, or rounding would decide the gradient where the rate divides the distance.
     new_spare = spare + jnp.where((now > 0) & (needed < 1 + 1e-9), 1 - needed, 0)
     counted = now + (_WINDOW + 1) / 2 - new_spare
@@ -126,6 +127,7 @@ def _advanced(approach: Approach, before: Array, after: Array, step: Array) -> A
     return Approach(
         time=jnp.where(reached, time, new_time),
         rate=jnp.where(reached, rate, new_rate),
+        gain=gain,
         fall=new_fall,
         spare=jnp.where(reached, spare, new_spare),
     )

@@ -1,6 +1,7 @@
 """Counts, limits on either side, and errors that are known by row, against SciPy."""
 
 import io
+from typing import ClassVar
 
 import jax
 import numpy as np
@@ -50,6 +51,7 @@ CASES = {
 
 
 @pytest.mark.parametrize("law", CASES)
+@pytest.mark.slow
 def test_values_and_limits_on_both_sides(law):
     entry, reference = CASES[law]
     output, counts = "share" if law == "binomial" else "y", laws.LAWS[law].counts
@@ -65,6 +67,7 @@ def test_values_and_limits_on_both_sides(law):
 
 
 @pytest.mark.parametrize("law", ["normal", "combined", "lognormal", "student"])
+@pytest.mark.slow
 def test_an_sd_for_each_row(law):
     sds, values = np.array([0.3, 0.1, 0.7, 0.5]), np.array([2.2, 1.9, 6.5, 7.0])
     means = np.array([2, 2, 6, 8])
@@ -92,6 +95,7 @@ def test_trials_for_each_row():
 @pytest.mark.parametrize(
     "law", [laws.Poisson(), laws.NegativeBinomial(0.3), laws.Student(1.0, 4.0), laws.Binomial(50.0)]
 )
+@pytest.mark.slow
 def test_a_censored_value_far_from_its_prediction_has_a_finite_slope_towards_it(law):
     unit = 1 / 50 if isinstance(law, laws.Binomial) else 100.0
     limits, above = np.array([2, 40]) * unit, np.array([False, True])
@@ -101,6 +105,7 @@ def test_a_censored_value_far_from_its_prediction_has_a_finite_slope_towards_it(
     assert slopes[0] < 0 < slopes[1]
 
 
+@pytest.mark.slow
 def test_a_binomial_count_under_an_uncertain_probability_is_beta_binomial():
     mean, extra = 0.3, 0.01
     total = mean * (1 - mean) / extra - 1
@@ -109,6 +114,7 @@ def test_a_binomial_count_under_an_uncertain_probability_is_beta_binomial():
     assert found.log_density == pytest.approx(expected, rel=1e-9)
 
 
+@pytest.mark.slow
 def test_a_censored_student_value_under_model_error():
     found = jax.jit(laws.Student(1.0, 4.0).convolved_censored)(3.0, 2.0, 1.0, 0.25, True)
     expected = integrate.quad(lambda u: stats.t.sf(2 - u, 4) * stats.norm.pdf(u, 0, 0.5), -5, 5)[0]
@@ -119,6 +125,7 @@ def test_a_censored_student_value_under_model_error():
     ("law", "mean", "variance"),
     [(laws.NegativeBinomial(0.5), 6.0, 24.0), (laws.Binomial(10.0), 0.3, 0.021)],
 )
+@pytest.mark.slow
 def test_simulated_counts_have_the_stated_moments(law, mean, variance):
     drawn = np.asarray(jax.jit(law.sample)(jax.random.key(0), np.full(40_000, mean)))
     assert drawn.mean() == pytest.approx(mean, rel=0.02)
@@ -158,7 +165,7 @@ def test_an_sd_for_each_unit_may_stand_on_one_of_its_rows():
 
 def test_an_sd_is_converted_with_its_values():
     class Mass(Line):
-        output_units = {"y": "g/m²"}
+        output_units: ClassVar = {"y": "g/m²"}
 
     table = pd.DataFrame({"time": [1, 2], "y (kg/ha)": [20, 40], "s": [3, 5]})
     own = pj.Problem(Mass(), table, errors=BY_ROW)

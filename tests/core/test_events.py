@@ -31,6 +31,7 @@ def test_the_crossing_is_interpolated_inside_its_step():
 
 
 @pytest.mark.parametrize("cap", [np.inf, 1.0])
+@pytest.mark.slow
 def test_a_constant_rate_gives_the_exact_time_even_capped_or_after_the_end(cap):
     needed = np.array([333.0, 500.0, 640.0, 1500.0, 1503.0, 2400.0])
     times, slopes = times_of(weather(), needed, Flowering(cap=cap))
@@ -38,6 +39,7 @@ def test_a_constant_rate_gives_the_exact_time_even_capped_or_after_the_end(cap):
     np.testing.assert_allclose(slopes, 0.1, rtol=1e-6)
 
 
+@pytest.mark.slow
 def test_a_capped_value_gives_a_continuous_time_within_a_day_of_the_true_one():
     needed = np.arange(300, 900, 0.25)
     times, slopes = times_of(weather(VARYING), needed, Flowering(cap=1.0))
@@ -46,6 +48,7 @@ def test_a_capped_value_gives_a_continuous_time_within_a_day_of_the_true_one():
     assert slopes.mean() == pytest.approx(np.ptp(times) / np.ptp(needed), rel=0.02)
 
 
+@pytest.mark.slow
 def test_an_event_that_winter_prevents_still_has_a_finite_time_that_improves():
     temperatures = np.where(np.arange(200) < 60, VARYING, -5)
     needed = np.arange(temperatures[:60].sum() + 0.01, 4000, 0.5)
@@ -56,11 +59,13 @@ def test_an_event_that_winter_prevents_still_has_a_finite_time_that_improves():
     np.testing.assert_allclose(np.diff(times)[50:], (slopes[1:] + slopes[:-1])[50:] / 4, rtol=0.01)
 
 
+@pytest.mark.slow
 def test_an_event_with_no_progress_at_all_is_finite():
     times, slopes = times_of(weather(-5.0), [500.0])
     assert np.isfinite([times, slopes]).all()
 
 
+@pytest.mark.slow
 def test_a_value_that_falls_back_keeps_its_first_crossing():
     class Wave(Flowering):
         def events(self, state):
@@ -87,6 +92,7 @@ def test_faulty_events_are_refused(events, message):
         problem(None, model=Faulty(), end=10)
 
 
+@pytest.mark.slow
 def test_the_likelihood_of_dates_and_limits_is_that_of_scipy():
     table = pd.DataFrame({"anthesis": [day(40), f"<{day(45)}"], "maturity": [f">{day(78)}", ""]})
     errors = {"anthesis": {"sd": 2}, "maturity": {"law": "student", "sd": 3, "df": 5}}
