@@ -4,6 +4,7 @@ The cereal's values are our own round numbers. They describe no real variety.
 """
 
 import datetime
+from collections.abc import Sequence
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -87,7 +88,7 @@ def weather(days: int = 160, seed: int = 0) -> pd.DataFrame:
     """Simulated days of a temperate climate, from `START`."""
     random = np.random.default_rng(seed)
     dates = pd.date_range(START, periods=days)
-    summer = -np.cos(2 * np.pi * (dates.dayofyear.to_numpy() - 10) / 365)
+    summer = -np.cos(2 * np.pi * (dates.day_of_year.to_numpy() - 10) / 365)
     mean = 10 + 8 * summer + random.normal(0, 2, days)
     clear = random.uniform(0.4, 1, days)
     return pd.DataFrame(
@@ -150,13 +151,17 @@ class ReferenceRun(NamedTuple):
         table[rates] = table[rates].shift()
         return table
 
-    def problem(self, exact: bool, **keywords: Any) -> pj.Problem:
+    def problem(self, exact: bool, factors: Sequence[str] = ()) -> pj.Problem:
+        """The tables named in `factors` are given a factor, which is fixed at 1."""
         ((start, campaign),) = self.content["AgroManagement"][0].items()
         settings = {
             "water_limited": self.water_limited,
             "start_at": campaign["CropCalendar"]["crop_start_type"],
             "exact": exact,
         }
+        parameters = self._parameters(pj.models.Wofost(**settings))
+        for name in factors:
+            parameters[name] |= {"factor": 1}
         return pj.Problem(
             "wofost",
             weather=self._weather(),
@@ -164,9 +169,8 @@ class ReferenceRun(NamedTuple):
             latitude=self.content["WeatherVariables"][0]["LAT"],
             start=start,
             end=len(self.content["ModelResults"]),
-            parameters=self._parameters(pj.models.Wofost(**settings)),
+            parameters=parameters,
             settings=settings,
-            **keywords,
         )
 
     def _parameters(self, model: pj.Model) -> dict[str, Any]:

@@ -11,14 +11,16 @@ import jax
 import numpy as np
 from jax import Array
 
+from plantjax.core.history import history_fields
 from plantjax.core.space import Space
 from plantjax.likelihoods.exact import Likelihood
 from plantjax.likelihoods.laplace.likelihood import SampledLikelihood
-from plantjax.runtime.compiling import Width, batch_width, batched, short_jobs
+from plantjax.runtime.compiling import Width, batch_width, batched, on_cpu, short_jobs
 
 USUAL_POINTS = 16
 DIFFERENCE = 1e-4
 _MANY_UNITS = 64
+_LARGE_MODEL_WIDTH = 16  # a wider batch is no faster for each job, and most of it would be padding
 
 
 class Terms(NamedTuple):
@@ -43,6 +45,8 @@ class Objective:
         units, members = len(space.index), space.members if members is None else members
         if isinstance(likelihood, SampledLikelihood):
             return cls(likelihood, space, batch_width(units, 128), members)
+        if _is_large(likelihood) and on_cpu():
+            return cls(likelihood, space, _LARGE_MODEL_WIDTH, members)
         many = space.members is not None or units >= _MANY_UNITS
         width = (short_jobs if many else batch_width)(USUAL_POINTS * units)
         return cls(likelihood, space, width, members)
@@ -102,6 +106,12 @@ class Objective:
         value = np.where(np.isfinite(both[:, 0]), both[:, 0], -np.inf)
         with np.errstate(all="ignore"):
             return Terms(value, both[:, 1:] * slopes, log_weights)
+
+
+def _is_large(likelihood: Likelihood) -> bool:
+    """Whether the model keeps a history, as only a large one does."""
+    dataset = getattr(likelihood, "dataset", None)
+    return dataset is not None and bool(history_fields(dataset.structure.static_model.kind))
 
 
 def _evaluate(likelihood: Any, job: tuple[Array, Array]) -> tuple[Array, Array | None]:
