@@ -17,7 +17,9 @@ from plantjax.runtime.compiling import batch_width, batched
 from plantjax.runtime.parallel import across_cores
 from plantjax.ssm import noise, trajectories
 from plantjax.ssm.batched_model import Band, band
+from plantjax.ssm.censoring import StatedLimits
 from plantjax.ssm.dataset import Observations
+from plantjax.ssm.event_times import observed_at
 from plantjax.ssm.inference_problem import InferenceProblem
 from plantjax.ssm.outcome import Columns, PosteriorDraws, Replicates, Trajectories
 
@@ -56,7 +58,7 @@ class Predictive:
         ranked = np.array([bool(shapes[error.output]) for error in errors])[observations.output]
         return {
             "unit": observations.unit,
-            "time": observations.time,
+            "time": observed_at(observations, errors),
             "output": np.array([error.output for error in errors], object)[observations.output],
             "rank": np.where(ranked, observations.rank + 1, 0),
             "elpd": logsumexp(log_weights + pointwise, axis=1),
@@ -93,7 +95,8 @@ class Predictive:
         found = trajectories.measure(
             copies, values.ravel(), copies.observations, true.ravel(), seed
         )
-        return found.reshape(true.shape)
+        limits = StatedLimits.of(self.inference.dataset, self.inference.observations)
+        return limits.censor(found.reshape(true.shape))[0].astype(found.dtype)
 
     def _run(self, values: np.ndarray, posterior: bool) -> tuple[Trajectories, np.ndarray]:
         """The bands, for a `posterior`, and each draw's true output at each observation."""

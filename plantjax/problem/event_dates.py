@@ -89,14 +89,14 @@ def _read_event(sheets: Sequence[Sheet], event: str, units: Units) -> list[Obser
 
 
 def _without_copies(sheet: Sheet, column: str) -> Sheet:
-    """An event's date that is copied down the dates of a series counts only on the first."""
-    clock = sheet.use("date") or sheet.use("time")
-    if clock is None:
-        return sheet
+    """An event's date that is copied down the dates or ranks of a series counts only once."""
     table = sheet.table
-    moments = pd.Series(table.cells(clock).codes)
-    first = moments.groupby([sheet.unit, table.cells(column).codes]).transform("first")
-    return _rows(sheet, (moments == first).to_numpy())
+    cells = pd.DataFrame({"unit": sheet.unit, "cell": table.cells(column).codes})
+    copied = np.zeros(len(table), bool)
+    for key in filter(None, map(sheet.use, ("date", "time", "rank"))):
+        groups = cells.assign(key=table.cells(key).codes).groupby(["unit", "cell"])
+        copied |= groups["key"].transform("nunique").to_numpy() > 1
+    return _rows(sheet, ~(copied & cells.duplicated().to_numpy()))
 
 
 def _event_times(table: Table, column: str, starts: np.ndarray) -> np.ndarray:

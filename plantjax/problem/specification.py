@@ -278,8 +278,9 @@ class Specification:
             discrepancy = dataclasses.replace(discrepancy, unmeasured=unmeasured)
         structure = structure.with_discrepancy(discrepancy)
         dtype = np.dtype(self.config.precision)
+        steps, weathers, weather_row = self.seasons
         dataset = build_dataset(
-            structure, self.errors, values, self.observations, *self.seasons, dtype
+            structure, self.errors, values, self.observations, steps, weathers, weather_row, dtype
         )
         if structure.is_curve and not np.asarray(dataset.observation_count).all():
             dataset = _spanning(dataset, self.ends, self.observations.time)

@@ -49,6 +49,12 @@ def test_a_value_at_harvest_is_at_the_end_or_else_at_maturity(read, text):
     assert ["mass", 110, 900] in cells(read(text, end=110))
 
 
+def test_replicate_dates_all_count_but_copies_do_not(read):
+    assert len(cells(read("anthesis 2020-05-22 2020-05-22"))) == 2
+    rows = " ".join(f"{day(time)},5,2020-05-22" for time in (10, 10, 20, 20))
+    assert read(f"date,mass,anthesis {rows}").observations["event"].sum() == 1
+
+
 def test_without_a_calendar_an_event_has_a_time():
     days = pd.DataFrame({"time": range(90), "tmean": 10})
     own = pj.Problem(Flowering(), pd.DataFrame({"anthesis": ["51.2", ">60"]}), days)

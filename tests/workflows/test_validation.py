@@ -183,7 +183,7 @@ def test_a_new_plant_is_drawn_from_the_population():
     names, values = ["level", "random.level.sd", "error.size.sd"], np.array([12.0, 2, 1])
     exact = Estimates(names, values, 0 * values, values, values, [])
     source = FittedParameters(np.arange(4), exact, np.zeros((3, 3)), {})
-    true, measured = predict(inference, [source], 0, silent)
+    true, measured, _ = predict(inference, [source], 0, silent)
     for courses, sd in ((true, 2), (measured, np.sqrt(5))):
         lower, upper = (courses.columns[edge]["size"] for edge in ("lower", "upper"))
         assert (upper - lower).mean() == pytest.approx(2 * 1.96 * sd, rel=0.04)

@@ -61,6 +61,7 @@ def _table(table: pd.DataFrame, data: pd.DataFrame | None, units: list[str]) -> 
         return ", ".join(sign + moment for sign, moment in zip(signs, moments, strict=True))
 
     with_chance = "chance" in table
+    records: list[Any] = list(table.itertuples())
     rows: list[list[str | Cell]] = [
         [
             f"{units.index(row.unit) + 1}. {row.unit}",
@@ -70,7 +71,7 @@ def _table(table: pd.DataFrame, data: pd.DataFrame | None, units: list[str]) -> 
             *([words.percent(row.chance)] if with_chance else []),
             observed(row),
         ]
-        for row in table.itertuples()
+        for row in records
     ]
     chance = ["Chance by the end"] * with_chance
     headings = ["Unit", "Event", "Model", "95% interval", *chance, "Observed"]
