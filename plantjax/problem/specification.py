@@ -44,6 +44,7 @@ from plantjax.problem.parameters import (
 )
 from plantjax.problem.repeated_harvests import without_repeated_harvests
 from plantjax.problem.seasons import Seasons, read_seasons
+from plantjax.problem.soil_parameters import with_soil_values
 from plantjax.problem.sources import Sources
 from plantjax.problem.table_entries import refuse_unlisted_knots
 from plantjax.problem.units import read_units
@@ -107,7 +108,9 @@ class Specification:
         wanted = observations.wanted_outputs(data, structure)
 
         measured_rows = partial(observations.measured_rows, outputs=wanted)
-        units, sheets = read_units(data, sources, measured_rows, structure.events, wanted)
+        units, sheets = read_units(
+            data, sources, measured_rows, structure.events, wanted, structure.weather
+        )
         if sheets:
             observations.check_named_columns(data, units, wanted)
         tables = read_tables(sheets, wanted, units, structure, notes)
@@ -131,6 +134,8 @@ class Specification:
         ]:
             notes.append(f"Named under [errors] but never measured: {', '.join(idle)}.")
         tables, errors, known = read_known_errors(tables, errors, config.errors, units, wanted)
+        requests, from_soil = with_soil_values(model, requests, units, notes)
+        known |= from_soil
 
         if isinstance(model, Curve):
             clock = read_clock(model, data, sources, structure, units, tables, notes)
