@@ -163,6 +163,13 @@ class Model(_Definition):
         """
         return {}
 
+    def parameters_from_soil(self, soil: Mapping[str, np.ndarray]) -> Mapping[str, np.ndarray]:
+        """Values for each unit, from the covariates of its DSSAT soil profile (NaN if missing).
+
+        They serve for the parameters to which the user gives no value.
+        """
+        return {}
+
     def absent_outputs(self, time: np.ndarray, rank: np.ndarray, weather: Weather) -> Outputs:
         """For each output, a mask of the rows of observations at which it does not exist.
 

@@ -13,13 +13,13 @@ import pandas as pd
 
 from plantjax.core.exceptions import InputError, unknown
 from plantjax.problem import letter_case
+from plantjax.problem.crop_calendars import management_files
 from plantjax.problem.management_tables import (
     Amounts,
     ManagementTable,
     check_measures,
     check_spelling,
 )
-from plantjax.problem.sheet import files_named
 from plantjax.problem.sources import Sources
 from plantjax.problem.units import Units
 from plantjax.problem.weather.derived import WITHOUT_WEATHER
@@ -101,11 +101,7 @@ class ManagementFiles:
     @classmethod
     def read(cls, units: Units, sources: Sources, read: Sequence[str]) -> Self:
         shared = sources.data.management
-        files: list[tuple[str, ...]] = [(shared,) if shared else ()] * len(units.names)
-        for listing in units.listings:
-            named = files_named(listing, "management", sources)
-            for unit, own in zip(listing.unit, named, strict=True):
-                files[unit] = own or files[unit]
+        files = management_files(units.listings, len(units.names), sources)
         users: dict[str, list[int]] = {shared: []} if shared else {}
         for unit, own in enumerate(files):
             for name in dict.fromkeys(own):

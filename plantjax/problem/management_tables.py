@@ -14,6 +14,7 @@ from plantjax.problem.sheet import Sheet
 from plantjax.problem.sources import Sources
 from plantjax.readers import measures
 from plantjax.readers.layouts import CALENDAR, arranged
+from plantjax.readers.pcse_calendar import calendar_of
 from plantjax.readers.spelling import decimal_marks
 from plantjax.readers.tables import folded
 from plantjax.readers.weather_table import split_brackets
@@ -45,6 +46,11 @@ class ManagementTable:
     @classmethod
     def read(cls, file: str, sources: Sources, names: Collection[str]) -> "ManagementTable":
         table, data = sources.table(file), sources.data
+        if calendar_of(table):  # the user did not write its columns, so none needs a remark
+            unread = {"crop_start", "harvest"}
+            if not table.numbers("irrigation").any():
+                unread.add("irrigation")
+            return cls(Sheet(table.without(*unread.difference(names)), data, file=file))
         keys = {key: own.source for key, own in data.columns.items() if own.source and key in _KEYS}
         operation, amount = table.first_of(*_OPERATION), table.first_of(*_AMOUNT)
         if operation and amount and amount not in map(table.find, names):

@@ -29,6 +29,7 @@ from plantjax.core.structure import static_model_of
 from plantjax.core.table_layout import TableLayout
 from plantjax.core.tables import InterpolationTable
 from plantjax.problem.config import Config, ConfigError, TableEntry, Varying
+from plantjax.problem.crop_calendars import calendar_settings, calendars_in_use
 from plantjax.problem.models import load_model, with_settings
 from plantjax.problem.parameter_files import merged, read_parameter_files, unused_values
 from plantjax.problem.parameters import Choice, Request
@@ -53,16 +54,19 @@ class DeclaredModel(NamedTuple):
 
     @classmethod
     def read(cls, config: Config, sources: Sources, instance: Model | Curve | None) -> Self:
-        files = read_parameter_files(config.data.parameter_files, sources)
+        calendars = calendars_in_use(sources)
+        files = read_parameter_files(config.data.parameter_files, sources, calendars)
+        settings = calendar_settings(calendars, config.settings)
+        with_calendars = [*files, settings] if settings else files
         if instance is None:
-            model = load_model(config.model, config.settings, sources, files)
+            model = load_model(config.model, config.settings, sources, with_calendars)
         else:
-            model = with_settings(instance, files)
+            model = with_settings(instance, with_calendars)
         scalars, tables = parameters_of(model), {own.name: own for own in table_fields(model)}
         known = [*scalars, *tables, *setting_names(model)]
         notes = unused_values(config.data.parameter_files, files, known)
         given = merged(files, known)
-        for name in _set_by_instance(model):
+        for name in set_by_instance(model):
             given.pop(name, None)
 
         entries = config.parameters
@@ -88,7 +92,7 @@ class DeclaredModel(NamedTuple):
         return cls(model, static_model_of(with_layouts(model, layouts)), requests, notes)
 
 
-def _set_by_instance(model: Model | Curve) -> set[str]:
+def set_by_instance(model: Model | Curve) -> set[str]:
     """The parameters and tables that differ from the class's defaults."""
     names = {own.name for own in table_fields(model) if getattr(model, own.name) is not own.default}
     values = parameters_of(model)
@@ -178,7 +182,7 @@ def _unmet_needs(
     model: Model | Curve, static_model: StaticModel, choices: Sequence[Choice]
 ) -> dict[str, Any]:
     """The condition `needed` of each parameter and table that has only its default."""
-    given = _set_by_instance(model) | {own.name for own in static_model.tables if own.source}
+    given = set_by_instance(model) | {own.name for own in static_model.tables if own.source}
     for own, _, declared, entry in (choice.request for choice in choices):
         only_freed = isinstance(entry, Varying) and not (
             entry.column or entry.prior or entry.bounds or entry.start is not None

@@ -1,10 +1,12 @@
 """The config's `parameter_files`: which of their values the model takes."""
 
 import re
-from collections.abc import Collection, Sequence
+from collections.abc import Callable, Collection, Sequence
+from functools import partial
 from typing import NamedTuple, Self
 
 from plantjax.core.exceptions import InputError, listed
+from plantjax.problem.crop_calendars import Calendars, calendar_variety
 from plantjax.problem.sources import Sources
 from plantjax.readers.cabo_parameters import read_cabo, rewrite_cabo
 from plantjax.readers.parameter_values import FileValue, Replacement
@@ -28,9 +30,11 @@ class ParameterFile(NamedTuple):
             return cls(path=found[1], is_yaml=True, variety=(found[2] or "").strip() or None)
         return cls(path=name, is_yaml=False, variety=None)
 
-    def read(self, text: str) -> dict[str, FileValue]:
+    def read(
+        self, text: str, default_variety: Callable[[], str | None] = lambda: None
+    ) -> dict[str, FileValue]:
         if self.is_yaml:
-            return read_pcse(text, self.path, self.variety)
+            return read_pcse(text, self.path, self.variety, default_variety)
         return read_cabo(text, self.path)
 
     def rewritten(self, text: str, replacements: dict[str, Replacement]) -> str:
@@ -46,9 +50,14 @@ def matched(values: dict[str, FileValue], names: Collection[str]) -> dict[str, F
     return {name: value for name, value in found.items() if value}
 
 
-def read_parameter_files(files: Sequence[str], sources: Sources) -> list[dict[str, FileValue]]:
+def read_parameter_files(
+    files: Sequence[str], sources: Sources, calendars: Calendars
+) -> list[dict[str, FileValue]]:
     named = [ParameterFile.named(file) for file in files]
-    return [file.read(sources.text(file.path)) for file in named]
+    return [
+        file.read(sources.text(file.path), partial(calendar_variety, calendars, file.path))
+        for file in named
+    ]
 
 
 def merged(files: Files, names: Collection[str]) -> dict[str, FileValue]:

@@ -169,6 +169,7 @@ def _calendar(units: Units, steps: np.ndarray, until: datetime.date | int | None
     last = np.where(
         np.isnan(units.ends), np.ceil(np.maximum(steps, 1) / _YEAR) * _YEAR - 1, units.ends
     )
+    last = np.fmax(last, units.calendar_ends)
     if isinstance(until, datetime.date):
         last = np.fmax(last, (np.datetime64(until) - units.starts) / np.timedelta64(1, "D"))
     elif until is not None:
@@ -198,6 +199,7 @@ def _reach(units: Units, tables: Sequence[Observed]) -> np.ndarray:
 def _steps(units: Units, tables: Sequence[Observed]) -> np.ndarray:
     """Where no weather limits them."""
     steps = np.fmax(_last_times(units, tables), _reach(units, tables))
+    steps = np.where(np.isnan(steps), units.calendar_ends, steps)
     if np.isnan(longest := np.fmax.reduce(steps)):
         raise ConfigError("data.end", "with no observations, say how many steps to run")
     return np.nan_to_num(steps, nan=longest).astype(int)
@@ -207,13 +209,14 @@ def _steps_within(
     origins: list[Origin], rows: np.ndarray, units: Units, tables: Sequence[Observed]
 ) -> np.ndarray:
     steps = _last_times(units, tables)
-    longest = np.fmax.reduce(steps)
+    planned = np.broadcast_to(units.calendar_ends, len(steps))
+    longest = np.fmin(np.where(np.isnan(planned), np.fmax.reduce(steps), planned), MAX_STEPS)
     room = np.array([weather.last + 1 - begin for weather, begin in origins])[rows]
     for observed in tables:
         _check_covered(observed, room, origins, rows)
     for unit in np.flatnonzero(np.isnan(steps)):
         weather, begin = origins[rows[unit]]
-        steps[unit] = np.clip(weather.last_complete + 1 - begin, 0, np.fmin(longest, MAX_STEPS))
+        steps[unit] = np.clip(weather.last_complete + 1 - begin, 0, longest[unit])
     for unit in np.flatnonzero(steps > room):
         weather, begin = origins[rows[unit]]
         needed = weather.label(begin + int(steps[unit]) - 1)

@@ -10,11 +10,13 @@ import pandas as pd
 from plantjax.core.exceptions import InputError, unknown
 from plantjax.problem import letter_case, treatments
 from plantjax.problem.config import MAX_STEPS, ConfigError, DataConfig
+from plantjax.problem.crop_calendars import calendar_days, management_files
 from plantjax.problem.observation_files import observation_sheets
 from plantjax.problem.sheet import LONE_UNIT, Sheet, files_named, unit_labels
 from plantjax.problem.sources import Sources
 from plantjax.readers.dssat.management import INPUTS
 from plantjax.readers.marks import plain_dates, without_harvests
+from plantjax.readers.pcse_calendar import calendar_of
 from plantjax.readers.spelling import MISSING_CODES
 from plantjax.readers.tables import Table
 
@@ -34,6 +36,7 @@ class Units:
     listings: Sequence[Sheet] = ()  # the table of units, or one for each DSSAT experiment
     absent_weather: Mapping[str, str] = dataclasses.field(default_factory=dict)  # a unit: why
     notes: Sequence[str] = ()
+    calendar_ends: np.ndarray | float = np.nan  # the last time in each unit's PCSE calendar
 
     @property
     def managed(self) -> set[str]:
@@ -130,8 +133,12 @@ def read_units(
     measured: Callable[[Sheet], Sheet],
     events: Collection[str],
     outputs: Collection[str],
+    inputs: Collection[str] = (),
 ) -> tuple[Units, list[Sheet]]:
-    """The units, and the sheets of their observations, cut down to their `measured` rows."""
+    """The units, and the sheets of their observations, cut down to their `measured` rows.
+
+    `inputs` are the columns of weather and management that the model reads.
+    """
     listings = _listings(data, sources)
     notes: list[str] = []
     sheets = observation_sheets(data, sources, listings, outputs, events, notes)
@@ -168,6 +175,9 @@ def read_units(
             own = listing.table.dates(column)
             starts[listing.unit] = np.where(np.isnat(own), starts[listing.unit], own)
         treatments.check_planting(listing)
+    managements = management_files(listings, len(names), sources)
+    waits = any(name.startswith("crop_start") for name in inputs)
+    starts, last_days = calendar_days(managements, names, starts, waits, sources)
     ends = _ends(data, starts, listings)
     weathers, absent = [tuple(data.weather)] * len(names), {}
     if any(map(treatments.experiment_of, listings)):
@@ -191,6 +201,7 @@ def read_units(
         listings=listings,
         absent_weather=absent,
         notes=notes,
+        calendar_ends=(last_days - starts) / np.timedelta64(1, "D"),
     )
     return units, observed
 
@@ -223,6 +234,8 @@ def _listings(data: DataConfig, sources: Sources) -> list[Sheet]:
 
 def _listing(sheet: Sheet) -> Sheet:
     table, column = sheet.table, sheet.use("unit")
+    if calendar_of(table):
+        raise InputError(f"{table.source}: name a calendar as `management`, and not as `units`")
     if column is None:
         raise InputError(f"{table.source}: there is no `unit` column in {', '.join(table.header)}")
     if not len(table):

@@ -7,7 +7,7 @@ from collections.abc import Collection
 from pathlib import Path
 
 from plantjax.core.exceptions import InputError
-from plantjax.readers import dssat, open_meteo, stations, stics, workbook
+from plantjax.readers import dssat, open_meteo, pcse_calendar, stations, stics, workbook
 from plantjax.readers.delimited import read_delimited
 from plantjax.readers.dialects import HEADER_NAMES
 from plantjax.readers.dssat import summary
@@ -17,7 +17,7 @@ from plantjax.readers.files import decode, read_bytes
 from plantjax.readers.grid import key_columns
 from plantjax.readers.tables import Table
 
-_READERS = (*dssat.READERS, *stations.READERS, *open_meteo.READERS)
+_READERS = (*pcse_calendar.READERS, *dssat.READERS, *stations.READERS, *open_meteo.READERS)
 """A pattern that the head of a file has, and the reader of such files."""
 
 _SHEET = re.compile(r"(.+\.(?:xls[xmb]?|ods)):(.+)", re.IGNORECASE)

@@ -1,4 +1,4 @@
-"""An experiment's irrigation, fertiliser and harvests, as amounts on days, by DSSAT's rules."""
+"""An experiment's irrigation, fertiliser, planting and harvests, as amounts on days."""
 
 import itertools
 import math
@@ -27,7 +27,7 @@ _AMOUNTS = {
     "phosphorus": _Input("MF", "FDATE", "FAMP", "FERTI"),
     "potassium": _Input("MF", "FDATE", "FAMK", "FERTI"),
 }
-INPUTS = (*_AMOUNTS, "harvest")
+INPUTS = (*_AMOUNTS, "crop_start", "harvest")
 
 _FIELD_OPERATIONS = {7: "water tables", 8: "percolation rates", 9: "bunds", 10: "puddlings"}
 _FLOOD_DEPTHS = (6, 11)
@@ -47,6 +47,8 @@ class Applications(NamedTuple):
 
 def read_applications(experiment: Experiment, treatment: Treatment, name: str) -> Applications:
     """What a treatment receives of one of `INPUTS`. Irrigation is what reaches the soil."""
+    if name == "crop_start":
+        return Applications([Application(treatment.row, experiment.start(treatment), 1)], [])
     if name == "harvest":
         harvests = experiment.harvests(treatment).items()
         return Applications([Application(row, day, 1) for row, day in harvests], [])

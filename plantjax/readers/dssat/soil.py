@@ -26,9 +26,13 @@ _MEANS = {
     "clay": "SLCL",
     "silt": "SLSI",
 }
+_ROOT_ZONE_MEANS = {
+    f"root_zone_{name}": _MEANS[name] for name in ("wilting_point", "field_capacity", "saturation")
+}
 SOIL_COVARIATES = (
     *("soil_depth", "available_water", "root_zone_depth", "root_zone_water", "conductivity"),
     *_MEANS,
+    *_ROOT_ZONE_MEANS,
     *_SURFACE,
     *("initial_water_content", "initial_available_water", "initial_root_zone_water"),
     "initial_nitrogen",
@@ -137,6 +141,7 @@ def soil_covariates(
     capacity = (soil["SDUL"] - soil["SLLL"]) * thickness * _MM_PER_CM
     available = np.maximum(water - soil["SLLL"], 0) * thickness * _MM_PER_CM
     rooted = np.sign(soil["SRGF"])
+    root_zone = thickness * rooted / _positive(np.asarray(thickness @ rooted))
     # 1 mg/kg in 1 cm of soil of 1 g/cm³ is 0.1 kg/ha. Old files write 0 for an unknown density.
     soil["SBDM"] = _positive(soil["SBDM"])
     nitrogen = (start["SNH4"] + start["SNO3"]) * soil["SBDM"] * thickness / 10
@@ -148,6 +153,7 @@ def soil_covariates(
         # Water passes through the layers one after the other, so their mean is harmonic.
         "conductivity": _HOURS_PER_DAY * depth / (thickness / _positive(soil["SSKS"])).sum(),
         **{ours: soil[theirs] @ thickness / depth for ours, theirs in _MEANS.items()},
+        **{ours: soil[theirs] @ root_zone for ours, theirs in _ROOT_ZONE_MEANS.items()},
         **{ours: profile.surface.get(theirs, np.nan) for ours, theirs in _SURFACE.items()},
         "initial_water_content": water @ thickness / depth,
         "initial_available_water": available.sum(),
