@@ -44,7 +44,7 @@ def older(state: State, ageing: Array) -> State:
     return {"leaf_ageing": ageing, "leaf_clock": state["leaf_clock"].last + ageing}
 
 
-def aged(state: State, span: Array, exact: bool) -> Array:
+def aged(state: State, span: Array | float, exact: bool) -> Array:
     """The mass of all the classes, dead or alive, that are older than the span this morning."""
     clock, born = state["leaf_clock"], state["born_mass"]
     if exact:
@@ -100,7 +100,7 @@ def _interpolated(at: Array, x: History, y: History, origin: float) -> Array:
     return y_before + jnp.where(share > 0, share, 0) * (y.at(count) - y_before)
 
 
-def _count_older(clock: History, ageing: History, span: Array) -> Array:
+def _count_older(clock: History, ageing: History, span: Array | float) -> Array:
     """How many classes are strictly older than the span.
 
     Temperatures are given to a few digits, so an age can be exactly the span, and then rounding

@@ -78,12 +78,19 @@ class Wofost(
 
     def check_values(self) -> None:
         switches = {"IDSL": (0, 1, 2)}
+        divisors = ["TSUM1", "TSUM2", "CVL", "CVS", "CVR", "CVO", "Q10", "RDI"]
+        if self.start_at == "sowing":
+            divisors.append("TSUMEM")
         if self.water_limited:
+            divisors.append("DEPNR")
             switches |= dict.fromkeys(("IOX", "IAIRDU", "IFUNRN"), (0, 1))
         for name, choices in switches.items():
             if getattr(self, name) not in choices:
                 listed = " or ".join(map(str, choices))
                 raise InputError(f"{name} is a switch: give it the fixed value {listed}")
+        for name in divisors:
+            if getattr(self, name) == 0:
+                raise InputError(f"{name} must be more than 0")
         self.check_phenology()
         if self.water_limited:
             self.check_soil(self.RDI)
@@ -180,5 +187,5 @@ class Wofost(
         """
         if not self.exact:
             return growing, state["cleared"]
-        up = calendar.started & (state["stage"] >= 0)
+        up = calendar.started & self.has_emerged(state)
         return jnp.where(up & ~state["cleared"], 1.0, 0.0), up & (growing == 0)

@@ -15,6 +15,7 @@ averages them over the stages of today and the two days before. The middle of th
 before this morning, which makes up for the half day that the exact mode loses, on average.
 """
 
+from itertools import pairwise
 from typing import Any, NamedTuple
 
 import jax.numpy as jnp
@@ -63,7 +64,7 @@ class Phenology(Process):
     TSUM1: float = parameter(bounds=POSITIVE, unit="°Cd", doc="from emergence to anthesis")
     TSUM2: float = parameter(bounds=POSITIVE, unit="°Cd", doc="from anthesis to DVS 2")
     DTSMTB: Table = table(bounds=POSITIVE, unit="°C", doc="daily thermal time, by temperature")
-    DVSI: float = parameter(0.0, bounds=POSITIVE, doc="first stage, if the start is at emergence")
+    DVSI: float = parameter(0.0, doc="first stage, if the start is at emergence")
     DVSEND: float = parameter(2.0, bounds=(1, None), doc="stage at maturity")
     IDSL: float = parameter(
         bounds=(0, 2), doc="0: temperature alone; 1: and day length; 2: and vernalisation"
@@ -91,6 +92,9 @@ class Phenology(Process):
         state = {"stage": SOWN if _sown(self) else self.DVSI, "VERN": 0.0}
         return state if self.exact else state | {"day_advance": 0.0, "two_day_advance": 0.0}
 
+    def has_emerged(self, state: State) -> Array | bool:
+        return state["stage"] >= 0 if _sown(self) else True
+
     def dvs(self, state: State) -> Array:
         return jnp.minimum(state["stage"], self.DVSEND)
 
@@ -99,7 +103,7 @@ class Phenology(Process):
     ) -> Development:
         """`in_field` is 1 on a day that the crop spends in the field, and else 0."""
         noise = draw.lognormal("development", 1.0, self.development_sd)
-        warmth = self.DTSMTB(tmean) * noise
+        warmth = self._thermal_time(tmean) * noise
         by_day_length = self._day_length_factor(photoperiod)
         unvernalised = warmth * self._vernalisation_factor(state["VERN"]) * by_day_length
         forced = jnp.where(_vernalising(self), jnp.minimum(self.VERNDVS, 1), 1)
@@ -135,6 +139,20 @@ class Phenology(Process):
         rate = jnp.maximum(rate, _SLOWEST)
         spent = self.days_until(until - stage, rate, left)
         return once((stage + spent * rate, left - spent))
+
+    def _thermal_time(self, tmean: Array) -> Array:
+        """A temperature sum can be exactly TSUM1, and then rounding decides the day of anthesis.
+
+        So the exact mode interpolates from the knot on the left, which rounds as PCSE does.
+        """
+        if not self.exact:
+            return self.DTSMTB(tmean)
+        knots = list(zip(self.DTSMTB.x, self.DTSMTB.y, strict=True))
+        warmth = knots[0][1]
+        for (left, first), (right, last) in pairwise(knots):
+            within = first + once((last - first) / (right - left) * (tmean - left))
+            warmth = jnp.where(tmean > left, within, warmth)
+        return jnp.where(tmean >= knots[-1][0], knots[-1][1], warmth)
 
     def _day_length_factor(self, photoperiod: Array) -> Array:
         """For a short-day crop the optimum is less than the critical length."""
