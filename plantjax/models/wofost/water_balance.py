@@ -17,9 +17,11 @@ The manual's states are the amounts W and WLOW. We hold shares of the pores, bec
 fixed bounds, inside which a filter's update stays.
 """
 
+from collections.abc import Mapping
 from typing import NamedTuple
 
 import jax.numpy as jnp
+import numpy as np
 from jax import Array
 
 from plantjax.core.draw import Draw
@@ -57,6 +59,26 @@ class WaterBalance(Soil):
     NOTINF: float = water_parameter(0.0, bounds=SHARE, doc="share of rain that does not infiltrate")
     IFUNRN: float = water_parameter(0.0, bounds=SHARE, doc="1 if that share is less in light rain")
     rain_sd: float = water_parameter(0.0, bounds=POSITIVE, doc="daily noise on rain")
+
+    def parameters_from_soil(self, soil: Mapping[str, np.ndarray]) -> Mapping[str, np.ndarray]:
+        """One uniform soil that holds as much water as the layers that roots can reach."""
+        depth = np.where(soil["root_zone_depth"] > 0, soil["root_zone_depth"], np.nan)
+        wilting, capacity = soil["root_zone_wilting_point"], soil["root_zone_field_capacity"]
+        saturation = soil["root_zone_saturation"]
+        water = soil["initial_root_zone_water"] / MM_PER_CM
+        # DSSAT drains a share of the water above field capacity, up to the conductivity if known.
+        drained = soil["drainage_rate"] * (saturation - capacity) * depth
+        percolation = np.fmin(drained, soil["conductivity"])
+        return {
+            "SMW": wilting,
+            "SMFCF": capacity,
+            "SM0": saturation,
+            "RDMSOL": depth,
+            "SOPE": percolation,
+            "KSUB": percolation,
+            "WAV": water,
+            "SMLIM": wilting + water / depth,
+        }
 
     def initial_water(self) -> State:
         wettest = jnp.clip(self.SMLIM, self.SMW, self.SM0)
