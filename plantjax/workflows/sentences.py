@@ -100,7 +100,8 @@ def shortfalls(scores: pd.DataFrame, harvest: pd.DataFrame, named: bool) -> dict
         )
     for row in scores[scores["efficiency"] <= 0].itertuples():
         prefix = f"{row.config}: " if named else ""
-        found[f"{row.output}" + f" in {row.config}" * named] = (
+        dates = " on all dates" * bool((harvest["output"] == row.output).any())
+        found[f"{row.output}{dates}" + f" in {row.config}" * named] = (
             f"{prefix}The mean of the measurements predicts {row.output} better than the model "
             f"does: the efficiency is {words.number(row.efficiency, 2)}."
         )

@@ -89,7 +89,10 @@ def evaluate(
                 raise InputError(
                     f"{name if isinstance(subject, Problem) else subject}: {error}"
                 ) from None
-    return _publish(holdouts, forecasts, calls[0].seed, timing)
+    # New data that were all taken at harvest do not show which output grows last.
+    of_fit = fits[0].summary.get("harvest") if fits[0] else None
+    harvest = calls[0].problem.config.data.harvest or of_fit
+    return _publish(holdouts, forecasts, harvest, calls[0].seed, timing)
 
 
 def _named(problems: Any) -> dict[str, Subject]:
@@ -141,6 +144,7 @@ def _problem(subject: Any, fit: Result | None) -> Problem:
 def _publish(
     holdouts: Mapping[str, Holdout],
     forecasts: Mapping[str, pd.DataFrame],
+    harvest: str | None,
     seed: int,
     timing: dict[str, float],
 ) -> Result:
@@ -163,7 +167,8 @@ def _publish(
     plain = publish(
         first.problem, Outcome(), command="evaluate", method=method, seed=seed, timing=timing
     )
-    harvest = plain.summary["harvest"]
+    if harvest not in set(held_out["output"]):
+        harvest = plain.summary["harvest"]
     scores = harvest_first(scoring.scores(held_out, ["output", "config"]))
     last = {
         name: with_baseline(
@@ -184,6 +189,7 @@ def _publish(
     overconfident = [] if by_lead is None else _overconfident_hindcasts(by_lead, len(holdouts) > 1)
     lost = any(table["predicted"].isna().any() for table in forecasts.values())
     summary = plain.summary | {
+        "harvest": harvest,
         "highlights": [
             harvest_sentence(plain.summary, row, len(holdouts) > 1) for row in leading.itertuples()
         ],
