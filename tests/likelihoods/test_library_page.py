@@ -10,16 +10,10 @@ import jax
 import pytest
 
 import plantjax as pj
+from benchmarks.posterior_accuracy import REFERENCES
 
 PAGE = Path(__file__).parents[2] / "docs/library.md"
-BEET_POSTERIOR = {  # mean and sd, by Stan and NumPyro
-    "rue": (2.653, 0.249),
-    "leaf_mass_per_area": (70.2, 8.2),
-    "emergence": (342.8, 17.7),
-    "leaf_share_end": (0.187, 0.052),
-    "allocation_median": (877, 66),
-    "allocation_spread": (0.319, 0.082),
-}
+BEET_POSTERIOR = {name: pair for name, pair in REFERENCES["beet"].items() if pair[1]}
 
 
 def written(function):

@@ -57,3 +57,21 @@ def test_a_left_out_date_is_predicted_from_the_others_alone(tmp_path):
     np.testing.assert_allclose(scored.hindcasts["predicted"], others, atol=0.2)
     assert scored.events["date"].tolist() == [pd.Timestamp(day(time)) for time in others]
     assert scored.save(tmp_path / "scores").exists()
+
+
+def test_sensitivity_finds_a_parameter_that_only_a_date_shows(tmp_path):
+    table = pd.DataFrame({"anthesis": [day(50)]})
+    found = pj.sensitivity(problem(table, errors=ERRORS, end=150), samples=64, method="sobol")
+    rows = found.sensitivity.query("output == 'anthesis' and parameter == 'needed'")
+    assert rows["total"].tolist() == pytest.approx([1], abs=0.1)
+    assert any("What moves anthesis, most first: needed" in n for n in found.summary["notes"])
+    assert found.save(tmp_path / "indices").exists()
+
+
+def test_a_value_from_the_middle_of_a_season_is_not_set_against_harvests():
+    table = pd.DataFrame({"unit": list("abc"), "time": [100, 100, 30], "mass": [990, 1020, 310]})
+    table["maturity"] = [day(100), day(102), day(99)]
+    scored = pj.evaluate(problem(table, errors=ERRORS | {"mass": {"law": "normal", "sd": 20}}))
+    baselines = scored.harvest_scores.set_index("output")["baseline_rmse"]
+    assert np.isnan(baselines["mass"])
+    assert baselines["maturity"] == pytest.approx(np.sqrt((0.5**2 + 2.5**2 + 2**2) / 3))

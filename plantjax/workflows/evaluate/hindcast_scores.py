@@ -14,6 +14,8 @@ from plantjax.workflows.evaluate.hindcasts import crps, cut_times, hindcast
 from plantjax.workflows.evaluate.holdouts import Holdout
 from plantjax.workflows.evaluate.scoring import scores
 
+_MUCH_EARLIER = 0.25  # of a season
+
 
 def hindcasts(holdout: Holdout, shares: list[float], seed: int, progress: Progress) -> pd.DataFrame:
     """A row for each share of the season, unit and scalar output.
@@ -59,19 +61,30 @@ def _targets(
 def with_baseline(holdout: Holdout, table: pd.DataFrame) -> pd.DataFrame:
     """Rows of last observations, with the forecast that needs no model: those of the fit's units.
 
-    `baseline` is their mean, and `baseline_crps` scores them as equally likely values.
+    `baseline` is their mean, and `baseline_crps` scores them as equally likely values. There is
+    none for a value that was measured much earlier in its season than all of theirs.
     """
     names = np.array(holdout.problem.unit_names)
+    events = holdout.problem.inference.dataset.structure.events
+    stage = _share_of_season(table, holdout.problem.observations)
     table = table.assign(baseline=np.nan, baseline_crps=np.nan)
     for training_fit in holdout.training_fits:
         own = table["unit"].isin(names[training_fit.units])
-        training = last_measurements(training_fit.training(), ["value"])
+        training = last_measurements(seen := training_fit.training(), ["value"])
+        stages = _share_of_season(training, seen)
         for output, others in training.groupby("output")["value"]:
             rows = own & (table["output"] == output)
+            if output not in events:
+                rows &= ~(stage < stages[others.index].min() - _MUCH_EARLIER)
             observed = table.loc[rows, "observed"].to_numpy()
             table.loc[rows, "baseline"] = others.mean()
             table.loc[rows, "baseline_crps"] = crps(others.to_numpy()[:, None], observed)
     return table
+
+
+def _share_of_season(rows: pd.DataFrame, observations: pd.DataFrame) -> pd.Series:
+    ends = observations.groupby("unit", observed=True)["time"].max()
+    return rows["time"] / ends.reindex(rows["unit"]).to_numpy()
 
 
 def hindcast_scores(table: pd.DataFrame) -> pd.DataFrame:

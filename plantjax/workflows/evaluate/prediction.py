@@ -62,7 +62,7 @@ class ParameterDraws(NamedTuple):
         normals = random.standard_normal((runs, len(value)))
         deviation = (normals * np.sqrt(np.maximum(sizes, 0))) @ axes.T * sd
         # An error's interval allows for its being estimated too small, and its estimate does not.
-        scales = np.array([own.field in ("sd", "cv") and not own.brackets for own in ids], bool)
+        scales = np.array([own.field in ("sd", "cv") for own in ids], bool)
         sized = errors & scales & (lower > 0) & (lower < upper) & np.isfinite(upper)
         width = np.log(upper[sized] / lower[sized]) / (-2 * ndtri(TAIL))
         degrees = np.maximum(0.5 / width**2, _FEWEST_DEGREES)  # of a χ² whose root is as wide

@@ -63,6 +63,7 @@ def sensitivity(
 ) -> Outcome:
     """The indices of each free or random parameter, for each output over time."""
     fields, units = _fields(inference, outputs), sorted(typical_units(inference)[:MAX_UNITS])
+    structure = inference.dataset.structure
     parts, runs, failed = [], 0, 0.0
     for done, unit in enumerate(units):
         progress("varying the parameters", done, len(units))
@@ -75,14 +76,17 @@ def sensitivity(
         distinct = np.unique(kept, return_index=True)[1]
         run = partial(_run, inference, plot, distinct, seed)
         factors = parameter_factors(inference, unit, spread)
-        noisy = [*factors, *[Factor(NOISE, NOISE, "")] * inference.dataset.structure.is_stochastic]
+        noisy = [*factors, *[Factor(NOISE, NOISE, "")] * structure.is_stochastic]
         found = []
         if method != "morris":
             found.append(_sobol(run, noisy, 1 << (samples - 1).bit_length(), seed))
         if method != "sobol":
             found.append(_morris(run, factors, trajectories, seed))
         groups = _groups(factors if method == "morris" else noisy)
-        parts.append(_rows(unit, times[kept[distinct]], fields, groups, found))
+        rows = _rows(unit, times[kept[distinct]], fields, groups, found)
+        # An event has one time, which is known at the end.
+        early = np.isin(rows["output"], structure.events) & (rows["time"] < rows["time"].max())
+        parts.append({key: column[~early] for key, column in rows.items()})
         runs += sum(indices.runs for indices in found)
         failed = max(failed, *(indices.failed for indices in found))
 
@@ -197,7 +201,7 @@ def _all_failed() -> InputError:
 
 def _fields(inference: InferenceProblem, asked: Sequence[str]) -> list[Field]:
     """The outputs asked for, or else those that are not by rank."""
-    fields = inference.dataset.structure.own_outputs
+    fields = inference.dataset.structure.outputs
     for name in asked:
         if name not in (known := [field.name for field in fields]):
             raise InputError(f"sensitivity.outputs: {unknown('output', name, known)}")

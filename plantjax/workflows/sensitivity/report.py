@@ -23,7 +23,11 @@ def indices(view: View) -> Section | None:
     names = list(order["parameter"].unique())
     colours = {name: colormaps["tab10"](place % 10) for place, name in enumerate(names)}
     several = table["unit"].nunique() > 1
-    groups = [g for g in table.groupby(["unit", "output"], sort=False) if g[1][column].max() > 0]
+    groups = [
+        (key, rows)
+        for key, rows in table.groupby(["unit", "output"], sort=False)
+        if rows[column].max() > 0 and not rows["parameter"].is_unique  # an event has no line
+    ]
     panels = []
     for (unit, output), rows in groups[:MAX_PANELS]:
         leading = order.loc[order["output"] == output, "parameter"][:MAX_LINES]
