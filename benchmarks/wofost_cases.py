@@ -210,7 +210,7 @@ def trial(
     """Simulated measurements of the cereal, in treatments from rainfed to well irrigated."""
     units = np.arange(treatments)
     water = pd.DataFrame(
-        [(unit, day, 5.0 * unit) for unit in units for day in range(40, 110, 14)],
+        [(unit, day, 5.0 * (unit % 8)) for unit in units for day in range(40, 110, 14)],
         columns=["unit", "time", "irrigation"],
     )
     visits = np.linspace(25, days - 1, 8).astype(int)

@@ -84,7 +84,8 @@ def _canopy_rate(light: Light, lai: Array, kdif: Array, amax: Array, efficiency:
         diffuse = not_reflected * light.diffuse * kdif * jnp.exp(-kdif * depth)
         direct = not_reflected * light.direct * k_direct * jnp.exp(-k_direct * depth)
         unscattered = (1 - _SCATTERING) * light.direct * k_beam * sunlit_share
-        shaded = jnp.exp(-steepness * (diffuse + direct - unscattered))
+        # The difference is negative only if the sun is on the horizon, and could then overflow.
+        shaded = jnp.exp(-steepness * jnp.maximum(diffuse + direct - unscattered, 0))
         rates.append(1 - shaded * (1 - sunlit_share * (1 - shortfall)))
     return amax * lai * _integral(rates)
 

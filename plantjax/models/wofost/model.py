@@ -1,8 +1,7 @@
 """WOFOST 7.2, for potential and water-limited production.
 
-It follows the manual of de Wit, Boogaard, Supit and van den Berg, "System description of the
-WOFOST 7.2 cropping systems model" (CC BY 4.0). Where that is silent, it follows the results of
-PCSE. Each process declares its parameters and its states in its own file.
+It follows the WOFOST manual by de Wit, Boogaard, Supit and van den Berg (CC BY 4.0). Where that is
+silent, it follows the results of PCSE. Each process has its parameters and states in its own file.
 
 All of a day's rates come from that morning's state and that day's weather. The crop comes before
 the soil, which uses the day's transpiration and the new rooting depth.
