@@ -11,6 +11,7 @@ from plantjax.runtime.xla_flags import add_backend_options
 if TYPE_CHECKING:
     from plantjax.core.draw import Draw as Draw
     from plantjax.core.exceptions import InputError as InputError
+    from plantjax.core.history import History as History
     from plantjax.core.model import Curve as Curve
     from plantjax.core.model import Model as Model
     from plantjax.core.model import parameter as parameter
@@ -39,6 +40,7 @@ add_backend_options()
 _HOMES = {
     "Curve": "core.model",
     "Draw": "core.draw",
+    "History": "core.history",
     "InputError": "core.exceptions",
     "Model": "core.model",
     "Problem": "problem.problem",
