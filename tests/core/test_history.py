@@ -74,7 +74,9 @@ def test_a_history_is_as_long_as_the_season():
     table = pd.DataFrame({"time": [20_000], "size": [2.0]})
     ssm = problem(Delay(now=0.5, then=0.49999), table).inference.dataset.ssm(0)
     expected = sizes(np.zeros(20_000), 0.5, 0.49999)
-    np.testing.assert_allclose(jax.jit(lambda own: own.trajectory())(ssm)["size"][:20_001], expected)
+    np.testing.assert_allclose(
+        jax.jit(lambda own: own.trajectory())(ssm)["size"][:20_001], expected
+    )
 
 
 @jax.jit
