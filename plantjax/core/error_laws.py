@@ -601,11 +601,13 @@ class ErrorModel:
     @property
     def law_name(self) -> str:
         """As a config gives it."""
-        return next(name for name, law in LAWS.items() if law is self.law)
+        names = {law: name for name, law in LAWS.items()}
+        return next(names[law] for law in self.law.__mro__ if law in names)
 
     def parameter_name(self, field: str) -> str:
         return ParameterId(self.owner, Role.MEASUREMENT_ERROR, field).name
 
     def build(self, values: Mapping[str, Any]) -> Law:
-        fields = dataclasses.fields(self.law)
+        """A field that has a default is no parameter."""
+        fields = [f for f in dataclasses.fields(self.law) if f.default is dataclasses.MISSING]
         return self.law(**{f.name: values[self.parameter_name(f.name)] for f in fields})

@@ -30,6 +30,11 @@ class Link(NamedTuple):
     upper: float
 
 
+def is_step_or_share(parameter: str) -> bool:
+    """Whether a name is that of the way from one knot of an ordered table to the next."""
+    return parameter.endswith((").step", ").share"))
+
+
 @dataclasses.dataclass(frozen=True)
 class TableLayout:
     """A table in one problem. `y` has the fixed values, and the starts of the others."""

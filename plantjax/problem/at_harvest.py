@@ -16,6 +16,9 @@ from plantjax.readers.dssat.variables import VARIABLES
 from plantjax.readers.marks import HARVEST
 from plantjax.readers.tables import Cells
 
+MATURITY = ("R8AT", "R8AP", "MDAT", "MDAP")
+"""The columns that date a harvest which is not reported."""
+
 
 def named(data: DataConfig) -> dict[str, ColumnConfig]:
     """The outputs for which the config names a column `at_harvest`."""
@@ -32,7 +35,7 @@ def summary_sheet(
     harvests = _first_known(
         stage_dates(table, "DATE", "HDAT", "HDAP"),
         _listed_days(sheet, listing, "harvest_date"),
-        stage_dates(table, "R8AT", "R8AP", "MDAT", "MDAP"),
+        stage_dates(table, *MATURITY),
     )
     dates = np.where(np.isnat(harvests), HARVEST, harvests.astype(str)).astype(object)
     # An output that is no event may have a stage's name, as a degree of maturity does.

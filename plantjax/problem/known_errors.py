@@ -5,6 +5,7 @@ from collections.abc import Mapping, Sequence
 from typing import NamedTuple
 
 import numpy as np
+import pandas as pd
 
 from plantjax.core.error_laws import ErrorModel
 from plantjax.problem.config import ConfigError, Error, Varying
@@ -28,7 +29,7 @@ def read_known_errors(
     units: Units,
     output_units: Mapping[str, str],
 ) -> KnownErrors:
-    """A column that has one value in each unit may be in any table, and on any of its rows."""
+    """A column that has one value in each unit may be in any table, or on each unit's first row."""
     tables = [dataclasses.replace(table, known={}) for table in tables]
     by_unit, varying = {}, set()
     for owner, error in {error.owner: error for error in errors}.items():
@@ -42,6 +43,9 @@ def read_known_errors(
                 table.known[name] = own
             typical, varies = _typical(holders, len(units.names))
             varying |= {owner} if varies else set()
+            if not _written_once(holders, entry.column, units):
+                for table, name in holders:
+                    _complete(table, name, entry.column, None)
             if not varies:
                 typical = _of_units(holders, typical, entry.column, error, units, key)
             for table, name in holders:
@@ -102,6 +106,22 @@ def _typical(holders: Holders, units: int) -> tuple[np.ndarray, bool]:
         np.fmin.at(least, table.sheet.unit, table.known[name])
         np.fmax.at(most, table.sheet.unit, table.known[name])
     return most, bool((least < most).any())
+
+
+def _written_once(holders: Holders, name: str, units: Units) -> bool:
+    """Whether a column is of the units, so that an empty cell beside a value is no gap."""
+    if any(listing.table.find(name) for listing in units.listings):
+        return True
+    for observed, _ in holders:
+        sheet = observed.sheet
+        column = sheet.table.find(name)
+        if column is None:
+            continue
+        has_units = len(units.names) > 1 or sheet.find("unit")
+        later = sheet.table.filled(column) & pd.Index(sheet.unit).duplicated()
+        if later.any() or not has_units:
+            return False
+    return True
 
 
 def _of_units(

@@ -11,10 +11,12 @@ from typing import NamedTuple, Self
 import numpy as np
 import pandas as pd
 
-from plantjax.core.exceptions import InputError, unknown
-from plantjax.problem import letter_case
+from plantjax.core.exceptions import InputError
 from plantjax.problem.crop_calendars import management_files
+from plantjax.problem.experiment_management import ServedUnits, kept_amounts
+from plantjax.problem.management_keys import UnitLevels, by_levels, check_labels, with_units
 from plantjax.problem.management_tables import (
+    ADD,
     Amounts,
     ManagementTable,
     check_measures,
@@ -24,6 +26,7 @@ from plantjax.problem.sources import Sources
 from plantjax.problem.units import Units
 from plantjax.problem.weather.derived import WITHOUT_WEATHER
 from plantjax.problem.weather.quantities import is_weather, management_advice
+from plantjax.readers.tables import folded
 
 TO_COME = "_to_come"
 """After an amount's name, its sum over the unit's later days."""
@@ -56,16 +59,28 @@ class Management:
     optional: Collection[str]  # the amounts that are 0 if no table has them
     calendar: UnitCalendar
     timetables: Mapping[int, Sequence[_Timetable]]  # by unit
+    levels: UnitLevels
 
     def replaced(self, file: str, sources: Sources, notes: list[str]) -> "Management":
         """That of one other table, for the same model and units."""
         names = [amount_of(column) for column in self.columns]
         table = ManagementTable.read(file, sources, names)
-        files = ManagementFiles({table: np.arange(len(self.calendar.names))})
+        files = ManagementFiles({table: np.arange(len(self.calendar.names))}, self.levels)
         for name in names:
             if not (files.giver(name) or name in self.optional):
                 files.refuse_absent(name, names)
         return files.placed(self.columns, self.optional, self.calendar, notes)
+
+    def totals(self, steps: np.ndarray) -> pd.DataFrame:
+        """For each unit and amount, the sum over the unit's steps and the number of its days."""
+        names = tuple(dict.fromkeys(map(amount_of, self.columns)))
+        amounts = dataclasses.replace(self, columns=names)
+        rows = [
+            (self.calendar.names[unit], name, daily.sum(), np.count_nonzero(daily), last)
+            for unit, last in enumerate(steps.tolist())
+            for name, daily in amounts.series(unit, last).items()
+        ]
+        return pd.DataFrame(rows, columns=["unit", "input", "total", "days", "end_time"])
 
     def series(self, unit: int, steps: int) -> dict[str, np.ndarray]:
         """A unit's columns over its first steps."""
@@ -96,6 +111,7 @@ class ManagementFiles:
     """The tables that a problem names, each with the units that use it."""
 
     users: Mapping[ManagementTable, np.ndarray]
+    levels: UnitLevels
     units: Units | None = None  # for what their DSSAT experiments give
 
     @classmethod
@@ -108,7 +124,12 @@ class ManagementFiles:
                 users.setdefault(name, []).append(unit)
         names = [amount_of(column) for column in read]
         tables = {name: ManagementTable.read(name, sources, names) for name in sorted(users)}
-        return cls({table: np.array(users[name], int) for name, table in tables.items()}, units)
+        by_table = {table: np.array(users[name], int) for name, table in tables.items()}
+        levels = UnitLevels.of(units, sources)
+        keys = {folded(key) for table in by_table for key in levels.keys(table, names)}
+        for sheet in units.sheets:
+            sheet.used.update(column for column in sheet.table.header if folded(column) in keys)
+        return cls(by_table, levels, units)
 
     def giver(self, name: str) -> str | None:
         """The first table that has an amount, if any."""
@@ -148,61 +169,62 @@ class ManagementFiles:
             for unit in users.tolist():
                 timetables[unit].append(timetable)
 
-        index = pd.Index(list(calendar.names), dtype=object)
+        managed = self.units.managed.intersection(names) if self.units else set()
+        served = []
         for table, users in self.users.items():
-            source, unread = table.sheet.table.source, table.unread(names)
-            if unread:
-                notes.append(f"Columns of {source} that are not used: {', '.join(unread)}.")
-            if any(map(table.column, names)):
-                table = _with_units(table, unread, users, index)
-                amounts = table.amounts(names, not np.isnat(calendar.starts[users]).any(), notes)
-                _check_days(amounts, users, calendar)
-                for timetable in _timetables(amounts, users):
+            for amounts, own in self._parts(table, users, names, managed, calendar, notes):
+                _check_days(amounts, own, calendar)
+                for timetable in _timetables(amounts, own):
                     add(timetable)
+                if managed:
+                    served.append(_served(amounts, own, calendar))
         for name in names:
-            given = np.zeros(len(index), bool)
-            for table, users in self.users.items():
-                given[users] |= bool(table.column(name))
             sheets = []
-            if self.units and name in self.units.managed and not given.all():
-                sheets = self.units.management(name, notes)
+            if self.units and name in managed:
+                sheets = kept_amounts(self.units, name, served, notes)
             experiments = [ManagementTable(sheet) for sheet in sheets]
             check_measures([*self.users, *experiments], name)
             for table in experiments:
-                amounts = table.amounts([name], True, [])
-                for timetable in _timetables(amounts, np.zeros(0, int), ~given[amounts.sheet.unit]):
+                for timetable in _timetables(table.amounts([name], True, []), np.zeros(0, int)):
                     add(timetable)
             if not self.giver(name) and self.users:
                 notes.append(f"No table gives {name}, so there was none.")
-        return Management(tuple(columns), optional, calendar, dict(timetables))
+        return Management(tuple(columns), optional, calendar, dict(timetables), self.levels)
+
+    def _parts(
+        self,
+        table: ManagementTable,
+        users: np.ndarray,
+        names: Sequence[str],
+        managed: Collection[str],
+        calendar: UnitCalendar,
+        notes: list[str],
+    ) -> list[tuple[Amounts, np.ndarray]]:
+        """A table's rows in parts, each with the units that its rows are for if they name none."""
+        keys, source = self.levels.keys(table, names), table.sheet.table.source
+        if unread := [column for column in table.unread(names) if column not in keys]:
+            notes.append(f"Columns of {source} that are not used: {', '.join(unread)}.")
+        if not any(map(table.column, names)):
+            return []
+        index = pd.Index(list(calendar.names), dtype=object)
+        has_starts = not np.isnat(calendar.starts[users]).any()
+        amounts = with_units(table, users, index).amounts(names, has_starts, notes, managed)
+        if self.units is None:
+            cause = f"`{ADD}` cannot be used, since this table replaces all the management"
+            amounts.sheet.table.refuse(amounts.words() == ADD, cause)
+        others = [column for column in table.labels(names) if column not in keys]
+        check_labels(amounts, others, len(users), index)
+        return by_levels(amounts, keys, users, self.levels, index)
 
 
-def _with_units(
-    table: ManagementTable, unread: Sequence[str], users: np.ndarray, index: pd.Index
-) -> ManagementTable:
-    """With each row's unit, which is −1 for all the table's users. Excluded units are dropped."""
-    sheet = table.sheet
-    own, column = sheet.table, sheet.find("unit")
-    if column is None:
-        for other in unread if len(users) > 1 else ():
-            texts = letter_case.spelled(own.cells(other).texts, sheet.data.letter_case)
-            named = set(texts) - {"", *sheet.data.exclude}
-            if named and all(text in index for text in named):
-                raise InputError(
-                    f"{own.source}: {other} seems to name units, but without a `unit` column every "
-                    "row is for all units; rename it to `unit`, or remove it"
-                )
-        return ManagementTable(dataclasses.replace(sheet, unit=np.full(len(own), -1)))
-    labels = letter_case.names(own, column, sheet.data.letter_case)
-    kept = ~pd.Index(labels, dtype=object).isin(sheet.data.exclude)
-    sheet, labels = sheet.take(kept), labels[kept]
-    unit = index.get_indexer(pd.Index(labels, dtype=object))
-    sheet.table.refuse(
-        (unit < 0) & (labels != ""), lambda row: unknown("unit", labels[row], index[:1000])
-    )
-    cause = "takes its management from another file, which the table of units names"
-    sheet.table.refuse_cells(column, (unit >= 0) & ~np.isin(unit, users), cause)
-    return ManagementTable(dataclasses.replace(sheet, unit=unit))
+def _served(amounts: Amounts, users: np.ndarray, calendar: UnitCalendar) -> ServedUnits:
+    named = amounts.sheet.unit[:, None]
+    first = calendar.starts[users].astype(int) if amounts.dated else 0
+    times = amounts.steps[:, None] - first
+    in_season = (times >= 0) & (times <= calendar.last[users])
+    row, user = np.nonzero((named < 0) & in_season)
+    own = np.flatnonzero(named >= 0)
+    return ServedUnits(amounts, np.append(row, own), np.append(users[user], named[own, 0]))
 
 
 def _check_days(amounts: Amounts, users: np.ndarray, calendar: UnitCalendar) -> None:
@@ -245,14 +267,12 @@ def _check_days(amounts: Amounts, users: np.ndarray, calendar: UnitCalendar) -> 
     table.refuse(used & ((steps < first[unit]) | (steps > last[unit])), cause_of)
 
 
-def _timetables(
-    amounts: Amounts, users: np.ndarray, chosen: np.ndarray | bool = True
-) -> list[_Timetable]:
+def _timetables(amounts: Amounts, users: np.ndarray) -> list[_Timetable]:
     """The sum for each unit and day, which the order of the rows does not affect."""
     unit, steps, timetables = amounts.sheet.unit, amounts.steps, []
     for name, values in amounts.values.items():
         for own_users, rows in ((None, unit >= 0), (users, unit < 0)):
-            rows = np.flatnonzero(rows & chosen & (values > 0))
+            rows = np.flatnonzero(rows & (values > 0))
             rows = rows[np.lexsort((values[rows], steps[rows], unit[rows]))]
             if len(rows):
                 is_new = (np.diff(unit[rows]) != 0) | (np.diff(steps[rows]) != 0)

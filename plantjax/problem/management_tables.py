@@ -16,12 +16,16 @@ from plantjax.readers import measures
 from plantjax.readers.layouts import CALENDAR, arranged
 from plantjax.readers.pcse_calendar import calendar_of
 from plantjax.readers.spelling import decimal_marks
-from plantjax.readers.tables import folded
+from plantjax.readers.tables import Table, folded
 from plantjax.readers.weather_table import split_brackets
 
 UNITS = {"irrigation": "mm"}
 """Any other amount stays in the unit of its table."""
 
+DSSAT, ADD, REPLACE = "dssat", "add", "replace"
+"""The column that says how a row goes with a DSSAT experiment's own amounts, and its words."""
+
+_NOTHING = ("", "-", "--", "–", "—", "none")
 _OPERATION = ("variable", "operation", "event", "action", "practice", "type")
 _AMOUNT = ("value", "amount", "dose", "rate")
 _KEYS = ("unit", "date", "time", *(name for names in CALENDAR.values() for name in names))
@@ -34,7 +38,26 @@ class Amounts(NamedTuple):
     clock: str  # the column that gave the steps
     dated: bool
     steps: np.ndarray  # days since 1970 if dated, or else times
-    values: dict[str, np.ndarray]
+    values: dict[str, np.ndarray]  # NaN for an empty cell
+
+    def take(self, rows: np.ndarray) -> "Amounts":
+        sheet = dataclasses.replace(self.sheet.take(rows), unit=self.sheet.unit[rows])
+        values = {name: own[rows] for name, own in self.values.items()}
+        return self._replace(sheet=sheet, steps=self.steps[rows], values=values)
+
+    def given(self, name: str) -> np.ndarray:
+        """Which rows have a number for an amount, even if it is 0."""
+        return ~np.isnan(self.values.get(name, np.full(len(self.steps), np.nan)))
+
+    def words(self) -> np.ndarray:
+        """Each row's word in the column `DSSAT`, or ""."""
+        table = self.sheet.table
+        if (column := table.find(DSSAT)) is None:
+            return np.full(len(table), "", object)
+        words = np.array([text.casefold() for text in table.text(column)], object)
+        faulty = ~np.isin(words, ["", ADD, REPLACE])
+        table.refuse_cells(column, faulty, f"must be `{ADD}` or `{REPLACE}`")
+        return words
 
 
 @dataclasses.dataclass(frozen=True, eq=False)
@@ -53,13 +76,21 @@ class ManagementTable:
             return cls(Sheet(table.without(*unread.difference(names)), data, file=file))
         keys = {key: own.source for key, own in data.columns.items() if own.source and key in _KEYS}
         operation, amount = table.first_of(*_OPERATION), table.first_of(*_AMOUNT)
+        entries = [data.weather_columns.get(name, WeatherEntry()) for name in names]
+        read = {folded(name) for name in (*names, *(own.source or "" for own in entries)) if name}
+        is_read = np.zeros(len(table), bool)
+        if operation:
+            is_read = table.cells(operation).where(lambda text: _bare(text) in read)
         if operation and amount and amount not in map(table.find, names):
             keys |= {"variable": operation, "value": amount}
-            read = {folded(name) for name in names}
-            is_read = table.cells(operation).where(lambda text: _bare(text) in read)
             cause = f"has no {amount}; for an operation that has none, write 1"
             table.refuse_cells(operation, is_read & ~table.filled(amount), cause)
-        return cls(Sheet(arranged(table, keys), data, file=file))
+        wide = arranged(table, keys)
+        if operation and not amount:  # there may be a column for each day, which is now gone
+            for column in table.header:
+                if column not in wide.header:
+                    _refuse_unknown(table, column, is_read)
+        return cls(Sheet(wide, data, file=file))
 
     def column(self, name: str) -> str | None:
         table = self.sheet.table
@@ -68,8 +99,15 @@ class ManagementTable:
 
     def unread(self, names: Collection[str]) -> list[str]:
         """The columns that give neither these amounts, nor the unit or the day."""
-        used = {*map(self.column, names), *map(self.sheet.find, _KEYS)}
-        return [column for column in self.sheet.table.header if column not in used]
+        table = self.sheet.table
+        used = {*map(self.column, names), *map(self.sheet.find, _KEYS), table.find(DSSAT)}
+        return [column for column in table.header if column not in used]
+
+    def labels(self, names: Collection[str]) -> list[str]:
+        """The columns that could say which units a row is for, other than `unit`."""
+        year = None if self.sheet.find("date") else self.sheet.find("year")
+        columns = [*self.unread(names), *filter(None, [year])]
+        return [column for column in columns if column not in self.sheet.table.own_rows]
 
     def holds_numbers(self, column: str) -> bool:
         table = self.sheet.table
@@ -82,13 +120,18 @@ class ManagementTable:
             return ""
         return self._stated(column)
 
-    def amounts(self, names: Sequence[str], has_starts: bool, notes: list[str]) -> Amounts:
+    def amounts(
+        self, names: Sequence[str], has_starts: bool, notes: list[str], zeros: Collection[str] = ()
+    ) -> Amounts:
+        """A row whose amounts are all 0 is left out, unless one of them is among `zeros`."""
         values = {
             name: self._values(name, column, notes)
             for name in names
             if (column := self.column(name))
         }
-        done = np.any([np.zeros(len(self.sheet.table)), *values.values()], axis=0)
+        done = np.zeros(len(self.sheet.table), bool)
+        for name, own in values.items():
+            done |= own >= 0 if name in zeros else own > 0
         sheet = dataclasses.replace(self.sheet.take(done), unit=self.sheet.unit)
         if len(sheet.unit):
             sheet = dataclasses.replace(sheet, unit=sheet.unit[done])
@@ -104,6 +147,7 @@ class ManagementTable:
 
     def _values(self, name: str, column: str, notes: list[str]) -> np.ndarray:
         table = dataclasses.replace(self.sheet.table, measures={column: self._stated(column)})
+        _refuse_unknown(table, column)
         cause = "is negative; leave the cell empty if there was none"
         table.refuse_cells(column, table.numbers(column) < 0, cause)
         entry, key = self._entry(name), f"weather_columns.{name}"
@@ -112,7 +156,14 @@ class ManagementTable:
             raise InputError(
                 f"{table.source}: {column} is in {stated} by the file, but in {entry.unit} by {key}"
             )
-        return np.nan_to_num(measured(table, column, entry, UNITS.get(name, ""), key, notes))
+        return measured(table, column, entry, UNITS.get(name, ""), key, notes)
+
+
+def _refuse_unknown(table: Table, column: str, rows: np.ndarray | bool = True) -> None:
+    """A mark for a missing value does not say that nothing was applied."""
+    marked = ~table.filled(column) & table.cells(column).where(lambda t: t.lower() not in _NOTHING)
+    cause = "is not a known amount; write the amount, or leave the cell empty if there was none"
+    table.refuse_cells(column, marked & rows, cause)
 
 
 def _clock(sheet: Sheet, has_starts: bool) -> tuple[str, bool, np.ndarray]:

@@ -38,6 +38,7 @@ class Observed:
     limits: dict[str, Limits]  # for each output, the signs in its cells
     known: dict[str, np.ndarray] = dataclasses.field(default_factory=dict)  # see `known_errors`
     event: bool = False  # whether it holds the dates of one event, and nothing else
+    widths: np.ndarray | float = 0  # of the interval of which an event's date is the middle
 
     @property
     def reach(self) -> np.ndarray:

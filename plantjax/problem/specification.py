@@ -23,7 +23,7 @@ from plantjax.problem.clocks import read_clock
 from plantjax.problem.config import Config, ConfigError, ModelError, error_context, read_config
 from plantjax.problem.covariates import at_keys, read_covariates
 from plantjax.problem.errors import censor, error_models, error_requests
-from plantjax.problem.event_dates import delayed, read_tables
+from plantjax.problem.event_dates import delayed, read_tables, with_intervals
 from plantjax.problem.groups import Groups, copied
 from plantjax.problem.known_errors import read_known_errors
 from plantjax.problem.model_error import (
@@ -134,6 +134,7 @@ class Specification:
         ]:
             notes.append(f"Named under [errors] but never measured: {', '.join(idle)}.")
         tables, errors, known = read_known_errors(tables, errors, config.errors, units, wanted)
+        tables, errors = with_intervals(tables, errors)
         requests, from_soil = with_soil_values(model, requests, units, notes)
         known |= from_soil
 

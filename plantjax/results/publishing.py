@@ -14,6 +14,7 @@ from plantjax.problem.harvests import harvested_output
 from plantjax.problem.problem import Problem
 from plantjax.problem.record import FORMAT
 from plantjax.results import events
+from plantjax.results.early_events import early_events
 from plantjax.results.model_sections import model_sections
 from plantjax.results.result import Result
 from plantjax.ssm import trajectories
@@ -41,6 +42,9 @@ def publish(
         for row, figure in zip(parameters.values(), column, strict=False):
             row[key] = float(figure)
     maximised = command == "fit" and not draws and not problem.groups
+    findings = list(outcome.findings)
+    if inference.dataset.structure.events:
+        findings = early_events(inference, outcome.values(inference.space)) + findings
     summary = {
         "format": FORMAT,
         "command": command,
@@ -48,7 +52,7 @@ def publish(
         "model": problem.model_name,
         "stochastic": inference.dataset.structure.is_stochastic,
         "converged": bool(outcome.converged),
-        "warnings": [_worded(problem, finding) for finding in outcome.findings],
+        "warnings": [_worded(problem, finding) for finding in findings],
         "notes": list(problem.notes),
         "log_likelihood": float(outcome.log_likelihood),
         "log_likelihood_se": float(outcome.log_likelihood_se),
@@ -85,6 +89,8 @@ def publish(
         ).reset_index(names="parameter")
     if parameters:
         tables["informed"] = lambda: problem.observations
+    if (management := problem._spec.seasons.management) and management.columns:
+        tables["management"] = partial(management.totals, problem._spec.seasons.steps)
     if outcome.predictions:
         bands = cache(outcome.predictions)
         tables["predictions"] = lambda: frame(

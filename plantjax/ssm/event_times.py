@@ -26,10 +26,17 @@ def of_events(observations: Observations, errors: Sequence[ErrorModel]) -> np.nd
     return np.array([error.event for error in errors], bool)[observations.output]
 
 
+def interval_widths(observations: Observations, errors: Sequence[ErrorModel]) -> np.ndarray:
+    """For a date between two visits, the time between them. For any other observation, 0."""
+    able = np.array([error.law.row_field == "width" for error in errors], bool)
+    return np.where(able[observations.output], np.nan_to_num(observations.known), 0)
+
+
 def observed_at(observations: Observations, errors: Sequence[ErrorModel]) -> np.ndarray:
     """The time at which each observation was made."""
     events = of_events(observations, errors)
-    times = np.where(events, dated(observations.value), observations.time)
+    latest = observations.value + interval_widths(observations, errors) / 2
+    times = np.where(events, dated(latest), observations.time)
     return times.astype(observations.time.dtype)
 
 

@@ -142,6 +142,9 @@ TRIALS = {"share": {"law": "binomial", "trials": {"column": "n"}}}
         ("time,y,s 1,2,0.1 2,4,0", BY_ROW, "row 1: s '0' is an sd, so it must be above 0"),
         ("time,y,s 1,2,0.1 2,4,-1", BY_ROW, "row 1: s '-1' is an sd"),
         ("time,y,s 1,2,0.1 2,4,0.2 3,6,", BY_ROW, "row 2: y has a value, but no s"),
+        ("time,y,s 1,2,0.1 2,4, 3,6,", BY_ROW, r"row 1 \(and 1 more\): y has a value, but no s"),
+        ("unit,time,y,s a,1,2, a,2,4,0.1", BY_ROW, "row 0: y has a value, but no s"),
+        ("unit,time,y,s a,1,2,1 a,2,4, b,1,2,2 b,2,4,2", BY_ROW, "row 1: y has a value, but no s"),
         ("time,y 1,2", BY_ROW, "unknown covariate 's'"),
         ("time,share,n 1,6,5", TRIALS, "row 0: share is 6, which is over its 5 trials"),
         ("time,share,n 1,0.4,5", TRIALS, "row 0: share is 0.4, but must be a whole number"),
@@ -157,7 +160,7 @@ def test_bad_cells_are_refused_by_row(text, errors, message):
         problem(text, **errors)
 
 
-def test_an_sd_for_each_unit_may_stand_on_one_of_its_rows():
+def test_an_sd_for_each_unit_may_stand_on_its_first_row():
     own = problem("unit,time,y,s a,1,2,0.5 a,2,4, b,1,2,0.7", **BY_ROW)
     assert not own.inference.dataset.errors[0].by_row
     assert own.inference.observations.known.tolist() == [0.5, 0.5, 0.7]

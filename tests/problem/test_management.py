@@ -11,6 +11,8 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 import plantjax as pj
+from plantjax.results.report.management import totals
+from plantjax.results.report.view import View
 from plantjax.workflows.forecast.weather_scenarios import cut
 
 
@@ -40,6 +42,7 @@ def table(text):
 
 WEATHER = pd.DataFrame({"date": pd.date_range("2019-01-01", "2021-12-31"), "rain": 1.0})
 OBSERVED = table("unit,date,water a,2021-05-06,1 b,2021-05-06,1 c,2021-05-06,1")
+LEVELS = table("unit,site,regime,year a,north,wet,1 b,north,dry,2 c,south,wet,2")
 
 
 def problem(management, model=None, observed=OBSERVED, weather=WEATHER, **keys):
@@ -115,6 +118,13 @@ def test_each_unit_may_name_its_own_files(tmp_path):
         ("time,event,amount 1,irrigation,", {}, "row 0: event 'irrigation' has no amount"),
         ("time,irrigation 1,2 2,-99", {}, "row 1: irrigation '-99' is negative"),
         ("time,irrigation 1,lots", {}, "row 0: irrigation 'lots' is not a number"),
+        ("time,irrigation 1,2 2,?", {}, "row 1: irrigation '.' is not a known amount"),
+        ("variable,2021-05-02 irrigation,nd", {}, "row 0: 2021-05-02 'nd' is not a known amount"),
+        ("water_regime,time,irrigation wet,1,2", {}, "the units have no covariate water_regime"),
+        ("trt,time,irrigation 1,1,2", {}, "the units have no covariate trt"),
+        ("dose,time,irrigation 1,1,2 2,1,4", {}, "the units have no covariate dose"),
+        ("site,time,irrigation nort,1,2", {"units": LEVELS}, "unknown site 'nort'; did you mean"),
+        ("site,regime,time,irrigation south,dry,1,2", {"units": LEVELS}, "no unit that uses"),
         ("time,irrigation 1.5,2", {}, "is not a whole number"),
         ("date,irrigation ,2", {}, "row 0: date is empty"),
         ("time,irrigation~(gal) 1,2", {}, "in gal, which cannot be converted to mm"),
@@ -131,6 +141,32 @@ def test_each_unit_may_name_its_own_files(tmp_path):
 def test_bad_management_is_refused(text, keys, message):
     with pytest.raises(pj.InputError, match=message):
         problem(text, **keys)
+
+
+@pytest.mark.parametrize(
+    ("text", "expected"),
+    [
+        ("Regime,time,irrigation wet,1,10 dry,1,2 ,2,1 dry,3,-", [11, 3, 11]),
+        ("site,regime,time,irrigation north,wet,1,10 south,,1,2", [10, 0, 2]),
+        ("unit,regime,time,irrigation a,wet,1,10 ,dry,1,2", [10, 2, 0]),
+        ("year,time,irrigation 1,1,10 2,1,2", [10, 2, 2]),
+        ("regime,time,operation,amount wet,1,irrigation,10 dry,1,dung,2", [10, 0, 10]),
+    ],
+)
+def test_a_covariate_chooses_the_units(text, expected):
+    assert [sum(own) for own in amounts(problem(text, units=LEVELS))] == expected
+
+
+def test_the_level_of_an_excluded_unit_is_left_out():
+    built = problem("regime,time,irrigation wet,1,10 dry,1,2", units=LEVELS, exclude=["b"])
+    assert [sum(own) for own in amounts(built)] == [10, 10]
+
+
+def test_the_report_gives_each_units_totals():
+    seasons = problem("unit,time,irrigation a,1,2 a,2,3 b,4,7 b,40,9")._spec.seasons
+    view = View({}, {"management": seasons.management.totals(seasons.steps)})
+    rows = totals(view).tables[0].rows
+    assert rows == [["a", "5", "5 on 2 days"], ["b", "5", "7 on 1 day"], ["c", "5", "none"]]
 
 
 def test_excluded_units_and_other_names_for_columns():

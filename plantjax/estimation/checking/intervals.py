@@ -13,6 +13,7 @@ import numpy as np
 from plantjax.core.exceptions import listed
 from plantjax.core.parameter_ids import ParameterId
 from plantjax.core.space import Space
+from plantjax.core.table_layout import is_step_or_share
 from plantjax.estimation.checking.ends import FLAT, RefinedOptimum, wald_ends
 from plantjax.estimation.checking.profiles import WEAK, Profiles, envelope, hull, profile
 from plantjax.estimation.curvature import Curvature, diagonal, outer
@@ -35,6 +36,14 @@ _ADVICE = {
     COLLAPSED: "The model passes exactly through the measurements, so {} collapsed to 0 and the "
     "likelihood has no upper limit. Fix that sd, share it with `same_as`, or add measurements.",
 }
+_FLAT_TABLE = (
+    "The best value is 0 for {}: the table is flat from the knot before, or this knot is on its "
+    "own bound. The data would go against the table's order there; keep it if it is known."
+)
+_TABLE_AT_LIMIT = (
+    "The best value is 1 for {}: the knot has reached the table's bound or a later fixed knot, so "
+    "the table is flat from there on. If that limit is arbitrary, move it."
+)
 
 
 class Assessment(NamedTuple):
@@ -208,11 +217,20 @@ def findings(estimates: Estimates, space: Space | None = None) -> list[Finding]:
     harmless = {
         name for name, own in ids.items() if beside and own.is_error and not own.is_model_error_sd
     }
+    ordered = {
+        name: value
+        for name, value, status in zip(ids, estimates.value, estimates.status, strict=True)
+        if status == ON_BOUND and is_step_or_share(ids[name].owner)
+    }
     for label, advice in _ADVICE.items():
         pairs = zip(estimates.names, estimates.status, strict=True)
         names = [name for name, status in pairs if status == label and name not in harmless]
-        if names:
+        if names := [name for name in names if name not in ordered]:
             found.append(Finding(advice.format(listed(names))))
+    if flat := [name for name, value in ordered.items() if value < 0.5]:
+        found.append(Finding(_FLAT_TABLE.format(listed(flat))))
+    if full := [name for name in ordered if name not in flat]:
+        found.append(Finding(_TABLE_AT_LIMIT.format(listed(full))))
     limits = _one_sided_limits(estimates, space) if space is not None else {}
     if said := [text for name, text in limits.items() if name not in harmless]:
         found.append(Finding(f"The data give a limit on one side only: {listed(said)}."))

@@ -48,6 +48,7 @@ SECTIONS = (
     "results.report.posterior:learning",
     "results.report.posterior:pairs",
     "results.report.curves:unmeasured",
+    "results.report.management:totals",
     "results.report.checks:residuals",
     "results.report.predictive:prior_check",
     "results.report.predictive:posterior_check",

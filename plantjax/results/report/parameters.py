@@ -31,7 +31,7 @@ def estimates(view: View) -> Section | None:
     """The free parameters with their intervals, and the fixed ones."""
     free, fixed = view.summary["parameters"], view.summary["fixed"]
     held = [
-        [Cell(name, row["doc"]), Cell(words.number(row["value"]), row["unit"])]
+        [Cell(name, row["doc"]), Cell(_fixed_value(row["value"]), row["unit"])]
         for name, row in list(fixed.items())[:MAX_ROWS]
     ]
     caption = f"{words.count(len(fixed), 'parameter')} held fixed"
@@ -58,6 +58,10 @@ def estimates(view: View) -> Section | None:
     rows = [_estimate_row(name, row) for name, row in free.items() if name in shown]
     table = ReportTable(["Parameter", "Estimate", _interval_heading(view), "−100% … +100%"], rows)
     return Section("Estimates", " ".join(sentences) + omitted, tables=[table, *tables])
+
+
+def _fixed_value(value: float | None) -> str:
+    return words.number(value) if words.known(value) else "given for each unit or row"
 
 
 def peaks(view: View) -> Section | None:

@@ -15,6 +15,7 @@ from plantjax.problem.problem import Problem
 from plantjax.results import events
 from plantjax.results.result import Result
 from plantjax.ssm.dataset import ABOVE, BELOW
+from plantjax.ssm.event_times import interval_widths
 from plantjax.ssm.outcome import Columns
 
 _NORMAL_DF = 1e9
@@ -70,8 +71,11 @@ def _observed(problem: Problem, units: np.ndarray, event: str) -> np.ndarray:
     own = np.array([error.output == event for error in dataset.errors], bool)[rows.output]
     earliest, latest = np.full((2, dataset.units), [[-np.inf], [np.inf]])
     after, before, dated = (own & (rows.side == side) for side in (ABOVE, BELOW, 0))
-    np.maximum.at(earliest, rows.unit[after], rows.value[after])
-    np.minimum.at(latest, rows.unit[before], rows.value[before])
+    half = interval_widths(rows, dataset.errors) / 2
+    between = own & (half > 0)
+    after, before, dated = after | between, before | between, dated & ~between
+    np.maximum.at(earliest, rows.unit[after], (rows.value - half)[after])
+    np.minimum.at(latest, rows.unit[before], (rows.value + half)[before])
     counts = np.bincount(rows.unit[dated], minlength=dataset.units)
     sums = np.bincount(rows.unit[dated], rows.value[dated], dataset.units)
     mean = sums / np.where(counts > 0, counts, np.nan)

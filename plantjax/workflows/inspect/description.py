@@ -98,6 +98,9 @@ def _config(path: Path) -> Description:
         "parameters": json.loads(spec.parameters().to_json(orient="records", double_precision=15)),
         "notes": spec.notes,
     }
+    if management := spec.seasons.management:
+        totals = management.totals(spec.seasons.steps)
+        summary["management"] = json.loads(totals.to_json(orient="records", double_precision=15))
     return Description(summary, partial(_config_series, spec, observed))
 
 

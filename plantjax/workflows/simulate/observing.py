@@ -10,7 +10,7 @@ from plantjax.results.publishing import frame
 from plantjax.ssm import trajectories
 from plantjax.ssm.censoring import StatedLimits
 from plantjax.ssm.dataset import ABOVE, BELOW, Dataset, Observations
-from plantjax.ssm.event_times import of_events
+from plantjax.ssm.event_times import interval_widths, of_events
 from plantjax.ssm.outcome import Trajectories
 
 _HARVESTS = 12
@@ -60,11 +60,14 @@ def _wide(problem: Problem, rows: Observations) -> pd.DataFrame:
         }
     )
     keys["replicate"] = keys.groupby([*keys, rows.output]).cumcount()
+    rows, keys = _with_visits(rows, keys, interval_widths(rows, errors))
     line = keys.groupby(list(keys)).ngroup().to_numpy()
     lines = keys.iloc[np.unique(line, return_index=True)[1]].reset_index(drop=True)
     table = frame(problem, {key: lines[key].to_numpy() for key in ("unit", "time", "rank")})
     clock = "time" if table["date"].isna().any() else "date"
     table = table[["unit", clock, *["rank"] * bool(ranked.any()), *structure.covariates]].copy()
+    if (lines["undated"] & (lines["replicate"] > 0)).any():
+        table.insert(1, "rep", lines["replicate"] + 1)
     if lines["undated"].any():
         table[clock] = table[clock].mask(lines["undated"])
     for position, (error, column) in enumerate(zip(errors, known, strict=True)):
@@ -74,6 +77,23 @@ def _wide(problem: Problem, rows: Observations) -> pd.DataFrame:
         if column and not np.isnan(part.known).all():
             table.loc[line[own], column] = part.known
     return table
+
+
+def _with_visits(
+    rows: Observations, keys: pd.DataFrame, widths: np.ndarray
+) -> tuple[Observations, pd.DataFrame]:
+    """With two limits, on two lines, in place of each date that is the middle of an interval."""
+    source = np.append(np.arange(len(widths)), np.flatnonzero(widths))
+    second = np.arange(len(source)) >= len(widths)
+    rows, half = Observations(*(column[source] for column in rows)), widths[source] / 2
+    if not widths.any():
+        return rows, keys
+    between = (half > 0) & (rows.side == 0)
+    value = rows.value + between * np.where(second, half, -half)
+    side = np.where(between, np.where(second, BELOW, ABOVE), rows.side)
+    kept = between | ~second
+    visits = Observations(*(column[kept] for column in rows._replace(value=value, side=side)))
+    return visits, keys.iloc[source].assign(visit=second)[kept].reset_index(drop=True)
 
 
 def _known_column(problem: Problem, error: ErrorModel) -> str | None:
