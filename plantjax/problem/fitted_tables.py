@@ -53,8 +53,9 @@ def _fixed(request: Request) -> Choice:
 
 
 def fixed_in_fit(spec: Specification, summary: Mapping[str, Any]) -> dict[str, Any]:
-    """What a fit held fixed, less what this config's own parameter files give."""
-    given = {choice.request.name for choice in spec.choices if choice.request.declared.source}
+    """What a fit held fixed, less what this config's own parameter files fix."""
+    fixed = (choice.request for choice in spec.choices if not choice.coordinates)
+    given = {request.name for request in fixed if request.declared.source}
     return {name: row["value"] for name, row in summary["fixed"].items() if name not in given}
 
 

@@ -28,7 +28,7 @@ def write_parameter_file(
     file = ParameterFile.named(source)
     text, _ = read_text(Path(file.path))
     fitted = _Fitted(summary, knots, levels)
-    old = matched(file.read(text), fitted.names)
+    old = matched(file.read(text), sorted(fitted.names))
     if not old:
         raise InputError(f"{source}: it has none of this result's parameters")
     new = {name: fitted.value(name) for name in old}

@@ -215,3 +215,39 @@ def test_the_potato_trials_own_files_give_pcses_yield(reference_data, variety, t
     )
     last = problem._spec.seasons.steps[0]
     assert trajectory(problem)["TWSO"][last] == pytest.approx(tubers, abs=0.1)
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize(
+    ("crop", "weather", "year", "longest", "harvested"),
+    [
+        ("potato.yaml", "pcse/nl1.xlsx", 2005, 300, 18812.1),
+        ("potato.yaml", "pcse/nl1.csv", 2005, 300, 18812.1),
+        ("SUG0601.CAB", "cabo/NL1.987", 1987, 220, 12352.1),
+    ],
+)
+def test_a_pcse_users_files_give_pcses_yield(
+    reference_data, crop, weather, year, longest, harvested
+):
+    """The yields are those of PCSE 6.0.13, whose evaporation from raw weather differs a little."""
+    Path("site.yaml").write_text("WAV: 10\nSMLIM: 0.3\nIFUNRN: 0\nNOTINF: 0\nSSI: 0\n", "utf-8")
+    Path("field.agro").write_text(
+        f"""\
+- {year}-03-01:
+    CropCalendar: {{variety_name: Fontane, crop_start_date: {year}-04-20, crop_start_type: sowing,
+        crop_end_type: maturity, max_duration: {longest}}}
+    TimedEvents:
+    - event_signal: irrigate
+      events_table: [{year}-07-01: {{amount: 3, efficiency: 0.7}}]
+""",
+        "utf-8",
+    )
+    files = [f"{reference_data}/wofost/{name}" for name in (f"crops/{crop}", "soils/ec3.soil")]
+    problem = pj.Problem(
+        pj.models.Wofost(water_limited=True, exact=True),
+        weather=reference_data / "formats" / weather,
+        management="field.agro",
+        parameter_files=[*files, "site.yaml"],
+    )
+    last = problem._spec.seasons.steps[0]
+    assert trajectory(problem)["TWSO"][last] == pytest.approx(harvested, rel=0.002)

@@ -77,6 +77,8 @@ def test_later_files_then_the_instance_then_the_config_override():
 def test_a_fits_fixed_values_do_not_replace_those_of_another_soil():
     fit = {"fixed": {"smw": {"value": 0.3}, "DLO": {"value": 12.0}}}
     assert fixed_in_fit(crop("loam.soil")._spec, fit) == {"DLO": 12.0}
+    only_a_start = crop("loam.soil", smw={})
+    assert fixed_in_fit(only_a_start._spec, fit) == {"smw": 0.3, "DLO": 12.0}
 
 
 @pytest.mark.parametrize("entry", [{}, {"prior": "lognormal(900, 1)"}])

@@ -11,6 +11,7 @@ from hypothesis import HealthCheck, given, settings
 from hypothesis import strategies as st
 
 import plantjax as pj
+from benchmarks import wofost_cases
 from plantjax.readers.formats import read_table
 
 EXPERIMENT = """\
@@ -73,7 +74,7 @@ SERIES = """\
 *EXP. DATA (T): made up
 @TRNO   DATE  GWAD  CWAD  LAID
      1 05150  1000  7000   3.0
-     1 05185  4800   -99   0.1
+     1 05185  4950   -99   0.1
      2 05150   900  6000   2.0
      2 05170  2000  8000   -99
 """
@@ -233,10 +234,26 @@ def test_amounts_that_are_not_known_are_refused_only_if_the_model_reads_them(
 
 def test_a_table_of_management_stands_in_for_automatic_irrigation(write):
     path = write("R     R     R", "R     A     R")
-    plan = pd.DataFrame({"unit": ["1"], "date": ["2004-10-28"], "irrigation": [9]})
+    plan = pd.DataFrame({"unit": ["1", "2"], "date": "2004-10-28", "irrigation": [9, 0]})
     problem = pj.Problem(Crop(inputs=INPUTS), units=path, management=plan)
     assert amounts(problem, "irrigation") == {2: 9}
     assert amounts(problem, "phosphorus") == {0: 12}
+
+
+def test_a_table_adds_to_an_experiments_amounts_or_replaces_them_as_it_says(write):
+    def irrigation(**columns):
+        plan = pd.DataFrame([{"date": "2004-10-28", "irrigation": 9} | columns])
+        problem = pj.Problem(Crop(inputs=INPUTS), units=write(), management=plan)
+        return [sum(amounts(problem, "irrigation", unit).values()) for unit in "12"]
+
+    own = sum(amounts(pj.Problem(Crop(inputs=INPUTS), units=write()), "irrigation").values())
+    assert own > 0
+    assert irrigation(unit="2") == [own, 9]
+    assert irrigation(dssat="add") == [own + 9, 9]
+    assert irrigation(treatment="1", dssat="Replace") == [9, 0]
+    assert irrigation(unit="1", irrigation=0, dssat="replace") == [0, 0]
+    with pytest.raises(pj.InputError, match="row 0: unit '1' already has irrigation"):
+        irrigation()
 
 
 def test_the_soil_and_the_planting_are_covariates(write):
@@ -281,6 +298,58 @@ def test_a_faulty_soil_matters_only_if_it_is_asked_for(write, old, new, column, 
     assert pj.Problem(Crop(), units=path).unit_names == ["1", "2"]
     with pytest.raises(pj.InputError, match=message):
         pj.Problem(Crop(), units=path, parameters={"size": {"column": column}})
+
+
+class Rooted(Crop):
+    depth: float = pj.parameter(bounds=(0, 90))
+
+    def parameters_from_soil(self, soil):
+        return {"depth": soil["root_zone_depth"], "size": soil["conductivity"]}
+
+
+def values_of(problem, name):
+    [choice] = [own for own in problem._spec.choices if own.request.name == name]
+    return np.broadcast_to(choice.values, len(problem.unit_names)).tolist()
+
+
+def test_the_soil_gives_only_the_values_that_the_user_does_not(write, tmp_path):
+    path = write()
+    assert values_of(pj.Problem(Rooted(), units=path), "depth") == [60, 60]
+    (tmp_path / "own.yaml").write_text("depth: 30", "utf-8")
+    for problem in (
+        pj.Problem(Rooted(depth=30), units=path),
+        pj.Problem(Rooted(), units=path, parameters={"depth": 30}),
+        pj.Problem(Rooted(), units=path, parameter_files=[str(tmp_path / "own.yaml")]),
+    ):
+        assert values_of(problem, "depth") == [30, 30]
+    no_soil = write("MADE040001 by", "MADE049999 by")
+    assert values_of(pj.Problem(Rooted(depth=30), units=no_soil), "size") == [1, 1]
+    with pytest.raises(pj.InputError, match="row 5.*takes depth from the soil, but soil"):
+        pj.Problem(Rooted(), units=no_soil)
+    with pytest.raises(pj.InputError, match="the soil gives depth = 100, outside its bounds"):
+        pj.Problem(Rooted(), units=write("0.350 0.000", "0.350 0.100"))
+
+
+@pytest.mark.slow
+def test_wofost_takes_its_soil_its_sowing_and_its_observations_from_an_experiment(write):
+    problem = pj.Problem(
+        "wofost",
+        units=write(X=EXPERIMENT.replace("2  1  0  0  1", "2  1  0  1  1")),
+        latitude=40,
+        settings={"water_limited": True},
+        parameters=wofost_cases.CEREAL | {"DEPNR": 4},
+        columns={"TAGP": PAIRED["biomass"], "TWSO": PAIRED["grain"], "start": "initial_date"},
+    )
+    saturated_drainage = 0.4 * (0.4 - 0.3) * 60
+    expected = {"SMW": 0.4 / 3, "SMFCF": 0.3, "SM0": 0.4, "RDMSOL": 60, "SOPE": saturated_drainage}
+    for name, value in expected.items():
+        assert values_of(problem, name) == pytest.approx([value, value]), name
+    assert values_of(problem, "WAV") == pytest.approx([7, 7])
+    assert values_of(problem, "SMLIM") == pytest.approx([0.25, 0.25])
+    assert amounts(problem, "crop_start_to_come") == dict.fromkeys(range(10), 1)
+    assert [value for *_, value in observed(problem, "TWSO")[:2]] == [1000, 5000]
+    assert observed(problem, "LAI")[0] == ("1", "05150", 3)
+    assert stage_days(problem, "anthesis")[0] == 10 + 66 + 140
 
 
 def test_a_soil_beside_the_experiment_goes_before_the_shared_one(write):
@@ -329,7 +398,7 @@ def test_the_same_harvest_counts_once(write):
     # In the first treatment the last sample follows maturity, and in the second it is a copy.
     assert observed(problem, "grain") == [
         ("1", "05150", 100),
-        ("1", "05180", 500),
+        ("1", "05185", 500),
         ("2", "05150", 90),
         ("2", "05175", 200.1),
     ]
@@ -337,9 +406,21 @@ def test_the_same_harvest_counts_once(write):
     assert len(observed(problem, "lai")) == 3
 
 
+@pytest.mark.parametrize(
+    ("samples", "expected"),
+    [
+        ("05185  4000", [("05185", 400), ("05185", 500)]),
+        ("05184  6000\n     1 05185  4000", [("05184", 600), ("05185", 400)]),
+    ],
+)
+def test_samples_that_differ_from_the_harvest_are_kept(write, samples, expected):
+    problem = pj.Problem(Crop(), units=write("05185  4950", samples), columns=PAIRED)
+    assert [row[1:] for row in observed(problem, "grain") if row[0] == "1"][1:] == expected
+
+
 def test_the_a_file_adds_nothing_that_was_not_asked_for(write):
     problem = pj.Problem(Crop(), units=write(), columns={"grain": "GWAD"})
-    assert [value for *_, value in observed(problem, "grain")] == [100, 480, 90, 200]
+    assert [value for *_, value in observed(problem, "grain")] == [100, 495, 90, 200]
     assert any("WHA was not used" in note for note in problem.notes)
     damaged = pj.Problem(Crop(), units=write(A=""), columns={"grain": "GWAD"})
     assert observed(damaged, "grain") == observed(problem, "grain")
@@ -429,7 +510,7 @@ def test_a_table_of_units_gives_an_a_file_its_years(write):
     files = [folder / "MADE0401.WHT", folder / "MADE0401.WHA"]
     problem = pj.Problem(StagedCrop(), files, weathers, units=units, columns=PAIRED)
     assert stage_days(problem, "anthesis") == [66 + 140]
-    assert observed(problem, "grain") == [("a", "05150", 100), ("a", "05180", 500)]
+    assert observed(problem, "grain") == [("a", "05150", 100), ("a", "05185", 500)]
 
 
 DEBRIS = [*" \t\n@*!,.-EA019", "", "-99", "1e999", "nan", "9" * 30, "é", "٣", "TRNO"]
