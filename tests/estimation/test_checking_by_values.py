@@ -168,6 +168,26 @@ def test_two_peaks_of_one_height_are_both_reported(method):
     assert "fit about equally well" in fit.warnings[0]
 
 
+class Notch(pj.Curve):
+    """Its likelihood has a broad maximum at 0, and a narrow one near 2 that is slightly higher."""
+
+    place: float = pj.parameter(0.0)
+
+    def outputs(self, time):
+        notch = 1 - jnp.exp(-(((self.place - 2) / 0.25) ** 2))
+        return {"y": jnp.where(time < 1.5, self.place, 2.4 * notch)}
+
+
+def test_a_maximum_that_the_check_leaves_for_a_higher_one_stays_in_the_interval():
+    data = pd.DataFrame({"time": [1, 2], "y": 0.0})
+    errors = {"y": {"law": "normal", "sd": 1}}
+    fit = pj.fit(pj.Problem(Notch(), data, parameters={"place": {}}, errors=errors), starts=1)
+    row = fit.estimates.iloc[0]
+    assert row["estimate"] == pytest.approx(2, abs=0.15)
+    # Near 0 the profile is a parabola, whose top is 0.9 to 1 below the maximum.
+    assert row["lower"] == pytest.approx(-1.4, abs=0.1)
+
+
 def test_plots_fitted_apart_report_their_two_peaks_too():
     fit = pj.fit(litter(3), each="unit", starts=16)
     assert fit.status.warning.str.contains("fit about equally well").all()

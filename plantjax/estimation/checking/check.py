@@ -8,6 +8,7 @@ A gradient that is wrong agrees with itself, so only values can confirm a fit.
 3. If any of those values lies above the maximum, the fit goes on from there, in the end with no
    gradient at all. A maximum passes when nothing above it is found.
 4. Other starts may have ended nearly as high, outside the intervals. Each is checked in its turn.
+   A maximum that step 3 left for a slightly higher one counts too.
 """
 
 import dataclasses
@@ -24,7 +25,7 @@ from plantjax.estimation.checking.ends import RefinedOptimum
 from plantjax.estimation.checking.jumps import jumps
 from plantjax.estimation.checking.levels import by_level
 from plantjax.estimation.checking.random_search import ConditionalAscent, search_without_gradient
-from plantjax.estimation.checking.several_peaks import CheckedPeak, Peaks, with_others
+from plantjax.estimation.checking.several_peaks import CheckedPeak, FitsAndPeaks, Peaks, with_others
 from plantjax.estimation.curvature import diagonal
 from plantjax.estimation.degrees_of_freedom import collapsed
 from plantjax.estimation.lbfgs import Optima
@@ -56,6 +57,7 @@ class Check:
     unprofiled: np.ndarray | bool = False
     profile: bool = False
     progress: Progress = silent
+    _passed_over: list[FitsAndPeaks] = dataclasses.field(default_factory=list, init=False)
 
     def __call__(self, peak: Optima, others: Optima | None = None) -> Peaks:
         """Check a maximum for each fit. `others` has the ends of its starts, as [fits, starts]."""
@@ -63,7 +65,8 @@ class Check:
         best = self._checked(peak, every)
         if others is None:
             return Peaks(best, [(every, best)])
-        return with_others(self.space, best, others, partial(self._checked, nearby=True))
+        check = partial(self._checked, nearby=True)
+        return with_others(self.space, best, others, check, self._passed_over)
 
     def _checked(
         self,
@@ -114,6 +117,8 @@ class Check:
             )
         if not len(rows := np.flatnonzero(~assessed.passed)) or restart == _MOST_RESTARTS - 1:
             return found
+        if optimum.is_exact:
+            self._passed_over.append((fits[rows], found.take(~assessed.passed)))
         start = optimum.ascend(assessed.higher[rows], fits=rows)
         jumping = jumping[rows]
         if restart >= _WITH_GRADIENT - 1 and optimum.is_exact:

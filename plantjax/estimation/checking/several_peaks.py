@@ -30,16 +30,24 @@ class CheckedPeak(NamedTuple):
         peak = replaced(self.peak, fits, newer.peak)
         return CheckedPeak(peak, self.assessed.revised(fits, newer.assessed), jumping)
 
+    def take(self, rows: np.ndarray) -> "CheckedPeak":
+        """The fits of this mask."""
+        return CheckedPeak(self.peak.take(rows), self.assessed.take(rows), self.jumping[rows])
+
     @property
     def search(self) -> str:
         return "gradient-free" if self.jumping.any() else "gradient"
+
+
+FitsAndPeaks = tuple[np.ndarray, CheckedPeak]
+"""Some fits, and a maximum of each."""
 
 
 class Peaks(NamedTuple):
     """The highest maximum of each fit, whose intervals hold the others, and each by itself."""
 
     best: CheckedPeak
-    each: list[tuple[np.ndarray, CheckedPeak]]  # with the fits that have it
+    each: list[FitsAndPeaks]
 
     @property
     def several(self) -> np.ndarray:
@@ -81,14 +89,22 @@ def with_others(
     best: CheckedPeak,
     others: Optima,
     check: Callable[[Optima, np.ndarray], CheckedPeak],
+    passed_over: list[FitsAndPeaks],
 ) -> Peaks:
-    """`check` each of the `others` [fits, starts] that is high and lies outside all intervals."""
+    """`check` each of the `others` [fits, starts] that is high and lies outside all intervals.
+
+    A check adds to `passed_over` each maximum that it leaves for a higher one.
+    """
     each, points = [(np.arange(len(best.jumping)), best)], others.points.swapaxes(0, 1)
     values = space.constrain(points)
     left = others.values > best.peak.values[:, None] - _EQUAL
     left &= ~(_within(values, best.assessed) | space.runs_away(points).any(-1)).T
-    for _ in range(MOST_PEAKS - 1):
-        if not len(fits := np.flatnonzero(left.any(1))):
+    for turn in range(MOST_PEAKS):
+        while passed_over:
+            best, each = _joined(best, each, *passed_over.pop())
+        for fits, known in each:
+            left[fits] &= ~_within(values[:, fits], known.assessed).T
+        if turn == MOST_PEAKS - 1 or not len(fits := np.flatnonzero(left.any(1))):
             break
         start = np.where(left, others.values, -np.inf)[fits].argmax(1)
         found = check(others.take((fits, start)), fits)
@@ -111,10 +127,10 @@ def _within(values: np.ndarray, assessed: Assessment) -> np.ndarray:
 
 def _joined(
     best: CheckedPeak,
-    each: list[tuple[np.ndarray, CheckedPeak]],
+    each: list[FitsAndPeaks],
     fits: np.ndarray,
     found: CheckedPeak,
-) -> tuple[CheckedPeak, list[tuple[np.ndarray, CheckedPeak]]]:
+) -> tuple[CheckedPeak, list[FitsAndPeaks]]:
     """With the maxima `found` for these fits, where they are new and high enough."""
     new = found.peak.values > best.peak.values[fits] - _EQUAL
     for holders, known in each:
@@ -122,20 +138,16 @@ def _joined(
         new[mine] &= ~_within(found.assessed.estimates.value[mine], known.assessed.take(theirs))
     if not new.any():
         return best, each
-    fits, found = fits[new], _taken(found, new)
+    fits, found = fits[new], found.take(new)
     # A search without the gradient may lift a lower start above the first.
     above = found.peak.values > best.peak.values[fits] + 0.05
-    best = best.revised(fits[above], _taken(found, above))
+    best = best.revised(fits[above], found.take(above))
     each = [(fits, found), *each] if above.all() else [*each, (fits, found)]
     high = ((own, peak, peak.peak.values > best.peak.values[own] - _EQUAL) for own, peak in each)
-    return best, [(own[kept], _taken(peak, kept)) for own, peak, kept in high if kept.any()]
+    return best, [(own[kept], peak.take(kept)) for own, peak, kept in high if kept.any()]
 
 
-def _taken(checked: CheckedPeak, rows: np.ndarray) -> CheckedPeak:
-    return CheckedPeak(checked.peak.take(rows), checked.assessed.take(rows), checked.jumping[rows])
-
-
-def _widened(best: CheckedPeak, each: list[tuple[np.ndarray, CheckedPeak]]) -> CheckedPeak:
+def _widened(best: CheckedPeak, each: list[FitsAndPeaks]) -> CheckedPeak:
     """With intervals that hold as much of each maximum as lies in the 95% region."""
     estimates = best.assessed.estimates
     lower, upper = estimates.lower.copy(), estimates.upper.copy()
