@@ -17,7 +17,7 @@ SECTIONS = {
         r"^### `(\w+)(.*?)`\n(.*?)(?=^##|\Z)", PAGE, re.M | re.S
     )
 }
-NOT_CALLED = {"History", "Curve", "Draw", "InputError", "Model", "Result"}
+NOT_CALLED = {"Curve", "Draw", "History", "InputError", "Model", "Result"}
 INTERNAL = {"Problem": {"parameter_rows"}, "TreeProblem": {"load"}}
 
 
