@@ -89,7 +89,7 @@ class _InIntervals:
 @jax.tree_util.register_dataclass
 @dataclasses.dataclass(frozen=True)
 class IntervalNormal(_InIntervals, Normal):
-    width: Any = 0.0
+    width: Any = 0.0  # type: ignore[override]
 
     @property
     def plain(self) -> Normal:
@@ -99,7 +99,7 @@ class IntervalNormal(_InIntervals, Normal):
 @jax.tree_util.register_dataclass
 @dataclasses.dataclass(frozen=True)
 class IntervalStudent(_InIntervals, Student):
-    width: Any = 0.0
+    width: Any = 0.0  # type: ignore[override]
 
     @property
     def plain(self) -> Student:

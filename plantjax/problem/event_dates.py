@@ -69,9 +69,8 @@ def with_intervals(
                 f"an sd for each row; change that in errors.{error.owner}"
             )
             excluded = any(e.by_row or e.group for e in errors if e.owner == error.owner)
-            table.sheet.table.refuse_cells(
-                table.clock, np.greater(table.widths, 0) & excluded, cause
-            )
+            faulty = np.asarray(table.widths) * excluded > 0
+            table.sheet.table.refuse_cells(table.clock, faulty, cause)
     changed = {
         error.output: dataclasses.replace(error, law=INTERVAL_LAWS[error.law], by_row=True)
         for error in errors

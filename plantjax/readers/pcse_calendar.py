@@ -222,6 +222,7 @@ def _irrigations(campaigns: Sequence[_Campaign]) -> list[_Operation]:
                     "`irrigate`, so remove these events"
                 )
             table = series.children().get("events_table")
+            assert isinstance(series.node, MappingNode)  # since it has children
             if table is None and "events_table" not in entries(series.node):
                 raise series.fault("has no events_table")
             for day, event in table.dated("an irrigation") if table else ():

@@ -95,6 +95,7 @@ def test_faulty_events_are_refused(events, message):
 @pytest.mark.slow
 def test_the_likelihood_of_dates_and_limits_is_that_of_scipy():
     table = pd.DataFrame({"anthesis": [day(40), f"<{day(45)}"], "maturity": [f">{day(78)}", ""]})
+    table["unit"] = ["a", "b"]
     errors = {"anthesis": {"sd": 2}, "maturity": {"law": "student", "sd": 3, "df": 5}}
     found = problem(table, weather(VARYING), errors=errors).log_likelihood({"needed": 500.0})
     anthesis, maturity = crossing(VARYING, np.array([500, 1000]))

@@ -324,7 +324,7 @@ def test_the_soil_gives_only_the_values_that_the_user_does_not(write, tmp_path):
         assert values_of(problem, "depth") == [30, 30]
     no_soil = write("MADE040001 by", "MADE049999 by")
     assert values_of(pj.Problem(Rooted(depth=30), units=no_soil), "size") == [1, 1]
-    with pytest.raises(pj.InputError, match="row 5.*takes depth from the soil, but soil"):
+    with pytest.raises(pj.InputError, match=r"row 5.*takes depth from the soil, but soil"):
         pj.Problem(Rooted(), units=no_soil)
     with pytest.raises(pj.InputError, match="the soil gives depth = 100, outside its bounds"):
         pj.Problem(Rooted(), units=write("0.350 0.000", "0.350 0.100"))
