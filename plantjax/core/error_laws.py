@@ -25,9 +25,6 @@ from plantjax.core.tail_sums import log_beta_probability
 
 _LOG_ROOT_TWO_PI = math.log(2 * math.pi) / 2
 _MIXING_NODES = np.arange(-20, 5.1, 0.625)  # of a log precision, in its sds
-_MOST_SHAPE = 1e7  # beyond which a negative binomial is Poisson, but loses its digits
-_POISSON_SHAPE = 1e9  # for the tails, which keep their digits
-_LEAST_MEAN = 1e-12
 
 Mask = Array | None
 
@@ -44,6 +41,8 @@ class Innovation(NamedTuple):
 class Law(ABC):
     """An error distribution with values for its parameters, which are its fields."""
 
+    name: ClassVar[str]
+    """As a config gives it."""
     censors_zeros: ClassVar[bool] = False
     """Whether an observed 0 means "below the detection limit"."""
     scales: ClassVar[tuple[str, ...]] = ()
@@ -150,6 +149,7 @@ class Law(ABC):
 class Normal(Law):
     """observed = predicted + sd · z."""
 
+    name = "normal"
     sd: Any
     scales: ClassVar[tuple[str, ...]] = ("sd",)
     gaussian = True
@@ -191,6 +191,7 @@ class Normal(Law):
 class Combined(Normal):
     """Normal, with variance sd² + (cv · predicted)²."""
 
+    name = "combined"
     cv: Any
     censors_zeros = True
     scales = ("sd", "cv")
@@ -219,6 +220,7 @@ class Combined(Normal):
 class Lognormal(Law):
     """observed = predicted · exp(sd · z), so the prediction is the median."""
 
+    name = "lognormal"
     sd: Any
     censors_zeros = True
     scales = ("sd",)
@@ -238,17 +240,17 @@ class Lognormal(Law):
         return dataclasses.replace(self, sd=jnp.maximum(self.sd, share))
 
     def log_density(self, observed: Array, predicted: Array) -> Array:
-        squared = self.residual(observed, _positive(predicted)) ** 2
+        squared = self.residual(observed, positive(predicted)) ** 2
         density = -squared / 2 - (jnp.log(self.sd * observed) + _LOG_ROOT_TWO_PI)
         return jnp.where(predicted <= 0, -jnp.inf, density)
 
     def log_censored(self, limit: Array, predicted: Array, above: Mask = None) -> Array:
         zero = predicted <= 0
-        chance = super().log_censored(limit, _positive(predicted), above)
+        chance = super().log_censored(limit, positive(predicted), above)
         return jnp.where(zero, _of_zero(above, chance), chance)
 
     def curvature(self, observed: Array, predicted: Array) -> Array:
-        return jnp.where(predicted <= 0, 0, (self.sd * _positive(predicted)) ** -2)
+        return jnp.where(predicted <= 0, 0, (self.sd * positive(predicted)) ** -2)
 
     def curvature_censored(self, limit: Array, predicted: Array, above: Mask = None) -> Array:
         # Far under the limit the curvature is nil, but its two factors overflow and underflow.
@@ -273,6 +275,7 @@ class Lognormal(Law):
 class Student(Law):
     """observed = predicted + sd · t, where t has `df` degrees of freedom: robust to outliers."""
 
+    name = "student"
     sd: Any
     df: Any
     scales = ("sd",)
@@ -329,220 +332,6 @@ class Student(Law):
         return self.shifted(jax.random.t(key, self.df, predicted.shape, predicted.dtype), predicted)
 
 
-@dataclasses.dataclass(frozen=True)
-class CountLaw(Law):
-    """A law of whole numbers. A censored count is never equal to its limit."""
-
-    counts = True
-    domain = "a whole number, zero or more"
-
-    @staticmethod
-    def admits(observed: np.ndarray) -> np.ndarray:
-        return np.isfinite(observed) & (observed >= 0) & (observed == np.round(observed))
-
-    @abstractmethod
-    def log_tail(self, limit: Array, mean: Array, extra: Any, above: Any) -> Array:
-        """`log_censored`, for a mean that is uncertain, with the variance `extra`."""
-
-    def residual(self, observed: Array, predicted: Array) -> Array:
-        return (observed - predicted) / jnp.sqrt(self.variance(predicted))
-
-    def shifted(self, residual: Array, predicted: Array) -> Array:
-        return predicted + jnp.sqrt(self.variance(predicted)) * residual
-
-    def frozen(self, predicted: Array) -> Law:
-        return Normal(jnp.sqrt(self.variance(predicted)))
-
-    def log_censored(self, limit: Array, predicted: Array, above: Mask = None) -> Array:
-        return self.log_tail(limit, predicted, 0, False if above is None else above)
-
-    def curvature_censored(self, limit: Array, predicted: Array, above: Mask = None) -> Array:
-        return self.frozen(predicted).curvature_censored(limit, predicted, above)
-
-    def convolved_censored(
-        self, limit: Array, distance: Array, noise: Array, extra: Array, above: Mask = None
-    ) -> Innovation:
-        """The probability is that of a count. Its slope and curvature are those of a normal."""
-        edge = distance - mirrored(self.step / 2, above)
-        normal = super().convolved_censored(limit, edge, noise, extra, above)
-        chance = self.log_tail(limit, limit - distance, extra, False if above is None else above)
-        return normal._replace(log_density=chance)
-
-    @property
-    def step(self) -> Any:
-        """The distance between two values that can be observed."""
-        return 1.0
-
-
-@jax.tree_util.register_dataclass
-@dataclasses.dataclass(frozen=True)
-class Poisson(CountLaw):
-    """A count whose mean is the prediction."""
-
-    def log_density(self, observed: Array, predicted: Array) -> Array:
-        impossible = (predicted < 0) | ((predicted == 0) & (observed > 0))
-        mass = observed * jnp.log(_positive(predicted)) - predicted - special.gammaln(observed + 1)
-        return jnp.where(impossible, -jnp.inf, mass)
-
-    def curvature(self, observed: Array, predicted: Array) -> Array:
-        return observed / _positive(predicted) ** 2
-
-    def variance(self, predicted: Array) -> Array:
-        return _positive(predicted)
-
-    def convolved(self, observed: Array, distance: Array, noise: Array, extra: Array) -> Innovation:
-        """A mean with a gamma distribution makes the count negative binomial (West et al. 1985)."""
-        mean = jnp.maximum(observed - distance, jnp.maximum(0.1 * jnp.sqrt(extra + 1e-30), 1e-9))
-        mean = mean.astype(float)
-        shape = mean**2 / jnp.maximum(extra, mean**2 / _MOST_SHAPE)
-        density = _log_negative_binomial(observed, mean, shape)
-        total = mean + extra
-        precision = (mean**2 + extra * (2 * mean - observed)) / (mean * total**2)
-        return Innovation(density, (observed - mean) / total, precision.clip(-1 / total, 1 / total))
-
-    def log_tail(self, limit: Array, mean: Array, extra: Any, above: Any) -> Array:
-        """A Poisson count is the limit of a negative binomial one."""
-        mean = jnp.maximum(mean, _LEAST_MEAN)
-        shape = 1 / jnp.maximum(extra / mean**2, 1 / _POISSON_SHAPE)
-        first_over = limit + above
-        return log_beta_probability(shape, first_over, jnp.log(shape / mean), above)
-
-    def sample(self, key: Array, predicted: Array) -> Array:
-        return jax.random.poisson(key, predicted).astype(predicted.dtype)
-
-
-@jax.tree_util.register_dataclass
-@dataclasses.dataclass(frozen=True)
-class NegativeBinomial(CountLaw):
-    """A count with the predicted mean, and the variance mean + dispersion · mean²."""
-
-    dispersion: Any
-    shapes = ("dispersion",)
-
-    @classmethod
-    def sized(cls, size: Any) -> dict[str, Parameter]:
-        return {"dispersion": Parameter(0.3, 0, doc="of the counts beyond Poisson's, which has 0")}
-
-    def log_density(self, observed: Array, predicted: Array) -> Array:
-        mass = _log_negative_binomial(observed, _positive(predicted).astype(float), self._shape)
-        at_zero = jnp.where((predicted == 0) & (observed == 0), 0, -jnp.inf)
-        return jnp.where(predicted <= 0, at_zero, mass).astype(predicted.dtype)
-
-    def curvature(self, observed: Array, predicted: Array) -> Array:
-        return observed / (_positive(predicted) * self.variance(predicted))
-
-    def variance(self, predicted: Array) -> Array:
-        return _positive(predicted) * (1 + self.dispersion * _positive(predicted))
-
-    def convolved(self, observed: Array, distance: Array, noise: Array, extra: Array) -> Innovation:
-        """The negative binomial with the same mean and variance."""
-        return Poisson().convolved(
-            observed, distance, noise, self._mixing(observed - distance, extra)
-        )
-
-    def log_tail(self, limit: Array, mean: Array, extra: Any, above: Any) -> Array:
-        return Poisson().log_tail(limit, mean, self._mixing(mean, extra), above)
-
-    def sample(self, key: Array, predicted: Array) -> Array:
-        first, second = jax.random.split(key)
-        factor = jax.random.gamma(first, self._shape, predicted.shape) / self._shape
-        return Poisson().sample(second, predicted * factor.astype(predicted.dtype))
-
-    @property
-    def _shape(self) -> Array:
-        return 1 / jnp.maximum(jnp.asarray(self.dispersion, float), 1 / _MOST_SHAPE)
-
-    def _mixing(self, mean: Array, extra: Any) -> Array:
-        """The variance of the mean of a Poisson count that is as variable as this one."""
-        return extra + self.dispersion * (jnp.maximum(mean, 0) ** 2 + extra)
-
-
-@jax.tree_util.register_dataclass
-@dataclasses.dataclass(frozen=True)
-class Binomial(CountLaw):
-    """Successes in so many trials, each with the predicted probability.
-
-    An observation is held as their share of the trials, which is on the prediction's scale.
-    """
-
-    trials: Any
-    row_field = "trials"
-
-    @classmethod
-    def sized(cls, size: Any) -> dict[str, Parameter]:
-        return {"trials": Parameter(None, 1, doc="how many were examined for each count")}
-
-    @property
-    def step(self) -> Any:
-        return 1 / self.trials
-
-    def log_density(self, observed: Array, predicted: Array) -> Array:
-        successes, failures = self._outcomes(observed)
-        mass = successes * jnp.log(_positive(predicted)) + failures * jnp.log(
-            _positive(1 - predicted)
-        )
-        impossible = (predicted < 0) | ((predicted == 0) & (successes > 0))
-        impossible |= (predicted > 1) | ((predicted == 1) & (failures > 0))
-        return jnp.where(impossible, -jnp.inf, mass + _log_ways(successes, failures))
-
-    def curvature(self, observed: Array, predicted: Array) -> Array:
-        successes, failures = self._outcomes(observed)
-        return successes / _positive(predicted) ** 2 + failures / _positive(1 - predicted) ** 2
-
-    def variance(self, predicted: Array) -> Array:
-        """Where the outcome is certain, it is that of one success in the trials."""
-        spread = predicted * (1 - predicted)
-        return jnp.where(spread <= 0, self.step, spread) * self.step
-
-    def convolved(self, observed: Array, distance: Array, noise: Array, extra: Array) -> Innovation:
-        """A probability with a beta distribution makes the count beta-binomial."""
-        mean, correlation = self._beta(observed - distance, extra)
-        successes, failures = self._outcomes(observed)
-        total = 1 / correlation - 1
-        density = _log_ways(successes, failures) - _log_rising(total, self.trials)
-        density += _log_rising(mean * total, successes) + _log_rising((1 - mean) * total, failures)
-        variance = mean * (1 - mean) * (1 + (self.trials - 1) * correlation) / self.trials
-        precision = 1 / jnp.maximum(variance, extra)
-        return Innovation(density, precision * (observed - mean), precision)
-
-    def log_tail(self, limit: Array, mean: Array, extra: Any, above: Any) -> Array:
-        """An uncertain probability counts as fewer trials, by the design effect."""
-        mean, correlation = self._beta(mean, extra)
-        effect = jnp.where(extra > 0, 1 + (self.trials - 1) * correlation, 1)
-        first_over = self._outcomes(limit)[0] + above
-        shapes = (self.trials + 1 - first_over) / effect, first_over / effect
-        return log_beta_probability(*shapes, -special.logit(mean), above).astype(limit.dtype)
-
-    def sample(self, key: Array, predicted: Array) -> Array:
-        successes = jax.random.binomial(key, self.trials, predicted.clip(0, 1), predicted.shape)
-        return (successes / self.trials).astype(predicted.dtype)
-
-    def _outcomes(self, observed: Array) -> tuple[Array, Array]:
-        successes = jnp.round(observed * self.trials)
-        return successes, self.trials - successes
-
-    def _beta(self, mean: Array, extra: Any) -> tuple[Array, Array]:
-        """The mean of the probability, and the correlation that it gives between two trials."""
-        least = jnp.clip(0.1 * jnp.sqrt(extra + 1e-30), _LEAST_MEAN, 0.1)
-        mean = mean.astype(float).clip(least, 1 - least.astype(float))
-        return mean, jnp.clip(extra / (mean * (1 - mean)), 1 / _MOST_SHAPE, 0.9)
-
-
-def _log_negative_binomial(observed: Array, mean: Array, shape: Array) -> Array:
-    ways = _log_rising(shape, observed)
-    density = ways - special.gammaln(observed + 1) - shape * jnp.log1p(mean / shape)
-    return density - observed * jnp.log1p(shape / mean)
-
-
-def _log_rising(start: Array, count: Array) -> Array:
-    """The log of start · (start + 1) ⋯ (start + count − 1)."""
-    return special.gammaln(count + start) - special.gammaln(start)
-
-
-def _log_ways(successes: Array, failures: Array) -> Array:
-    return _log_rising(failures + 1, successes) - special.gammaln(successes + 1)
-
-
 def mirrored(score: Any, above: Mask) -> Any:
     """A score with its sign changed where a value is censored `above` its limit."""
     return score if above is None else jnp.where(above, -score, score)
@@ -571,20 +360,9 @@ def _(scores: tuple[Array], changes: tuple[Array]) -> tuple[Array, Array]:
     return value, changes[0] * jnp.exp(-(scores[0] ** 2) / 2 - _LOG_ROOT_TWO_PI - value)
 
 
-def _positive(predicted: Array) -> Array:
+def positive(predicted: Array) -> Array:
     """A harmless input for the branch that a mask discards, so that its gradient is not NaN."""
     return jnp.where(predicted <= 0, 1, predicted)
-
-
-LAWS: dict[str, type[Law]] = {
-    "combined": Combined,
-    "normal": Normal,
-    "lognormal": Lognormal,
-    "student": Student,
-    "poisson": Poisson,
-    "negative_binomial": NegativeBinomial,
-    "binomial": Binomial,
-}
 
 
 @dataclasses.dataclass(frozen=True)
@@ -597,12 +375,6 @@ class ErrorModel:
     group: tuple[str, ...] = ()  # the outputs whose errors are correlated, itself among them
     by_row: bool = False  # whether each observation has its own value of the law's `row_field`
     event: bool = False  # whether the output is the time of an event
-
-    @property
-    def law_name(self) -> str:
-        """As a config gives it."""
-        names = {law: name for name, law in LAWS.items()}
-        return next(names[law] for law in self.law.__mro__ if law in names)
 
     def parameter_name(self, field: str) -> str:
         return ParameterId(self.owner, Role.MEASUREMENT_ERROR, field).name

@@ -6,7 +6,8 @@ from collections.abc import Collection, Mapping, Sequence
 import numpy as np
 
 from plantjax.core.correlation import Group, correlation_ids, groups
-from plantjax.core.error_laws import LAWS, ErrorModel
+from plantjax.core.count_laws import Binomial, NegativeBinomial, Poisson
+from plantjax.core.error_laws import Combined, ErrorModel, Law, Lognormal, Normal, Student
 from plantjax.core.exceptions import unknown
 from plantjax.core.model import Parameter
 from plantjax.core.parameter_ids import ParameterId, Role
@@ -15,6 +16,11 @@ from plantjax.problem.parameters import Request
 from plantjax.ssm.dataset import Observations
 
 _EVENT_LAWS = ("normal", "student")
+
+LAWS: dict[str, type[Law]] = {
+    law.name: law
+    for law in (Combined, Normal, Lognormal, Student, Poisson, NegativeBinomial, Binomial)
+}
 
 
 def error_models(

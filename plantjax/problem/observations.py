@@ -232,11 +232,11 @@ def _checked_values(observed: Observed, error: ErrorModel) -> np.ndarray:
         observed.values[error.output],
         observed.limits[error.output],
     )
-    rule = f"must be {law.domain} under the {error.law_name} error law"
+    rule = f"must be {law.domain} under the {error.law.name} error law"
     faulty = ~np.isnan(values) & ~law.admits(values)
     table.refuse(faulty, lambda row: f"{error.output} is {values[row]:g}, but {rule}", column)
     if law.censors_zeros:
-        cause = f"needs a limit above 0 under the {error.law_name} error law"
+        cause = f"needs a limit above 0 under the {error.law.name} error law"
         table.refuse_cells(column, (side != 0) & (values <= 0), cause)
     if not law.counts:
         return values

@@ -11,7 +11,9 @@ from scipy import integrate, special, stats
 
 import plantjax as pj
 from plantjax.core import error_laws as laws
+from plantjax.core.count_laws import Binomial, NegativeBinomial, Poisson
 from plantjax.core.tail_sums import log_beta_probability
+from plantjax.problem.errors import LAWS
 
 
 class Line(pj.Curve):
@@ -54,7 +56,7 @@ CASES = {
 @pytest.mark.slow
 def test_values_and_limits_on_both_sides(law):
     entry, reference = CASES[law]
-    output, counts = "share" if law == "binomial" else "y", laws.LAWS[law].counts
+    output, counts = "share" if law == "binomial" else "y", LAWS[law].counts
     own = problem(f"time,{output} 1,3 2,<3 3,>7 4,≥9", **{output: {"law": law, **entry}})
     density = reference.logpmf if counts else reference.logpdf
     terms = (
@@ -93,11 +95,11 @@ def test_trials_for_each_row():
 
 
 @pytest.mark.parametrize(
-    "law", [laws.Poisson(), laws.NegativeBinomial(0.3), laws.Student(1.0, 4.0), laws.Binomial(50.0)]
+    "law", [Poisson(), NegativeBinomial(0.3), laws.Student(1.0, 4.0), Binomial(50.0)]
 )
 @pytest.mark.slow
 def test_a_censored_value_far_from_its_prediction_has_a_finite_slope_towards_it(law):
-    unit = 1 / 50 if isinstance(law, laws.Binomial) else 100.0
+    unit = 1 / 50 if isinstance(law, Binomial) else 100.0
     limits, above = np.array([2, 40]) * unit, np.array([False, True])
     chance = jax.jit(jax.value_and_grad(lambda at: law.log_censored(limits, at, above).sum()))
     value, slopes = chance(np.array([49, 0.001]) * unit)
@@ -109,7 +111,7 @@ def test_a_censored_value_far_from_its_prediction_has_a_finite_slope_towards_it(
 def test_a_binomial_count_under_an_uncertain_probability_is_beta_binomial():
     mean, extra = 0.3, 0.01
     total = mean * (1 - mean) / extra - 1
-    found = jax.jit(laws.Binomial(20.0).convolved)(0.45, 0.45 - mean, 0.0, extra)
+    found = jax.jit(Binomial(20.0).convolved)(0.45, 0.45 - mean, 0.0, extra)
     expected = stats.betabinom.logpmf(9, 20, mean * total, (1 - mean) * total)
     assert found.log_density == pytest.approx(expected, rel=1e-9)
 
@@ -123,7 +125,7 @@ def test_a_censored_student_value_under_model_error():
 
 @pytest.mark.parametrize(
     ("law", "mean", "variance"),
-    [(laws.NegativeBinomial(0.5), 6.0, 24.0), (laws.Binomial(10.0), 0.3, 0.021)],
+    [(NegativeBinomial(0.5), 6.0, 24.0), (Binomial(10.0), 0.3, 0.021)],
 )
 @pytest.mark.slow
 def test_simulated_counts_have_the_stated_moments(law, mean, variance):

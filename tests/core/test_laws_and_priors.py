@@ -6,7 +6,8 @@ from hypothesis import strategies as st
 from scipy import integrate, stats
 
 import plantjax as pj
-from plantjax.core.error_laws import Combined, Lognormal, Normal, Poisson, Student, log_ndtr
+from plantjax.core.count_laws import Poisson
+from plantjax.core.error_laws import Combined, Lognormal, Normal, Student, log_ndtr
 from plantjax.core.parameter_ids import ParameterId
 from plantjax.core.priors import Prior
 from plantjax.core.space import Coordinate, Space

@@ -181,7 +181,7 @@ def test_without_a_calendar_an_event_has_a_time():
     days = pd.DataFrame({"time": range(90), "tmean": 10})
     own = pj.Problem(Flowering(), pd.DataFrame({"rep": [1, 2], "anthesis": ["51.2", ">60"]}), days)
     assert cells(own) == [["anthesis", 51, 51.2], ["anthesis", 60, 60]]
-    assert own.inference.dataset.errors[0].law_name == "normal"
+    assert own.inference.dataset.errors[0].law.name == "normal"
 
 
 @pytest.mark.parametrize(

@@ -249,7 +249,7 @@ def _check_compatible(problem: Problem, fit: Result) -> None:
     for error in problem.inference.dataset.errors:
         theirs, ours = (
             entries.get(error.owner, {}).get("law", "normal" if error.event else "combined"),
-            error.law_name,
+            error.law.name,
         )
         if theirs != ours and error.owner in estimated:
             raise InputError(f"errors.{error.owner}: the saved fit's law is {theirs}, not {ours}")

@@ -74,7 +74,7 @@ def _config(path: Path) -> Description:
     outputs = [
         {
             "output": error.output,
-            "law": error.law_name,
+            "law": error.law.name,
             "values": int((observations.output == position).sum()),
             "censored": int(observations.censored[observations.output == position].sum()),
             "unit": spec.model.output_units.get(error.output, ""),
