@@ -8,7 +8,7 @@ from pathlib import Path
 from typing import Annotated, Any, ClassVar, Literal, Self
 
 import pydantic
-from pydantic import BeforeValidator, Discriminator, Field, Tag, model_validator
+from pydantic import BeforeValidator, Discriminator, Field, Tag, field_serializer, model_validator
 
 from plantjax import methods
 from plantjax.core.exceptions import InputError, unknown
@@ -101,6 +101,10 @@ class DataConfig(ConfigSection):
     decimal: DecimalMark | None = None
     letter_case: LetterCase | None = None
     harvest: str | None = None
+
+    @field_serializer("observations", "units")
+    def _as_usually_written(self, files: list[str]) -> str | list[str]:
+        return files[0] if len(files) == 1 else files
 
 
 class Random(ConfigSection):
