@@ -228,7 +228,7 @@ def test_a_resampler_is_an_option():
 
     result = pj.filter(walk(2.0, sd=1.0), particles=50_000, resampler=multinomial)
     assert result.log_likelihood == pytest.approx(exact_log_likelihood(1.0), abs=0.06)
-    assert traced[-1] == 50_000
+    assert set(traced) == {8, 50_000}  # the check of the resampler, and the filter
 
 
 @pytest.mark.slow
