@@ -6,6 +6,7 @@ The summary holds their curves as numbers, so a saved result is drawn again with
 import math
 from collections import defaultdict
 from collections.abc import Mapping
+from inspect import getattr_static
 from typing import Any
 
 import numpy as np
@@ -20,6 +21,8 @@ _POINTS = 201
 
 def model_sections(kind: type[Model | Curve], summary: Mapping[str, Any]) -> list[dict[str, Any]]:
     """Call the model's `report_sections` with the values of each of the first few levels."""
+    if getattr_static(kind, "report_sections") is getattr_static(Model, "report_sections"):
+        return []  # without reading the names of thousands of levels
     shared, by_level = _values(summary)
     sections: dict[str, dict[str, Any]] = {}
     curves: dict[str, dict[str, dict[str, Any]]] = defaultdict(lambda: defaultdict(dict))
