@@ -15,7 +15,7 @@ from jax.typing import ArrayLike
 
 from plantjax.core.exceptions import InputError
 from plantjax.core.model import Curve, Model
-from plantjax.problem.config import error_context, parse_config
+from plantjax.problem.config_parsing import error_context, parse_config
 from plantjax.problem.models import name_of
 from plantjax.problem.record import provenance
 from plantjax.problem.separation import separated

@@ -9,7 +9,8 @@ import numpy as np
 import pandas as pd
 
 from plantjax.core.exceptions import InputError, unknown
-from plantjax.problem.config import ColumnConfig, DataConfig, error_context, parse_config
+from plantjax.problem.config import ColumnConfig, DataConfig
+from plantjax.problem.config_parsing import error_context, parse_config
 from plantjax.problem.config_values import as_names
 from plantjax.problem.declarations import measured
 from plantjax.problem.sites import StatedLocation

@@ -20,7 +20,8 @@ from plantjax.core.parameter_ids import ParameterId
 from plantjax.core.structure import trace
 from plantjax.problem import letter_case, observations
 from plantjax.problem.clocks import read_clock
-from plantjax.problem.config import Config, ConfigError, ModelError, error_context, read_config
+from plantjax.problem.config import Config, ConfigError, ModelError
+from plantjax.problem.config_parsing import error_context, read_config
 from plantjax.problem.covariates import at_keys, read_covariates
 from plantjax.problem.errors import censor, error_models, error_requests
 from plantjax.problem.event_dates import delayed, read_tables, with_intervals

@@ -10,7 +10,8 @@ import pandas as pd
 
 from plantjax.core.exceptions import InputError, unknown
 from plantjax.core.priors import Prior
-from plantjax.problem.config import ConfigError, DataConfig, error_context, parse_as, read_toml
+from plantjax.problem.config import ConfigError, DataConfig
+from plantjax.problem.config_parsing import error_context, parse_as, read_toml
 from plantjax.problem.sources import Sources
 from plantjax.trees.attributes import check_one_unit, read_attribute, with_law
 from plantjax.trees.config import TreeConfig

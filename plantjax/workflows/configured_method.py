@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 from plantjax import methods
 from plantjax.core.exceptions import InputError
 from plantjax.methods import Method
-from plantjax.problem.config import checked_options
+from plantjax.problem.config_parsing import checked_options
 from plantjax.problem.problem import Problem
 from plantjax.ssm.outcome import Outcome
 

@@ -4,7 +4,7 @@ import os
 from pathlib import Path
 from typing import Any
 
-from plantjax.problem.config import describes_trees
+from plantjax.problem.config_parsing import describes_trees
 from plantjax.problem.problem import Problem
 from plantjax.problem.specification import Specification
 

@@ -10,7 +10,7 @@ from plantjax.core.exceptions import InputError
 from plantjax.core.parameter_ids import ParameterId
 from plantjax.estimation.mle import AlternativeFit
 from plantjax.methods import Method, PriorForm
-from plantjax.problem.config import checked_options, checked_seed
+from plantjax.problem.config_parsing import checked_options, checked_seed
 from plantjax.problem.fitted_tables import with_fitted_tables
 from plantjax.problem.problem import Problem
 from plantjax.results.publishing import publish

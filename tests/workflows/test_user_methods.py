@@ -10,7 +10,7 @@ import pytest
 
 import plantjax as pj
 from plantjax.filters.custom import WeightedSample
-from plantjax.problem.config import parse_config
+from plantjax.problem.config_parsing import parse_config
 from plantjax.workflows.compare import candidates
 
 TIMES = np.array([1, 2, 3, 4, 5, 6])

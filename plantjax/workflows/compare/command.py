@@ -7,7 +7,8 @@ import numpy as np
 from plantjax.core.exceptions import InputError, unknown
 from plantjax.core.space import Space
 from plantjax.estimation.replicates import starting_at
-from plantjax.problem.config import ConfigError, error_context
+from plantjax.problem.config import ConfigError
+from plantjax.problem.config_parsing import error_context
 from plantjax.problem.problem import Problem
 from plantjax.results.publishing import publish
 from plantjax.results.result import Result

@@ -10,7 +10,7 @@ import pandas as pd
 from scipy.special import bdtr
 
 from plantjax.core.exceptions import InputError
-from plantjax.problem.config import error_context, read_config
+from plantjax.problem.config_parsing import error_context, read_config
 from plantjax.problem.harvests import last_measurements
 from plantjax.problem.problem import Problem
 from plantjax.problem.sources import Sources

@@ -13,7 +13,8 @@ import pandas as pd
 
 from plantjax.core.exceptions import InputError, unknown
 from plantjax.estimation.replicates import selected
-from plantjax.problem.config import ConfigError, error_context
+from plantjax.problem.config import ConfigError
+from plantjax.problem.config_parsing import error_context
 from plantjax.problem.problem import Problem, TableLike
 from plantjax.results.publishing import frame, publish
 from plantjax.results.result import Result

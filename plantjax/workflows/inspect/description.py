@@ -10,7 +10,7 @@ import numpy as np
 import pandas as pd
 
 from plantjax.core.exceptions import InputError
-from plantjax.problem.config import describes_trees
+from plantjax.problem.config_parsing import describes_trees
 from plantjax.problem.weather.daily import Weather, holds_weather
 from plantjax.problem.weather.quantities import unit_of
 from plantjax.readers.column_kinds import kind_of

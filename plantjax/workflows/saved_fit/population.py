@@ -4,7 +4,8 @@ from typing import NamedTuple
 
 from plantjax.core.parameter_ids import ParameterId, Role
 from plantjax.core.population import sd_id
-from plantjax.problem.config import TREE_MODEL, Config, Varying, error_context, parse_config
+from plantjax.problem.config import TREE_MODEL, Config, Varying
+from plantjax.problem.config_parsing import error_context, parse_config
 from plantjax.problem.fitted_tables import fixed_in_fit, with_fitted_tables
 from plantjax.problem.inheritance import inherit, with_new_levels
 from plantjax.problem.problem import Problem
