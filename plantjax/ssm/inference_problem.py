@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from plantjax.core.population import Population
+from plantjax.core.population import Grouping, Population
 from plantjax.core.space import Space
 from plantjax.ssm import noise
 from plantjax.ssm.dataset import Dataset, Observations
@@ -36,6 +36,7 @@ class InferenceProblem:
     space: Space
     population: Population | None = None  # how the `random` parameters vary between units
     unit_names: Sequence[str] = ()  # if there are none, the units are numbered from 1
+    groupings: tuple[Grouping, ...] = ()  # one for each of `population.components`
 
     @cached_property
     def names(self) -> Sequence[str]:
