@@ -4,7 +4,15 @@ from collections.abc import Mapping
 from typing import Annotated, Any, ClassVar, Literal, Self
 
 import pydantic
-from pydantic import BeforeValidator, Discriminator, Field, Tag, field_serializer, model_validator
+from pydantic import (
+    BeforeValidator,
+    Discriminator,
+    Field,
+    Tag,
+    field_serializer,
+    field_validator,
+    model_validator,
+)
 
 from plantjax import methods
 from plantjax.core.exceptions import InputError, unknown
@@ -13,6 +21,7 @@ from plantjax.problem.config_values import MAX_STEPS as MAX_STEPS
 from plantjax.problem.config_values import (
     Bounds,
     Count,
+    DateOrDays,
     DateOrSteps,
     MethodRequests,
     Names,
@@ -103,11 +112,15 @@ class DataConfig(ConfigSection):
 
 
 class Random(ConfigSection):
-    """How a parameter varies between units. Its `sd` is estimated unless a number fixes it."""
+    """How a parameter varies between units. Its `sd` is estimated unless a number fixes it.
+
+    `by` lists groupings, or is a table in which each grouping has its own entry for the sd.
+    """
 
     shorthand = "law"
     law: Literal["normal", "lognormal"]
     sd: "Entry | None" = None
+    by: "Groupings | None" = None
 
 
 class Varying(ConfigSection):
@@ -116,7 +129,7 @@ class Varying(ConfigSection):
     bounds: Bounds | None = None
     start: Number | None = None
     prior: PriorEntry | None = None
-    per: str | None = None
+    per: Names = []
     column: str | None = None
     random: Random | None = None
 
@@ -126,11 +139,28 @@ class Varying(ConfigSection):
             raise ValueError(f"`column` gives known values, so `{others[0]}` cannot go with it")
         return self
 
+    @field_validator("per", mode="before")
+    @classmethod
+    def _distinct_columns(cls, given: Any) -> list[str]:
+        columns = [] if given in (None, "") else as_names(given)
+        if len({column.casefold() for column in columns}) < len(columns):
+            raise ValueError(f"a column is listed twice in {columns}")
+        return columns
+
+    @field_serializer("per")
+    def _as_usually_written(self, columns: list[str]) -> str | list[str]:
+        return columns[0] if len(columns) == 1 else columns
+
 
 _NUMBER, _TABLE = "<number>", "<table>"
 Entry = Annotated[
     Annotated[Number, Tag(_NUMBER)] | Annotated[Varying, Tag(_TABLE)],
     Discriminator(lambda given: _TABLE if isinstance(given, Mapping | Varying) else _NUMBER),
+]
+Groupings = Annotated[
+    Annotated[Names, Field(min_length=1), Tag(_NUMBER)]
+    | Annotated[dict[str, Entry], Field(min_length=1), Tag(_TABLE)],
+    Discriminator(lambda given: _TABLE if isinstance(given, Mapping) else _NUMBER),
 ]
 
 
@@ -317,6 +347,39 @@ class Simulate(ConfigSection):
     runs: Annotated[Count, Field(le=MAX_PARTICLES)] | None = None
     density: Positive | None = None
     harvest: Names = []
+    draws: Annotated[Count, Field(ge=50, le=100_000)] | None = None
+
+
+class ParameterChange(ConfigSection):
+    """What a scenario does to each draw of a parameter. A bare number stands for its `value`."""
+
+    value: Number | None = None
+    times: Number | None = None
+    plus: Number | None = None
+
+    @model_validator(mode="after")
+    def _one_change(self) -> Self:
+        if [self.value, self.times, self.plus].count(None) != 2:
+            raise ValueError("expected a number, or { times = 1.1 }, or { plus = 5 }")
+        return self
+
+
+def _as_change(given: Any) -> Any:
+    return given if isinstance(given, Mapping) else {"value": given}
+
+
+class ScenarioConfig(ConfigSection):
+    name: Annotated[str, Field(min_length=1)]
+    management: str | None = None
+    start: DateOrDays | None = None
+    end: DateOrSteps | None = None
+    parameters: dict[str, Annotated[ParameterChange, BeforeValidator(_as_change)]] = {}
+
+
+class TotalsConfig(ConfigSection):
+    shorthand = "weight"
+    weight: str | None = None
+    by: str | None = None
 
 
 class Sensitivity(ConfigSection):
@@ -354,6 +417,8 @@ class Config(ConfigSection):
     compare: Compare = Field(default_factory=Compare)
     simulate: Simulate = Field(default_factory=Simulate)
     sensitivity: Sensitivity = Field(default_factory=Sensitivity)
+    scenarios: list[ScenarioConfig] = []
+    totals: TotalsConfig | None = None
 
 
 class ConfigError(InputError):

@@ -43,6 +43,14 @@ def _date_or_steps(value: Any) -> date | int:
     return int(float(value))
 
 
+def _date_or_days(value: Any) -> date | int:
+    if isinstance(value, bool) or not isinstance(value, numbers.Real):
+        return _start(value)
+    if not abs(float(value)) <= 366 or value % 1:
+        raise ValueError(f"expected a date or whole days from -366 to 366, not {value}")
+    return int(float(value))
+
+
 def _bounds(value: Any) -> tuple[float, float]:
     try:
         low, high = map(_number, value)
@@ -91,6 +99,7 @@ Seed = Annotated[int, Field(ge=0, lt=2**32), BeforeValidator(_number)]
 Names = Annotated[list[str], BeforeValidator(as_names)]
 Start = Annotated[date, BeforeValidator(_start)]
 DateOrSteps = Annotated[date | int, BeforeValidator(_date_or_steps)]
+DateOrDays = Annotated[date | int, BeforeValidator(_date_or_days)]
 Bounds = Annotated[tuple[float, float], BeforeValidator(_bounds)]
 Shares = Annotated[list[float], BeforeValidator(_shares)]
 MethodRequests = Annotated[list[Any] | dict[Any, Any], BeforeValidator(_method_requests)]

@@ -8,7 +8,7 @@ import numpy as np
 
 from plantjax.core.parameter_ids import ParameterId
 from plantjax.core.space import Coordinate
-from plantjax.problem.parameters import Choice, start_near
+from plantjax.problem.parameters import Choice, choose_shared, start_near
 
 
 class Groups(NamedTuple):
@@ -46,14 +46,21 @@ def copied(choice: Choice, groups: Groups, defaults: np.ndarray | None = None) -
     """A coordinate for each group, or for each level that a group has of a parameter with `per`."""
     if not (common := choice.coordinates):
         return choice
-    pairs, level = np.unique(groups.of_unit * len(common) + choice.level, return_inverse=True)
+    codes = groups.of_unit * len(common) + choice.level
+    pairs = np.unique(codes[~np.broadcast_to(choice.is_fixed, codes.shape)])
     owners, originals = np.divmod(pairs, len(common))
+    # A unit whose level is fixed points at a coordinate of its own group, if that has one.
+    wanted = np.where(choice.is_fixed, groups.of_unit * len(common), codes)
+    level = np.searchsorted(pairs, wanted).clip(max=len(pairs) - 1)
     starts = np.array([coordinate.start for coordinate in common])[originals]
     if defaults is not None:
-        starts = start_near(choice.request.entry, common[0], defaults[owners], starts)
-    same_column = (
-        getattr(choice.request.entry, "per", "") or ""
-    ).casefold() == groups.column.casefold()
+        (usual,) = choose_shared(choice.request).coordinates
+        near = start_near(choice.request.entry, usual, defaults[owners], starts)
+        with_entry = getattr(choice.request.entry, "levels", {})
+        starts = np.where(
+            np.array([c.id.level in with_entry for c in common])[originals], starts, near
+        )
+    same_column = [column.casefold() for column in choice.per] == [groups.column.casefold()]
     coordinates = []
     for owner, original, start in zip(*map(np.ndarray.tolist, (owners, originals, starts))):  # noqa: B905
         one = common[original]

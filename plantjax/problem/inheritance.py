@@ -1,6 +1,7 @@
 """Giving a specification the levels and random parameters that were fitted in another, by name."""
 
 import dataclasses
+import json
 from collections.abc import Mapping
 from typing import Any
 
@@ -49,6 +50,26 @@ def with_new_levels(
     return dataclasses.replace(spec, choices=choices)
 
 
+def with_fixed_levels(spec: Specification, summary: Mapping[str, Any]) -> Specification:
+    """A level that a fit held fixed stays so, since the fit's other estimates rest on that."""
+    fixed: dict[str, dict[str, float]] = {}
+    for name, row in summary.get("fixed", {}).items():
+        if (own := ParameterId.parse(name)).level is not None:
+            fixed.setdefault(own.parameter, {})[own.level] = row["value"]
+    choices = []
+    for choice in spec.choices:
+        held = fixed.get(choice.request.name, {})
+        levels = (c.id.level for c in choice.coordinates if c.id.group is None)
+        with_entry = getattr(choice.request.entry, "levels", {})
+        own_values = {at: held[at] for at in levels if at in held and at not in with_entry}
+        if own_values and choice.random:
+            raise InputError(
+                f"the saved fit has fixed levels of {choice.request.name}, so it cannot be random"
+            )
+        choices.append(choice.fixing_levels(own_values) if own_values else choice)
+    return spec if choices == spec.choices else dataclasses.replace(spec, choices=choices)
+
+
 def _entries(spec: Specification, fitted: Config) -> dict[str, Any]:
     """The fit's entries, by the names of the parameters here."""
     entries = dict(fitted.parameters)
@@ -61,15 +82,15 @@ def _entries(spec: Specification, fitted: Config) -> dict[str, Any]:
 def _levelled(choice: Choice, source: Varying, values: Mapping[str, float]) -> Choice:
     name, entry = choice.request.name, choice.request.entry
     levels = ", ".join(key for key in values if key != name == ParameterId.parse(key).parameter)
-    lack = f"the fit has a {name} for each {source.per} ({levels})"
+    lack = f"the fit has a {name} for each {':'.join(source.per)} ({levels})"
     if not (isinstance(entry, Varying) and entry.per):
+        per = json.dumps(source.model_dump(include={"per"})["per"], ensure_ascii=False)
         raise InputError(
-            f"{lack}; give each unit one of those levels, and write "
-            f'{name} = {{ per = "{source.per}" }}'
+            f"{lack}; give each unit one of those levels, and write {name} = {{ per = {per} }}"
         )
-    if not (unseen := [c.name for c in choice.coordinates if c.name not in values]):
+    if not (unseen := [c.name for c in choice.coordinates if not (c.name in values or c.prior)]):
         return choice
-    if not (prior := entry.prior or source.prior):
+    if not (prior := source.prior):
         raise InputError(f"{lack}, but none for {unseen[0]}; give {name} a prior to draw it from")
     request = choice.request._replace(entry=entry.model_copy(update={"prior": prior}))
     (drawn,) = choose_shared(request).coordinates

@@ -5,12 +5,12 @@ the last to the first, and then the model's defaults.
 """
 
 import dataclasses
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from typing import Any, NamedTuple, Self
 
 import numpy as np
 
-from plantjax.core.exceptions import InputError, unknown
+from plantjax.core.exceptions import InputError, listed, unknown
 from plantjax.core.model import (
     Curve,
     Model,
@@ -30,6 +30,7 @@ from plantjax.core.table_layout import TableLayout
 from plantjax.core.tables import InterpolationTable
 from plantjax.problem.config import Config, ConfigError, TableEntry, Varying
 from plantjax.problem.crop_calendars import calendar_settings, calendars_in_use
+from plantjax.problem.levels import LevelEntries, split_levels, with_levels
 from plantjax.problem.models import load_model, with_settings
 from plantjax.problem.parameter_files import merged, read_parameter_files, unused_values
 from plantjax.problem.parameters import Choice, Request
@@ -69,7 +70,7 @@ class DeclaredModel(NamedTuple):
         for name in set_by_instance(model):
             given.pop(name, None)
 
-        entries = config.parameters
+        entries, of_levels = split_levels(config.parameters)
         for name, entry in entries.items():
             if name not in scalars and not table_named_in(name, tables):
                 raise ConfigError("parameters", unknown("parameter", name, [*scalars, *tables]))
@@ -89,6 +90,7 @@ class DeclaredModel(NamedTuple):
             layout = linked(layout, declared, knots)
             requests += table_requests(layout, declared, knots.by_parameter(layout))
             layouts.append(layout)
+        requests = _with_level_entries(requests, of_levels, tables)
         return cls(model, static_model_of(with_layouts(model, layouts)), requests, notes)
 
 
@@ -112,6 +114,26 @@ def _request(name: str, declared: Parameter, entry: Any, given: FileValue | None
             )
         declared = dataclasses.replace(declared, default=value, source=given.source)
     return Request(ParameterId(name), f"parameters.{name}", declared, entry)
+
+
+def _with_level_entries(
+    requests: list[Request], of_levels: Mapping[str, LevelEntries], tables: Collection[str]
+) -> list[Request]:
+    """A table has no levels of its own: each of its knots has, or its factor."""
+    by_name = {request.name: request for request in requests}
+    for name, levels in of_levels.items():
+        if request := by_name.get(name):
+            by_name[name] = request._replace(entry=with_levels(name, request.entry, levels))
+            continue
+        level, cause = next(iter(levels)), unknown("parameter", name, by_name)
+        if table := table_named_in(name, tables):
+            own = [key for key in by_name if table_named_in(key, [table])]
+            names = listed(f'"{key}[{level}]"' for key in own if key.startswith(name))
+            cause = f"name the level of one of the table's parameters: {names}"
+            if not names:
+                cause = f"{name} has no levels; give it a `per` first"
+        raise ConfigError(f"parameters.{name}[{level}]", cause)
+    return list(by_name.values())
 
 
 def _layout(

@@ -13,6 +13,7 @@ from plantjax.core.parameter_ids import ParameterId
 from plantjax.core.priors import Prior
 from plantjax.core.space import Coordinate, Space
 from plantjax.problem.config import ConfigError, Random, Varying
+from plantjax.problem.levels import Levels, entries_of_levels
 from plantjax.problem.units import Units
 
 
@@ -36,14 +37,31 @@ class Choice:
     request: Request
     known: np.ndarray | float = math.nan  # one value, or one for each unit
     coordinates: tuple[Coordinate, ...] = ()
-    level: np.ndarray | int = 0  # each unit's position in `coordinates`
+    level: np.ndarray | int = 0  # each unit's position in `coordinates`; see `ssm.fixed_levels`
+    levels: Levels | None = None  # if it has `per`
 
     @property
     def values(self) -> np.ndarray:
         """The value for all units or for each: a free parameter's start."""
-        if self.coordinates:
-            return np.asarray(np.array([c.start for c in self.coordinates])[self.level])
-        return np.asarray(self.known, float)
+        if not self.coordinates:
+            return np.asarray(self.known, float)
+        starts = np.asarray(np.array([c.start for c in self.coordinates])[self.level])
+        return np.where(self.is_fixed, self.known, starts) if self.fixed_levels else starts
+
+    @property
+    def is_fixed(self) -> np.ndarray:
+        """Whether the value is known, for all units or for each."""
+        return ~np.isnan(self.known)
+
+    @property
+    def fixed_levels(self) -> dict[ParameterId, float]:
+        fixed = self.levels.fixed if self.levels else {}
+        return {self.request.id._replace(level=level): fixed[level] for level in fixed}
+
+    @property
+    def per(self) -> list[str]:
+        """The columns whose levels it has a value for."""
+        return getattr(self.request.entry, "per", [])
 
     @property
     def random(self) -> Random | None:
@@ -52,7 +70,7 @@ class Choice:
 
     @property
     def names(self) -> set[str]:
-        ids = [coordinate.id for coordinate in self.coordinates]
+        ids = [*(coordinate.id for coordinate in self.coordinates), *self.fixed_levels]
         return {self.request.name, *(own.name for own in ids), *(own.wider.name for own in ids)}
 
     def starting_from(self, values: Mapping[str, float]) -> "Choice":
@@ -67,6 +85,15 @@ class Choice:
             start = next((values[option] for option in options if option in values), c.start)
             moved.append(c._replace(start=min(max(start, c.lower), c.upper)))
         return dataclasses.replace(self, coordinates=tuple(moved))
+
+    def fixing_levels(self, values: Mapping[str, float]) -> "Choice":
+        """With these levels fixed too, and their coordinates gone."""
+        assert self.levels
+        levels = self.levels._replace(fixed={**self.levels.fixed, **values})
+        kept = tuple(c for c in self.coordinates if c.id.level not in values)
+        place = {coordinate.id.level: at for at, coordinate in enumerate(kept)}
+        level = np.array([place.get(name, 0) for name in levels.names])[levels.of_unit]
+        return Choice(self.request, levels.fixed_values, kept, level, levels)
 
 
 def with_guesses(requests: Sequence[Request], guesses: Mapping[str, float]) -> list[Request]:
@@ -88,14 +115,34 @@ def choose(request: Request, units: Units) -> Choice:
     choice = choose_shared(request)
     if not (isinstance(entry, Varying) and entry.per):
         return choice
-    levels, level = np.unique(units.levels(entry.per, key), return_inverse=True)
-    if entry.random and len(levels) == len(level) > 1:
+    names, level = np.unique(units.combinations(entry.per, key), return_inverse=True)
+    if entry.random and len(names) == len(level) > 1:
         cause = "each unit has a level of its own, which leaves nothing for `random` to explain"
         raise ConfigError(f"{key}.per", cause)
-    coordinates = tuple(
-        choice.coordinates[0]._replace(id=own._replace(level=str(at))) for at in levels
-    )
-    return Choice(request, coordinates=coordinates, level=level)
+    levels, (common,) = Levels(names.tolist(), level, {}), choice.coordinates
+    coordinates = {name: common._replace(id=own._replace(level=name)) for name in levels.names}
+    fixed = {}
+    for name, given in entries_of_levels(own.name, entry, levels.names, units.data).items():
+        if isinstance(given, Varying):
+            coordinates[name] = _own_coordinate(request, coordinates[name], given)
+        else:
+            _check_inside(f"{key}[{name}]", given, declared.lower, declared.upper)
+            fixed[name] = given
+    choice = Choice(request, coordinates=tuple(coordinates.values()), level=level, levels=levels)
+    return choice.fixing_levels(fixed) if fixed else choice
+
+
+def _own_coordinate(request: Request, common: Coordinate, given: Varying) -> Coordinate:
+    """A level with its own start, bounds or prior. It takes the rest from its parameter."""
+    assert isinstance(request.entry, Varying)
+    key = f"{request.key}[{common.id.level}]"
+    changes = {name: getattr(given, name) for name in given.model_fields_set}
+    entry = request.entry.model_copy(update={"start": None} | changes)
+    lower, upper, prior = _range(key, request.declared, entry)
+    if entry.start is None and not given.prior and lower < common.start < upper:
+        return Coordinate(common.id, common.start, lower, upper, prior)
+    start = _start(key, request.declared, entry, lower, upper, prior)
+    return Coordinate(common.id, start, lower, upper, prior)
 
 
 def choose_shared(request: Request) -> Choice:

@@ -28,11 +28,18 @@ def separated(spec: Specification, column: str) -> Specification:
     groups = _groups(spec, column)
     observations = _censored(spec, groups)
     defaults = _error_defaults(spec, groups) | _curve_defaults(spec, groups)
+    choices = [copied(c, groups, defaults.get(c.request.name)) for c in spec.choices]
+    with_free = {c.id.group for choice in choices for c in choice.coordinates}
+    if with_free and (idle := [name for name in groups.names if name not in with_free]):
+        raise InputError(
+            f"each: every parameter is fixed for the {groups.column} {idle[0]!r}, so there is "
+            "nothing to estimate for it; put its units under `exclude`, and remove its entries"
+        )
     return dataclasses.replace(
         spec,
         groups=groups,
         observations=observations,
-        choices=[copied(c, groups, defaults.get(c.request.name)) for c in spec.choices],
+        choices=choices,
         notes=list(_notes(spec, groups)),
     )
 

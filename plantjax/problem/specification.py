@@ -25,6 +25,7 @@ from plantjax.problem.config_parsing import error_context, read_config
 from plantjax.problem.covariates import at_keys, read_covariates
 from plantjax.problem.errors import censor, error_models, error_requests
 from plantjax.problem.event_dates import delayed, read_tables, with_intervals
+from plantjax.problem.groupings import build_groupings, read_grouping_columns
 from plantjax.problem.groups import Groups, copied
 from plantjax.problem.known_errors import read_known_errors
 from plantjax.problem.model_error import (
@@ -55,6 +56,7 @@ from plantjax.runtime.trace_cache import signature
 from plantjax.ssm.batched_model import outputs_moved
 from plantjax.ssm.dataset import ABOVE, BELOW, Dataset, Observations, build_dataset
 from plantjax.ssm.event_times import observed_at, of_events
+from plantjax.ssm.fixed_levels import WithFixedLevels, columns_of
 from plantjax.ssm.inference_problem import InferenceProblem
 
 
@@ -159,13 +161,15 @@ class Specification:
             for request in requests
         ]
         check_values(model, static_model, choices, units.names)
+        read_grouping_columns(choices, units)
         choices += [choose(r, units) for r in spread_requests(choices, config.random.correlated)]
         if not tables and np.isnan(ends).all() and structure.is_curve:
             raise ConfigError("data.end", "with no observations, say at what time the curve ends")
         notes += observations.unused_columns(units, outputs)
         letter_case.check(units.names, data.letter_case, "units")
         for choice in choices:
-            levels = (coordinate.name for coordinate in choice.coordinates)
+            ids = [*(coordinate.id for coordinate in choice.coordinates), *choice.fixed_levels]
+            levels = (own.name for own in ids)
             letter_case.check(levels, data.letter_case, choice.request.name)
         scalars = [field.name for field in structure.own_outputs if not field.shape]
         if data.harvest and data.harvest not in scalars:
@@ -284,6 +288,14 @@ class Specification:
             unmeasured = tuple(sorted(moved.difference(discrepancy.outputs)))
             discrepancy = dataclasses.replace(discrepancy, unmeasured=unmeasured)
         structure = structure.with_discrepancy(discrepancy)
+        partly_fixed = [c for c in self.choices if c.coordinates and c.fixed_levels]
+        for choice in partly_fixed:
+            flag, value = columns_of(choice.request.name)
+            values |= {flag: choice.is_fixed, value: np.nan_to_num(choice.known)}
+        if partly_fixed:
+            names = tuple(choice.request.name for choice in partly_fixed)
+            static_model = WithFixedLevels.of(structure.static_model, names)
+            structure = dataclasses.replace(structure, static_model=static_model)
         dtype = np.dtype(self.config.precision)
         steps, weathers, weather_row = self.seasons
         dataset = build_dataset(
@@ -293,8 +305,9 @@ class Specification:
             dataset = _spanning(dataset, self.ends, self.observations.time)
         with error_context(None):
             population = build_population(self.choices)
+            groupings = build_groupings(population, self.covariates, self.unit_names)
         return InferenceProblem(
-            dataset, self.observations, free, space, population, self.unit_names
+            dataset, self.observations, free, space, population, self.unit_names, groupings
         )
 
     def observation_table(self) -> pd.DataFrame:
@@ -332,7 +345,9 @@ class Specification:
             about = (str(getattr(entry, "prior", None) or ""), declared.unit, declared.doc)
             for free in choice.coordinates:
                 rows.append((free.name, True, free.start, free.lower, free.upper, *about))
-            if not choice.coordinates:
+            for level, value in choice.fixed_levels.items():
+                rows.append((level.name, False, value, declared.lower, declared.upper, *about))
+            if not (choice.coordinates or choice.fixed_levels):
                 varies = np.ptp(choice.values) or own.name in by_row
                 value = math.nan if varies else choice.values.flat[0]
                 rows.append((own.name, False, value, declared.lower, declared.upper, *about))

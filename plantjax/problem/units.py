@@ -37,6 +37,7 @@ class Units:
     absent_weather: Mapping[str, str] = dataclasses.field(default_factory=dict)  # a unit: why
     notes: Sequence[str] = ()
     calendar_ends: np.ndarray | float = np.nan  # the last time in each unit's PCSE calendar
+    data: DataConfig = dataclasses.field(default_factory=DataConfig)
 
     @property
     def managed(self) -> set[str]:
@@ -46,6 +47,10 @@ class Units:
     def management(self, name: str, notes: list[str]) -> list[Sheet]:
         """For each experiment, its amounts of one of the `managed` inputs."""
         return [treatments.read_management(own, name, self.starts, notes) for own in self.listings]
+
+    def ends_from(self, starts: np.ndarray, data: DataConfig) -> np.ndarray:
+        """The `ends` if the units had these starts. An end that is a date stays on that date."""
+        return _ends(data, starts, self.listings)
 
     def levels(self, covariate: str, key: str) -> np.ndarray:
         """Each unit's level of a covariate that the config names at `key`."""
@@ -57,6 +62,22 @@ class Units:
             return np.where(text == "", np.nan, text)
 
         return self._covariate(covariate, key, read)
+
+    def combinations(self, covariates: Sequence[str], key: str) -> np.ndarray:
+        """Each unit's levels of one or more covariates, joined as in `north:2021`."""
+        columns = [self.levels(covariate, key) for covariate in covariates]
+        if len(columns) == 1:
+            return columns[0]
+        rows = list(zip(*columns, strict=True))
+        parts_of: dict[str, tuple[str, ...]] = {}
+        for parts in dict.fromkeys(rows):
+            if (other := parts_of.setdefault(":".join(parts), parts)) != parts:
+                raise ConfigError(
+                    key,
+                    f"the levels {other} and {parts} of {', '.join(covariates)} would both be "
+                    f"named {':'.join(parts)!r}; take the colon out of one of them",
+                )
+        return np.array([":".join(parts) for parts in rows], object)
 
     def covariates(self) -> dict[str, np.ndarray]:
         """Each unit's text, or "", in every column that is constant within the units."""
@@ -201,6 +222,7 @@ def read_units(
         listings=listings,
         absent_weather=absent,
         notes=notes,
+        data=data,
         calendar_ends=(last_days - starts) / np.timedelta64(1, "D"),
     )
     return units, observed

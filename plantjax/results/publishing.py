@@ -14,6 +14,7 @@ from plantjax.problem.harvests import harvested_output
 from plantjax.problem.problem import Problem
 from plantjax.problem.record import FORMAT
 from plantjax.results import events
+from plantjax.results.contrasts import comparisons, contrasts_table
 from plantjax.results.early_events import early_events
 from plantjax.results.model_sections import model_sections
 from plantjax.results.result import Result
@@ -89,6 +90,8 @@ def publish(
         ).reset_index(names="parameter")
     if parameters:
         tables["informed"] = lambda: problem.observations
+    if estimates and command == "fit" and (compared := comparisons(problem, estimates)):
+        tables["contrasts"] = lambda: pd.DataFrame(contrasts_table(problem, outcome, compared))
     if (management := problem._spec.seasons.management) and management.columns:
         tables["management"] = partial(management.totals, problem._spec.seasons.steps)
     if outcome.predictions:

@@ -16,7 +16,7 @@ from plantjax.ssm.outcome import Finding
 from plantjax.workflows.configured_method import MethodRequest, unpack_request
 from plantjax.workflows.model_error import with_fitted_model_error
 from plantjax.workflows.running import Start, load_start, run_method
-from plantjax.workflows.saved_fit.population import with_fitted_population
+from plantjax.workflows.saved_fit.population import with_fitted_population, with_levels_of
 from plantjax.workflows.saved_fit.prior import PriorFromFit
 from plantjax.workflows.sentences import status_sentence, usable
 
@@ -40,8 +40,8 @@ def filter(
     if not isinstance(problem, Problem):  # trees, or a mistake that is named there
         return run_method(problem, "filter", seed, start_from, progress, method, **options)
     start = load_start(start_from)
-    problem, guesses = in_population(problem, start)
     saved = start if isinstance(start, Result) else None
+    problem, guesses = in_population(problem, start)
     problem = with_fitted_model_error(problem, saved, new_units=False)
     if population := problem.inference.population:
         method = method or _default_for_population(problem)
@@ -76,7 +76,7 @@ def in_population(problem: Problem, start: Start) -> tuple[Problem, list[Finding
     varying, values, _, guesses = with_fitted_population(problem, start)
     if isinstance(values, dict) and values and varying.inference.population:
         return varying.starting_from(values), guesses
-    return problem, guesses
+    return with_levels_of(problem, start), guesses
 
 
 def _with_unit_statuses(result: Result, problem: Problem, saved: Result | None) -> Result:

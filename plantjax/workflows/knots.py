@@ -15,6 +15,7 @@ from plantjax.core.table_layout import TableLayout
 from plantjax.problem.problem import Problem
 from plantjax.results.result import Result
 from plantjax.ssm.batched_model import TAIL
+from plantjax.ssm.fixed_levels import fixed_values
 from plantjax.workflows.saved_fit.prior import PriorFromFit
 
 _DRAWS = 4000
@@ -49,18 +50,29 @@ def _levels(
     space, dataset = inference.space, inference.dataset
     free = [name for name in layout.parameters if name in inference.free]
     fixed = [name for name in layout.parameters if name not in inference.free]
-    places = space.index[:, [inference.free.index(name) for name in free]]
+    columns = [inference.free.index(name) for name in free]
+    places, held = space.index[:, columns], fixed_values(inference)[:, columns]
+    choices = {choice.request.name: choice for choice in problem._spec.choices}
+    levels = [choices[name].levels for name in layout.parameters]
+    of_unit = [own.of_unit for own in levels if own]
     known = np.asarray(dataset.values)[:, [dataset.parameters.index(name) for name in fixed]]
-    by_unit = np.ptp(known, axis=0).any()
-    _, units = np.unique(np.hstack([places, known]), axis=0, return_index=True)
+    from_column = [choices[name].levels is None for name in fixed]
+    by_unit = np.ptp(known[:, from_column], axis=0).any()
+    groups = [problem.groups.of_unit] if problem.groups else []
+    kinds = np.column_stack([*groups, *of_unit, places, known])
+    _, units = np.unique(kinds, axis=0, return_index=True)
     for unit in range(dataset.units) if by_unit else units.tolist():
-        ids = [space.coordinates[place].id for place in places[unit]]
-        labels = dict.fromkeys(label for own in ids for label in (own.level, own.group) if label)
-        yield (
-            inference.names[unit] if by_unit else ", ".join(labels),
-            dict(zip(fixed, known[unit].tolist(), strict=True)),
-            dict(zip(free, places[unit].tolist(), strict=True)),
-        )
+        labels = [own.names[own.of_unit[unit]] for own in levels if own]
+        if problem.groups:
+            labels.append(problem.groups.names[problem.groups.of_unit[unit]])
+        values, estimated = dict(zip(fixed, known[unit].tolist(), strict=True)), {}
+        for name, place, value in zip(free, places[unit].tolist(), held[unit], strict=True):
+            if np.isnan(value):
+                estimated[name] = place
+            else:
+                values[name] = float(value)
+        label = inference.names[unit] if by_unit else ", ".join(dict.fromkeys(labels))
+        yield label, values, estimated
 
 
 def _numbers(
@@ -68,6 +80,9 @@ def _numbers(
 ) -> np.ndarray:
     """The estimates, the sds, and the ends of the intervals, as [4, knots]."""
     assert fit.result is not None
+    if not places:
+        exact = np.array(layout.knots(known, np), float)
+        return np.array([exact, np.zeros(len(exact)), exact, exact])
     estimates, coordinates = fit.result.summary["parameters"], fit.space.coordinates
     rows = [estimates.get(coordinates[place].name, {}) for place in places.values()]
     own = np.array([[row.get(key) for row in rows] for key in _NUMBERS], float)

@@ -8,6 +8,7 @@ import numpy as np
 
 from plantjax.core.space import Space
 from plantjax.ssm.dataset import Observations
+from plantjax.ssm.fixed_levels import is_fixed
 from plantjax.ssm.inference_problem import InferenceProblem
 
 _MAX_DISTANCE = 4.0
@@ -36,6 +37,7 @@ def restricted(
 def observed_coordinates(inference: InferenceProblem) -> np.ndarray:
     """Which coordinates affect an observation: a level needs a unit, and an error an output."""
     observations, found = inference.observations, np.zeros(len(inference.space), bool)
+    fixed = is_fixed(inference)
     for column, own in enumerate(inference.space.column_ids):
         outputs = [
             not own.is_error
@@ -44,7 +46,7 @@ def observed_coordinates(inference: InferenceProblem) -> np.ndarray:
             for error in inference.dataset.errors
         ]
         units = observations.unit[np.array(outputs)[observations.output]]
-        found[inference.space.index[units, column]] = True
+        found[inference.space.index[units[~fixed[units, column]], column]] = True
     return found
 
 

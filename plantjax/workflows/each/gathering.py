@@ -204,12 +204,12 @@ def _delta_bands(
     inference, index = partition.inference, partition.inference.space.index
     blocks = covariance[index[:, :, None], partition.coordinates.ranks[index][:, None, :]]
     fitted = np.isfinite(values)
-    blocks = np.where(outer(fitted[index]), blocks, 0)
+    blocks = np.where(outer(fitted[index] & ~partition.is_fixed), blocks, 0)
     times, columns = fitted_bands(
         inference, np.where(fitted, values, inference.space.start), blocks, seed
     )
     for table in (table for outputs in columns.values() for table in outputs.values()):
-        table[~fitted[index].all(1)] = np.nan
+        table[~(fitted[index] | partition.is_fixed).all(1)] = np.nan
     return Trajectories(times, columns)
 
 

@@ -9,6 +9,7 @@ import numpy as np
 
 from plantjax.core.space import Space
 from plantjax.ssm.dataset import Observations
+from plantjax.ssm.fixed_levels import is_fixed, owner_of_coordinate
 from plantjax.ssm.inference_problem import InferenceProblem
 
 _CELLS = 20_000_000  # in the covariances of one stack
@@ -41,8 +42,8 @@ class Partition:
 
     def __init__(self, inference: InferenceProblem, of_unit: np.ndarray) -> None:
         self.inference, self.of_unit, self.count = inference, of_unit, int(of_unit.max()) + 1
-        self.of_coordinate = np.zeros(len(inference.space), int)
-        self.of_coordinate[inference.space.index] = of_unit[:, None]
+        self.of_coordinate = owner_of_coordinate(inference, of_unit)
+        self.is_fixed = is_fixed(inference)
         self.units = IndexLists(of_unit, self.count)
         self.coordinates = IndexLists(self.of_coordinate, self.count)
         self.observations = np.bincount(of_unit[inference.observations.unit], minlength=self.count)
@@ -68,9 +69,9 @@ class Partition:
         """
         space, owner, rank = self.inference.space, self.of_coordinate, self.coordinates.ranks
         kinds = np.ceil(np.log2(self.units.sizes))[:, None]
-        if len(space) > self.count * len(self.inference.free):
+        if len(space) > self.count * len(self.inference.free) or self.is_fixed.any():
             pattern = np.zeros((self.count, self.coordinates.sizes.max()))
-            shares = np.bincount(space.index.ravel()) / self.units.sizes[owner]
+            shares = np.bincount(space.index[~self.is_fixed]) / self.units.sizes[owner]
             pattern[owner, rank] = space.column + shares / 2
             kinds = np.hstack([kinds, pattern])
         groups = np.flatnonzero(self.observations)
@@ -118,9 +119,11 @@ class Partition:
             *(column[self._rows_of_unit.of(units)] for column in inference.observations)
         )
         owners = np.arange(len(units)).repeat(self._rows_of_unit.sizes[units])
+        # A parameter that is fixed in all of a group's units is not free in its fit.
+        columns = np.flatnonzero(~self.is_fixed[units].all(0))
         part = Space(
             tuple(space.coordinates[place] for place in np.atleast_2d(places)[0]),
-            self.coordinates.ranks[space.index[rows]],
+            self.coordinates.ranks[space.index[rows][:, columns]],
             *(limit[places] for limit in (space.lower, space.upper, space.start)),
             members=members,
         )
@@ -128,6 +131,7 @@ class Partition:
             inference,
             dataset=dataclasses.replace(inference.dataset, **jax.device_put(arrays)),
             observations=observations._replace(unit=owners),
+            free=tuple(inference.free[column] for column in columns),
             space=part,
             unit_names=[inference.names[unit] for unit in rows],
         )

@@ -36,6 +36,7 @@ from plantjax.workflows.model_error import (
     with_fitted_model_error,
 )
 from plantjax.workflows.running import refuse_separate_fits, resolve_call
+from plantjax.workflows.saved_fit.population import with_levels_of
 from plantjax.workflows.saved_fit.prior import PriorFromFit, with_estimates_free
 
 MOST_SINGLE_FOLDS = 100
@@ -178,6 +179,7 @@ def by_saved_fit(problem: Problem, fit: Result, seed: int, progress: Progress) -
             "--from to fit without each unit in turn"
         )
     problem = Problem._of(with_fitted_tables(problem._spec, summary, fixed_too=True))
+    problem = with_levels_of(problem, fit)
     problem = with_fitted_model_error(problem, fit)
     fixed = {n: v for n, v in fixed_in_fit(problem._spec, summary).items() if pd.notna(v)}
     fixed = {name: fixed[name] for name in fixed if not ParameterId.parse(name).is_model_error}

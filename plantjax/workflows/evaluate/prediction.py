@@ -30,6 +30,7 @@ from plantjax.runtime.compiling import batch_width, batched
 from plantjax.ssm import noise
 from plantjax.ssm.batched_model import TAIL, Band, band
 from plantjax.ssm.dataset import Dataset
+from plantjax.ssm.fixed_levels import is_fixed
 from plantjax.ssm.inference_problem import InferenceProblem, Job, Progress
 from plantjax.ssm.outcome import Estimates, Trajectories
 from plantjax.ssm.trajectories import check_trajectory_size, from_bands
@@ -115,7 +116,8 @@ class Prediction(NamedTuple):
 
 def unknowns(inference: InferenceProblem, units: np.ndarray, known: set[str]) -> list[Coordinate]:
     """The coordinates of these units that have no `known` name and no prior."""
-    used = (inference.space.coordinates[place] for place in np.unique(inference.space.index[units]))
+    places = inference.space.index[units][~is_fixed(inference)[units]]
+    used = (inference.space.coordinates[place] for place in np.unique(places))
     return [c for c in used if not ({c.name, c.parameter} & known or c.prior)]
 
 

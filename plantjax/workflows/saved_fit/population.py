@@ -7,7 +7,7 @@ from plantjax.core.population import sd_id
 from plantjax.problem.config import TREE_MODEL, Config, Varying
 from plantjax.problem.config_parsing import error_context, parse_config
 from plantjax.problem.fitted_tables import fixed_in_fit, with_fitted_tables
-from plantjax.problem.inheritance import inherit, with_new_levels
+from plantjax.problem.inheritance import inherit, with_fixed_levels, with_new_levels
 from plantjax.problem.problem import Problem
 from plantjax.problem.specification import Specification
 from plantjax.results.report.words import known
@@ -35,6 +35,7 @@ def with_fitted_population(
     start = load_start(start)
     if not isinstance(start, Result):
         return FittedPopulation(problem, start, None, _guesses(problem._spec, start or {}))
+    problem = with_levels_of(problem, start)
     if "each" in start.summary:  # its groups keep their own values, and make no population
         return FittedPopulation(problem, start, None, [])
     spec, values, summary = problem._spec, start.values, start.summary
@@ -51,6 +52,14 @@ def with_fitted_population(
     if predicting:
         spec = with_estimates_free(spec, start)
     return FittedPopulation(Problem._of(spec), values, start, _guesses(spec, values))
+
+
+def with_levels_of(problem: Problem, start: Start) -> Problem:
+    """The problem with the levels that a fit held fixed."""
+    if not isinstance(start, Result):
+        return problem
+    spec = with_fixed_levels(problem._spec, start.summary)
+    return problem if spec is problem._spec else Problem._of(spec)
 
 
 def _with_population(

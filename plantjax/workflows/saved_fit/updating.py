@@ -16,6 +16,7 @@ from plantjax.estimation.replicates import selected
 from plantjax.methods import PriorForm
 from plantjax.problem.problem import Problem
 from plantjax.results.result import Result
+from plantjax.ssm.fixed_levels import owner_of_coordinate
 from plantjax.workflows.saved_fit.prior import PriorFromFit, with_estimates_free
 
 
@@ -78,8 +79,7 @@ def _for_sampler(whole: Problem, saved: Result) -> Update:
     # Each group is updated, or starts afresh, whatever becomes of the others.
     of_unit = problem.groups.of_unit if problem.groups else np.zeros(len(space.index), int)
     of_observation = of_unit[observations.unit]
-    of_coordinate = np.zeros(len(space), int)
-    of_coordinate[space.index] = of_unit[:, None]
+    of_coordinate = owner_of_coordinate(problem.inference, of_unit)
     seen = prior.informed(problem.observations)
     with_new_data = np.intersect1d(of_observation[~seen], of_coordinate[prior.is_estimated])
     updated = np.setdiff1d(with_new_data, of_observation[_dependent(problem, seen)])

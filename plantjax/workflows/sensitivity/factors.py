@@ -1,5 +1,6 @@
 """What a sensitivity analysis varies, and over which range."""
 
+import itertools
 from collections.abc import Callable
 from functools import partial
 from typing import Any, NamedTuple
@@ -9,6 +10,7 @@ from scipy.special import ndtri
 
 from plantjax.core.exceptions import InputError
 from plantjax.core.space import Coordinate
+from plantjax.ssm.fixed_levels import is_fixed
 from plantjax.ssm.inference_problem import InferenceProblem
 from plantjax.ssm.simulation import PlantTraits, Plot
 
@@ -34,8 +36,9 @@ def parameter_factors(inference: InferenceProblem, unit: int, spread: float) -> 
         law = f"{'log-normal' if effect.lognormal else 'normal'}, as between plants"
         factors.append(Factor(effect.name, group, law))
     random = {factor.name for factor in factors}
+    held = random.union(itertools.compress(inference.free, is_fixed(inference)[unit]))
     for name, place in zip(inference.free, inference.space.index[unit], strict=True):
-        if name in inference.dataset.structure.static_model.parameters and name not in random:
+        if name in inference.dataset.structure.static_model.parameters and name not in held:
             factors.append(_factor(inference.space.coordinates[place], spread))
     if not factors:
         raise InputError(

@@ -29,6 +29,7 @@ from SALib.sample import sobol as sobol_design
 from plantjax.core.exceptions import InputError, unknown
 from plantjax.core.structure import Field
 from plantjax.ssm.dataset import check_size
+from plantjax.ssm.fixed_levels import is_fixed
 from plantjax.ssm.inference_problem import InferenceProblem, Progress, silent
 from plantjax.ssm.outcome import Columns, Finding, Outcome
 from plantjax.ssm.simulation import Plot, grow, timeline, typical_units
@@ -50,6 +51,13 @@ class Indices(NamedTuple):
     failed: float  # the share of the design left out, for values that were not finite
 
 
+def _units_to_study(inference: InferenceProblem) -> list[int]:
+    """A unit whose level is fixed lacks a factor, so it serves only if all units lack one."""
+    units, fixed = typical_units(inference), is_fixed(inference).sum(1)
+    fewest = fixed.min()
+    return sorted([unit for unit in units if fixed[unit] == fewest][:MAX_UNITS])
+
+
 def sensitivity(
     inference: InferenceProblem,
     *,
@@ -62,7 +70,7 @@ def sensitivity(
     outputs: Sequence[str] = (),
 ) -> Outcome:
     """The indices of each free or random parameter, for each output over time."""
-    fields, units = _fields(inference, outputs), sorted(typical_units(inference)[:MAX_UNITS])
+    fields, units = _fields(inference, outputs), _units_to_study(inference)
     structure = inference.dataset.structure
     parts, runs, failed = [], 0, 0.0
     for done, unit in enumerate(units):
