@@ -9,6 +9,7 @@ from plantjax.core.space import Space
 from plantjax.estimation.checking.intervals import ESTIMATED, ON_BOUND
 from plantjax.estimation.degrees_of_freedom import DegreesOfFreedom
 from plantjax.mixed.maximisation import MarginalFit
+from plantjax.ssm.fixed_levels import columns_of
 from plantjax.ssm.inference_problem import Progress
 from plantjax.ssm.outcome import Columns, Estimates, Finding
 
@@ -71,7 +72,9 @@ class LikelihoodRatioTests:
         for column in levelled:
             progress("testing", len(rows), total)
             name = self.fit.conditional.free[column]
-            rows.append((name, "the same in all levels", *self._equal_levels(int(column))))
+            has_fixed = columns_of(name)[0] in self.fit.conditional.dataset.parameters
+            hypothesis = f"the same in all {'estimated ' * has_fixed}levels"
+            rows.append((name, hypothesis, *self._equal_levels(int(column))))
         keys = "parameter", "hypothesis", "statistic", "df", "p_value"
         return {key: [row[at] for row in rows] for at, key in enumerate(keys)}
 

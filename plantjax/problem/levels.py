@@ -20,7 +20,7 @@ _OF_A_LEVEL = {"start", "bounds", "prior"}
 class VaryingByLevel(Varying):
     """The entry of a parameter with `per`, together with the entries of its single levels."""
 
-    levels: LevelEntries = {}
+    levels: LevelEntries
 
 
 class Levels(NamedTuple):

@@ -26,11 +26,13 @@ from jax import Array
 from scipy import sparse
 from scipy.sparse.linalg import SuperLU, splu
 
+from plantjax import methods
 from plantjax.core.exceptions import InputError, listed
 from plantjax.core.parameter_ids import Role
 from plantjax.core.space import unconstrained
 from plantjax.estimation.objective import Objective
 from plantjax.likelihoods.exact import ExactLikelihood
+from plantjax.methods import Method
 from plantjax.problem.problem import Problem
 from plantjax.ssm import noise
 from plantjax.ssm.dataset import Dataset
@@ -51,8 +53,15 @@ _DEPENDENT = 1e-8  # a pivot of the normal equations, whose diagonal is 1
 _SAME = 1e-11  # a relative change in the log-likelihood
 
 
-def check_design(problem: Problem) -> None:
-    """Refuse a design whose likelihood has no single maximum, and name the levels to fix."""
+def check_design(problem: Problem, method: Method) -> None:
+    """Refuse a design whose likelihood has no single maximum, and name the levels to fix.
+
+    A sampler's priors identify any design, and so may a user's method. The protocol leaves out what
+    the data do not support. Under `each`, one group's fault must not stop the others.
+    """
+    is_built_in = method in methods.REGISTRY
+    if method.is_sampler or not is_built_in or method.takes("groups") or problem.groups:
+        return
     choices = [c for c in problem._spec.choices if c.coordinates and not c.request.id.is_error]
     if not any(choice.levels for choice in choices):
         return

@@ -11,7 +11,7 @@ from matplotlib import dates, style, ticker
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
-from plantjax.results.report.view import Panel
+from plantjax.results.report.view import Panel, spread
 
 COLOURS = {
     "ink": "#1d2a24",
@@ -22,6 +22,7 @@ COLOURS = {
     "soil": "#b4600f",
     "alarm": "#b3261e",
 }
+MAX_RANKED = 200
 _SIZE = (3.5, 2.35)
 _STYLE: dict[str, Any] = {
     "axes.axisbelow": True,
@@ -107,6 +108,24 @@ def dots(axes: Axes, x: Any, y: Any, colour: Any = COLOURS["ink"], **options: An
     if len(x) > 150:
         look |= {"markersize": 2.6, "markeredgewidth": 0, "alpha": 0.5}
     axes.plot(x, y, linestyle="", color=colour, zorder=3, **look | options)
+
+
+def ranked_intervals(rows: pd.DataFrame, axes: Axes) -> None:
+    """The columns `estimate`, `lower` and `upper`, from the least estimate to the largest."""
+    places = np.array(spread(range(len(rows)), MAX_RANKED))
+    value, lower, upper = (
+        rows.sort_values("estimate")[["estimate", "lower", "upper"]].to_numpy()[places].T
+    )
+    # A few unbounded intervals must not flatten all the others.
+    widths = (upper - lower)[np.isfinite(upper - lower)]
+    margin = max(
+        np.median(widths) if len(widths) else 0, 0.1 * np.ptp(value), 1e-9 * abs(value[0]), 1e-99
+    )
+    low, high = value[0] - margin, value[-1] + margin
+    axes.vlines(places + 1, lower.clip(low, high), upper.clip(low, high), color=COLOURS["band"])
+    dots(axes, places + 1, value, COLOURS["leaf"])
+    axes.locator_params(axis="x", integer=True)
+    axes.set_xlabel("rank of the estimate")
 
 
 def _draw(panel: Panel, axes: Axes) -> None:

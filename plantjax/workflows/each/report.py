@@ -4,13 +4,12 @@ from functools import partial
 
 import numpy as np
 import pandas as pd
-from matplotlib.axes import Axes
 
 from plantjax.results.report import words
-from plantjax.results.report.drawing import COLOURS, dots
-from plantjax.results.report.view import Panel, ReportTable, Section, View, spread, subset
+from plantjax.results.report.drawing import MAX_RANKED, ranked_intervals
+from plantjax.results.report.view import Panel, ReportTable, Section, View, subset
 
-MAX_PARAMETERS, MAX_DRAWN, MAX_LISTED = 12, 200, 30
+MAX_PARAMETERS, MAX_LISTED = 12, 30
 
 
 def ranked(view: View) -> Section | None:
@@ -20,7 +19,7 @@ def ranked(view: View) -> Section | None:
         return None
     column = view.summary["each"]
     panels = [
-        Panel(name, _unit(view.summary, name, rows), partial(_ranked, rows))
+        Panel(name, _unit(view.summary, name, rows), partial(ranked_intervals, rows))
         for name, rows in _by_parameter(table)
     ]
     text = (
@@ -28,7 +27,7 @@ def ranked(view: View) -> Section | None:
         f"highest, each with its 95% {words.interval_kind(view.summary)} interval. Where those "
         "overlap little, they truly differ."
     )
-    text += subset(MAX_DRAWN, len(status), "fits", "estimates.csv")
+    text += subset(MAX_RANKED, len(status), "fits", "estimates.csv")
     counts = [[str(word), f"{size:,}"] for word, size in status["status"].value_counts().items()]
     tables = [ReportTable(["Status", "Fits"], counts)]
     if len(odd := status[status["status"] != "ok"]):
@@ -48,20 +47,3 @@ def _by_parameter(estimates: pd.DataFrame) -> list[tuple[str, pd.DataFrame]]:
 
 def _unit(summary: words.Summary, name: str, rows: pd.DataFrame) -> str:
     return summary["parameters"][f"{name}[{rows['unit'].iloc[0]}]"]["unit"]
-
-
-def _ranked(rows: pd.DataFrame, axes: Axes) -> None:
-    places = np.array(spread(range(len(rows)), MAX_DRAWN))
-    value, lower, upper = (
-        rows.sort_values("estimate")[["estimate", "lower", "upper"]].to_numpy()[places].T
-    )
-    # A few unbounded intervals must not flatten all the others.
-    widths = (upper - lower)[np.isfinite(upper - lower)]
-    margin = max(
-        np.median(widths) if len(widths) else 0, 0.1 * np.ptp(value), 1e-9 * abs(value[0]), 1e-99
-    )
-    low, high = value[0] - margin, value[-1] + margin
-    axes.vlines(places + 1, lower.clip(low, high), upper.clip(low, high), color=COLOURS["band"])
-    dots(axes, places + 1, value, COLOURS["leaf"])
-    axes.locator_params(axis="x", integer=True)
-    axes.set_xlabel("rank of the estimate")

@@ -28,6 +28,7 @@ from plantjax.workflows.evaluate.cross_validation import (
 )
 from plantjax.workflows.evaluate.prediction import FittedParameters, Prediction, predict
 from plantjax.workflows.evaluate.training_fits import TrainingFit
+from plantjax.workflows.identification import check_design
 from plantjax.workflows.model_choice import INCLUDED, NOT_MEASURABLE, NOT_NEEDED
 from plantjax.workflows.model_error import (
     DEFAULT,
@@ -86,6 +87,8 @@ def by_folds(
     if name == "protocol" and not inference.population:
         name = "mle"
     method = methods.named("population" if inference.population else "fit", name)
+    if groups is None:
+        check_design(problem, method)
 
     def finish(inference: InferenceProblem, instead: AlternativeFit | None) -> Outcome:
         has_model_error = undecided and inference.dataset.structure.discrepancy

@@ -1,0 +1,69 @@
+"""The levels of each parameter with `per`, against its reference level."""
+
+from functools import partial
+
+import numpy as np
+import pandas as pd
+from matplotlib.axes import Axes
+
+from plantjax.results.report import words
+from plantjax.results.report.curves import MAX_PANELS
+from plantjax.results.report.drawing import COLOURS, ranked_intervals
+from plantjax.results.report.parameters import MAX_ROWS
+from plantjax.results.report.view import Cell, Panel, ReportTable, Section, View, subset
+
+_FEWEST_DRAWN = 3
+
+
+def contrasts(view: View) -> Section | None:
+    """Each contrast with its interval, and a plot for each parameter that has several."""
+    if (table := view.rows("contrasts")) is None:
+        return None
+    kind = words.interval_kind(view.summary)
+    shown = table.sort_values("p_value", kind="stable").head(MAX_ROWS).sort_index()
+    rows = [_row(view, row) for row in shown.to_dict("records")]
+    panels = [
+        Panel(f"Against {reference}", _unit(view, own.iloc[0]), partial(_ranked, own))
+        for reference, own in table[np.isfinite(table["estimate"])].groupby("reference", sort=False)
+        if len(own) >= _FEWEST_DRAWN
+    ]
+    meaning = (
+        "p is twice the posterior probability that the contrast goes the other way"
+        if kind == "credible"
+        else "A small p is evidence that the two levels differ"
+    )
+    text = (
+        "Each level is compared with the reference, which is the level that the config fixes, or "
+        f"else the first. The interval allows for what the two estimates share. {meaning}. It is "
+        "not adjusted for the number of contrasts."
+    )
+    text += subset(len(shown), len(table), "contrasts", "contrasts.csv", "those with the least p")
+    headings = ["Contrast", "Estimate", f"95% {kind} interval", "p"]
+    return Section("Contrasts", text, panels[:MAX_PANELS], tables=[ReportTable(headings, rows)])
+
+
+def p_value_text(p_value: float) -> str:
+    if np.isnan(p_value):
+        return "–"
+    return "< 0.0001" if p_value < 1e-4 else f"{p_value:.2g}"
+
+
+def _row(view: View, row: dict) -> list[Cell]:
+    sign = "/" if row["kind"] == "ratio" else "−"
+    worded = words.estimate("", row | {"unit": "", "doc": "", "status": ""})
+    return [
+        Cell(f"{row['parameter']} {sign} {row['reference']}"),
+        Cell(worded.value, _unit(view, row)),
+        Cell(worded.interval),
+        Cell(p_value_text(row["p_value"])),
+    ]
+
+
+def _unit(view: View, row: dict | pd.Series) -> str:
+    return "" if row["kind"] == "ratio" else view.summary["parameters"][row["parameter"]]["unit"]
+
+
+def _ranked(rows: pd.DataFrame, axes: Axes) -> None:
+    ranked_intervals(rows, axes)
+    no_difference = float(rows["kind"].iloc[0] == "ratio")
+    axes.axhline(no_difference, color=COLOURS["soil"], linestyle="--", linewidth=1)
