@@ -1,0 +1,1 @@
+"""Random effects by groupings of the units, nested and crossed."""

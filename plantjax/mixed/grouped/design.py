@@ -1,0 +1,69 @@
+"""Refusing groupings that a fit cannot estimate, and methods that cannot take groupings."""
+
+from itertools import combinations
+
+import numpy as np
+
+from plantjax.core.exceptions import InputError, listed
+from plantjax.core.population import Grouping
+from plantjax.ssm.inference_problem import InferenceProblem
+
+
+def refuse_groupings(inference: InferenceProblem, subject: str) -> None:
+    """For a method or a command that would ignore what the units of a level share."""
+    if inference.groupings:
+        names = listed([grouping.name for grouping in inference.groupings])
+        raise InputError(
+            f"{subject} cannot take random effects by {names}. Fit them by mle, posterior or nuts"
+        )
+
+
+def refuse_process_noise(inference: InferenceProblem) -> None:
+    structure = inference.dataset.structure
+    if structure.is_stochastic:
+        draws = listed([field.name for field in (*structure.initial_draws, *structure.step_draws)])
+        raise InputError(
+            f"random effects by {listed([grouping.name for grouping in inference.groupings])} "
+            f"cannot go with process noise ({draws}). Fix the sds of that noise at 0; model error "
+            "can take its place"
+        )
+
+
+def check_design(inference: InferenceProblem) -> None:
+    """Refuse an sd that the measured units cannot determine, whatever their values."""
+    refuse_process_noise(inference)
+    measured, population = np.unique(inference.observations.unit), inference.population
+    assert population
+    for name in population.names:
+        own = [g for g in inference.groupings if _is_estimated(inference, g, name)]
+        fixed_levels = inference.space.index[measured, inference.free.index(name)]
+        for grouping in own:
+            levels = grouping.of_unit[measured]
+            if len(set(levels)) == 1:
+                raise InputError(
+                    f"{name} cannot vary by {grouping.name}, which has one level with measurements "
+                    f"({grouping.levels[levels[0]]}); take it out of `by`"
+                )
+            if _determines(fixed_levels, levels):
+                raise InputError(
+                    f"the `per` of {name} already gives each {grouping.name} values of its own, "
+                    f"which leaves nothing for its effect; take {grouping.name} out of `by`, or "
+                    "leave out `per`"
+                )
+        for first, second in combinations(own, 2):
+            one, other = first.of_unit[measured], second.of_unit[measured]
+            if _determines(one, other) and _determines(other, one):
+                raise InputError(
+                    f"{second.name} divides the measured units just as {first.name} does, so their "
+                    f"effects on {name} cannot be told apart; take one of them out of `by`"
+                )
+
+
+def _is_estimated(inference: InferenceProblem, grouping: Grouping, parameter: str) -> bool:
+    sds = dict(zip(grouping.population.names, grouping.population.sd_names, strict=True))
+    return sds.get(parameter) in inference.free
+
+
+def _determines(first: np.ndarray, second: np.ndarray) -> bool:
+    """Whether units that share their level of the first also share that of the second."""
+    return len(set(zip(first, second, strict=True))) == len(set(first))

@@ -1,0 +1,214 @@
+"""The effects of a fit as its tables hold them: drawing them, and contrasts between levels.
+
+Given the fixed parameters, the effects are normal with a sparse precision. Their mean is linear in
+those parameters, whose own uncertainty so adds a term of low rank (Kass and Steffey 1989). The
+tables therefore grow with the number of units, and never with the square of the levels.
+"""
+
+import dataclasses
+from collections.abc import Callable, Mapping, Sequence
+from functools import cached_property
+from typing import Any, Self
+
+import numpy as np
+from scipy import sparse
+from scipy.sparse.linalg import SuperLU, splu
+from scipy.special import ndtr, ndtri
+
+from plantjax.core.exceptions import InputError, unknown
+from plantjax.core.population import Grouping, Population
+from plantjax.ssm.batched_model import TAIL
+from plantjax.ssm.outcome import Columns
+
+Z = -ndtri(TAIL)
+
+Values = Mapping[str, Any]
+"""The fixed parameters by name: a number, or one for each draw."""
+
+
+@dataclasses.dataclass(frozen=True, eq=False)
+class FittedEffects:
+    """An effect is on its parameter's trait, so that of a log-normal parameter is a log."""
+
+    parameter: np.ndarray  # for each effect, as are the next five
+    grouping: np.ndarray
+    level: np.ndarray
+    lognormal: np.ndarray
+    estimate: np.ndarray
+    conditional_sd: np.ndarray  # given the fixed parameters
+    precision: sparse.csc_array
+    fixed: Sequence[str]  # the fixed parameters, which the rest describe
+    logged: np.ndarray  # whether the slopes and the covariance are in a parameter's log
+    values: np.ndarray
+    covariance: np.ndarray
+    slopes: np.ndarray  # [effects, fixed]
+
+    @classmethod
+    def of_tables(cls, table: Callable[[str], Any]) -> Self:
+        """From a function that gives a result's table of some name."""
+        effects, origin, cells = table("effects"), table("effect_origin"), table("effect_precision")
+        fixed, count = list(origin["parameter"]), len(effects["estimate"])
+        places = np.asarray(cells["row"]), np.asarray(cells["column"])
+        lower = sparse.csc_array((np.asarray(cells["value"]), places), (count, count))
+        slopes = table("effect_slopes")
+        return cls(
+            parameter=np.asarray(effects["parameter"], object),
+            grouping=np.asarray(effects["grouping"], object),
+            level=np.asarray(effects["level"], object),
+            lognormal=np.asarray(effects["law"], object) == "lognormal",
+            estimate=np.asarray(effects["estimate"], float),
+            conditional_sd=np.asarray(effects["conditional_sd"], float),
+            precision=sparse.csc_array(lower + sparse.tril(lower, -1).T),
+            fixed=fixed,
+            logged=np.asarray(origin["logged"], bool),
+            values=np.asarray(origin["estimate"], float),
+            covariance=np.column_stack([origin[_column(name)] for name in fixed]),
+            slopes=np.column_stack([slopes[_column(name)] for name in fixed]),
+        )
+
+    def joint_tables(self) -> dict[str, Callable[[], Columns]]:
+        """What `of_tables` needs besides the table `effects`."""
+        lower, columns = sparse.tril(self.precision).tocoo(), list(map(_column, self.fixed))
+        cells = {"row": lower.row, "column": lower.col, "value": lower.data}
+        origin = {"parameter": list(self.fixed), "estimate": self.values, "logged": self.logged}
+        origin |= dict(zip(columns, self.covariance, strict=True))
+        return {
+            "effect_origin": origin.copy,
+            "effect_slopes": dict(zip(columns, self.slopes.T, strict=True)).copy,
+            "effect_precision": cells.copy,
+        }
+
+    @property
+    def sd(self) -> np.ndarray:
+        """With the uncertainty of the fixed parameters."""
+        return np.sqrt(self.conditional_sd**2 + self._fixed_part(self.slopes))
+
+    def draw(self, values: Values, count: int, random: np.random.Generator) -> np.ndarray:
+        """All effects [draws, effects], given these draws of the fixed parameters."""
+        moves = np.zeros((count, len(self.fixed)))
+        for place, name in enumerate(self.fixed):
+            if name in values and self.slopes[:, place].any():
+                drawn, estimate = np.asarray(values[name], float), self.values[place]
+                moves[:, place] = np.log(drawn / estimate) if self.logged[place] else drawn - estimate
+        factor = self._factor
+        normals = random.standard_normal((count, len(self.estimate))).T
+        # With this for its right side, a solution's covariance is the inverse of the precision.
+        right = (factor.L @ (np.sqrt(factor.U.diagonal())[:, None] * normals))[factor.perm_r]
+        return self.estimate + moves @ self.slopes.T + factor.solve(right).T
+
+    def rows_of(self, parameter: str, grouping: str) -> np.ndarray:
+        if parameter not in self.parameter:
+            raise InputError(unknown("random parameter", parameter, dict.fromkeys(self.parameter)))
+        own = self.parameter == parameter
+        if grouping not in self.grouping[own]:
+            known = dict.fromkeys(self.grouping[own])
+            raise InputError(unknown(f"grouping of {parameter}", grouping, known))
+        return np.flatnonzero(own & (self.grouping == grouping))
+
+    def contrasts(self, parameter: str, grouping: str, reference: str | None = None) -> Columns:
+        """Each level against one, by default the first: a ratio if log-normal, else a difference."""
+        rows = self.rows_of(parameter, grouping)
+        if reference is not None and reference not in self.level[rows]:
+            raise InputError(unknown(f"level of {grouping}", reference, self.level[rows]))
+        base = rows[(self.level[rows] == reference).argmax()]
+        rows = rows[rows != base]
+        with_base = self._factor.solve(1.0 * (np.arange(len(self.estimate)) == base))
+        variance = self.conditional_sd[rows] ** 2 + with_base[base] - 2 * with_base[rows]
+        variance += self._fixed_part(self.slopes[rows] - self.slopes[base])
+        difference, sd = self.estimate[rows] - self.estimate[base], np.sqrt(variance.clip(1e-300))
+        ends = difference + np.array([[0], [-Z], [Z]]) * sd
+        return self.contrast_table(rows, base, ends, ndtr(difference / sd))
+
+    def contrast_table(
+        self, rows: np.ndarray, base: int, ends: np.ndarray, chance: np.ndarray
+    ) -> Columns:
+        """From the estimates and the two ends of some effects' differences from one."""
+        estimate, lower, upper = np.exp(ends) if self.lognormal[base] else ends
+        return {
+            "parameter": self.parameter[rows],
+            "grouping": self.grouping[rows],
+            "level": self.level[rows],
+            "reference": np.full(len(rows), self.level[base], object),
+            "kind": np.full(len(rows), "ratio" if self.lognormal[base] else "difference", object),
+            "estimate": estimate,
+            "lower": lower,
+            "upper": upper,
+            "chance_higher": chance,
+        }
+
+    def _fixed_part(self, slopes: np.ndarray) -> np.ndarray:
+        return (slopes @ self.covariance * slopes).sum(1).clip(0)
+
+    @cached_property
+    def _factor(self) -> SuperLU:
+        """With no pivoting, L U is a Cholesky factorisation in an order that keeps it sparse."""
+        options = {"SymmetricMode": True}
+        return splu(self.precision, "MMD_AT_PLUS_A", diag_pivot_thresh=0, options=options)
+
+
+def _column(name: str) -> str:
+    """A parameter may itself be called `estimate`."""
+    return f"with {name}"
+
+
+def draw_effects(
+    population: Population,
+    groupings: Sequence[Grouping],
+    values: Values,
+    random: np.random.Generator,
+    fitted: FittedEffects | None = None,
+    count: int | None = None,
+) -> np.ndarray:
+    """The sum of each unit's effects on its traits, as [draws, units, effects].
+
+    Levels that were `fitted` are drawn together, given the values. Any other level is drawn from
+    its sds, and given those of its effects that were fitted. Without a `count`, there are as many
+    draws as the values have.
+    """
+    count = count or max(np.size(value) for value in values.values())
+    known = fitted.draw(values, count, random) if fitted else np.zeros((count, 0))
+    labels = zip(fitted.parameter, fitted.grouping, fitted.level, strict=True) if fitted else ()
+    row_of = {(name, _key(by, level)): row for row, (name, by, level) in enumerate(labels)}
+    total = np.zeros((count, len(groupings[0].of_unit), len(population)))
+    for grouping in groupings:
+        own = grouping.population
+        keys = [_key(grouping.name, level) for level in grouping.levels]
+        rows = np.array([[row_of.get((name, key), -1) for name in own.names] for key in keys])
+        roots = _roots(own, values, count)
+        effects = random.standard_normal((count, *rows.shape)) @ roots.mT
+        for pattern in np.unique(rows[(rows >= 0).any(1)] >= 0, axis=0):
+            levels = np.flatnonzero(((rows >= 0) == pattern).all(1))
+            given = known[:, rows[levels][:, pattern]]
+            effects[:, levels] = _conditioned(effects[:, levels], roots, pattern, given)
+        places = [population.names.index(name) for name in own.names]
+        total[..., places] += effects[:, grouping.of_unit]
+    return total
+
+
+def _key(grouping: str, level: str) -> frozenset[tuple[str, str]]:
+    """What names a level, in whichever order a config writes the columns of its grouping."""
+    columns, parts = grouping.casefold().split(":"), level.split(":")
+    if len(columns) != len(parts):
+        return frozenset([(grouping.casefold(), level)])
+    return frozenset(zip(columns, parts, strict=True))
+
+
+def _roots(population: Population, values: Values, count: int) -> np.ndarray:
+    """A square root of the covariance for each draw. Drawn correlations may not quite have one."""
+    sds = np.column_stack([np.broadcast_to(values[name], count) for name in population.sd_names])
+    correlations = np.tile(np.eye(len(population)), (count, 1, 1))
+    for (i, j), name in zip(population.pairs, population.correlation_names, strict=True):
+        correlations[:, i, j] = correlations[:, j, i] = values[name]
+    sizes, axes = np.linalg.eigh(correlations)
+    return sds[..., None] * (axes * np.sqrt(sizes.clip(0))[:, None] @ axes.mT)
+
+
+def _conditioned(
+    drawn: np.ndarray, roots: np.ndarray, known: np.ndarray, given: np.ndarray
+) -> np.ndarray:
+    """Free draws [draws, levels, effects], moved so that the `known` effects are as `given`."""
+    covariance = roots @ roots.mT
+    regression = np.linalg.pinv(covariance[:, known][:, :, known]) @ covariance[:, known]
+    moved = drawn + (given - drawn[..., known]) @ regression
+    moved[..., known] = given
+    return moved
