@@ -38,6 +38,7 @@ SECTIONS = (
     "workflows.each.report:ranked",
     "results.report.curves:measured",
     "results.report.parameters:estimates",
+    "results.report.contrasts:contrasts",
     "results.report.knots:estimated_tables",
     "results.report.parameters:peaks",
     "results.report.populations:comparisons",
