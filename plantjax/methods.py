@@ -99,6 +99,7 @@ BOOTSTRAP = Option("bootstrap", int, check=_check_replicates)
 PUBLISHED = Option("published", bool)
 GROUPS = Option("groups", list)  # `FitConfig` has the keys of its tables
 TESTS = Option("tests", bool)
+REFERENCE = Option("reference", str)
 ESS = Option("ess", int, least=100, most=1_000_000)
 CHAINS = Option("chains", int, most=10_000)
 PROPOSAL = Option("proposal", Literal["adapted", "prior"])
@@ -200,7 +201,7 @@ REGISTRY = (
         "saem", "mixed.fitting:saem", "SAEM", (STARTS, ITERATIONS, CHAINS, PROFILE, TESTS)
     ),
     _population_maximiser(
-        "mle", "mixed.fitting:mle", "maximum likelihood", (STARTS, PROFILE, TESTS)
+        "mle", "mixed.fitting:mle", "maximum likelihood", (STARTS, PROFILE, TESTS, REFERENCE)
     ),
     _population_sampler("nuts", "mixed.posterior:nuts", "NUTS", _CHAINED),
     _population_sampler("posterior", "mixed.posterior:nuts", "posterior", _CHAINED),

@@ -7,6 +7,7 @@ from plantjax.ssm import trajectories
 from plantjax.ssm.batched_model import TAIL
 from plantjax.ssm.censoring import StatedLimits
 from plantjax.ssm.event_times import observed_at
+from plantjax.ssm.fixed_levels import is_fixed
 from plantjax.ssm.inference_problem import InferenceProblem
 from plantjax.ssm.outcome import Columns, Trajectories
 from plantjax.ssm.simulation import simulate, typical_units
@@ -26,9 +27,8 @@ def population_curves(inference: InferenceProblem, values: np.ndarray, seed: int
         inference, values, sorted(typical_units(inference)[:MAX_KINDS]), _PLANTS, seed
     ).table
     labels = np.array([own.brackets[1:-1] for own in inference.space.ids])
-    levels = [
-        dict.fromkeys(filter(None, row)) for row in labels[inference.space.index[table["unit"]]]
-    ]
+    of_unit = np.where(is_fixed(inference), "fixed level", labels[inference.space.index])
+    levels = [dict.fromkeys(filter(None, row)) for row in of_unit[table["unit"]]]
     return {"levels": [", ".join(own) for own in levels]} | table
 
 

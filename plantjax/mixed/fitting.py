@@ -20,22 +20,23 @@ from plantjax.estimation.checking.check import Check, concluded
 from plantjax.estimation.checking.ends import RefinedOptimum
 from plantjax.estimation.checking.jumps import may_jump
 from plantjax.estimation.checking.several_peaks import Peaks
-from plantjax.estimation.curvature import MAX_COORDINATES, Curvature
-from plantjax.estimation.degrees_of_freedom import DegreesOfFreedom, estimated_scales
+from plantjax.estimation.curvature import Curvature
+from plantjax.estimation.degrees_of_freedom import DegreesOfFreedom
 from plantjax.estimation.failures import failed_fit
 from plantjax.estimation.lbfgs import Optima
-from plantjax.estimation.multistart import multi_start_search, search_on_grids
-from plantjax.estimation.objective import Objective
-from plantjax.likelihoods.exact import ExactLikelihood
+from plantjax.estimation.multistart import search_on_grids
 from plantjax.mixed import checks, hypotheses, individuals
 from plantjax.mixed.correlations import plain_estimates, to_partial
+from plantjax.mixed.grouped import fitting as grouped
+from plantjax.mixed.grouped.design import refuse_groupings
+from plantjax.mixed.grouped.summaries import check_reference
 from plantjax.mixed.marginal import ConditionalLikelihood
 from plantjax.mixed.maximisation import MarginalFit
+from plantjax.mixed.pooled import PooledFit
 from plantjax.mixed.saem import iterate
 from plantjax.ssm.inference_problem import InferenceProblem, Progress, silent
 from plantjax.ssm.outcome import Columns, Estimates, Finding, Outcome
 
-_WIDEST_LOG_SCALE = 0.5
 _TOLERATED_ERROR = 0.5  # of a standard error: a Monte Carlo error that widens it by an eighth
 _DIFFERENCE_ERROR = 0.02  # between nearby points, with the same nodes
 _SLIGHT_ERROR, _FEW_NODES = 0.03, 2**15  # the error aimed at while all units have so few nodes
@@ -54,6 +55,7 @@ def saem(
     tests: bool = False,
 ) -> Outcome:
     """SAEM, then a few quasi-Newton steps, since EM converges slowly near the maximum."""
+    refuse_groupings(inference, "saem")
     fit = pooled_start(inference, seed, progress, starts or 1)
     start = inference.space.constrain(fit.point)
     path = iterate(fit.conditional, inference.space, start, seed, progress, iterations, chains)
@@ -81,8 +83,13 @@ def mle(
     starts: int | None = None,
     profile: bool = False,
     tests: bool = False,
+    reference: str | None = None,
 ) -> Outcome:
     """Quasi-Newton on the marginal likelihood, from the pooled fit."""
+    check_reference(inference, reference)
+    if inference.groupings:
+        options = {"starts": starts, "profile": profile, "tests": tests, "reference": reference}
+        return grouped.mle(inference, seed=seed, progress=progress, **options)
     return _finish(
         inference, pooled_start(inference, seed, progress, starts), progress, profile, tests
     )
@@ -92,42 +99,19 @@ def pooled_start(
     inference: InferenceProblem, seed: int, progress: Progress, starts: int | None
 ) -> MarginalFit:
     """The pooled fit, with sds of the random effects large enough for the data to detect."""
-    population, space, units = _population(inference), inference.space, inference.dataset.units
+    population, space = _population(inference), inference.space
     if len(np.unique(inference.observations.unit)) < 2:
         raise InputError(
             f"{', '.join(population.names)} cannot vary between units, because only one is "
             'measured; name the column of plants under [data], as in columns = { unit = "Plant" }'
         )
-    if len(space) > MAX_COORDINATES:
-        raise InputError(
-            f"{len(space):,} parameters are too many; the limit is {MAX_COORDINATES:,}"
-        )
-    objective = Objective.of(ExactLikelihood(inference.dataset, inference.free), space)
-    is_variance = np.isin(space.names, [*population.sd_names, *population.correlation_names])
-    held = np.any(
-        [is_variance, *(scale.coordinates for scale in estimated_scales(inference))], axis=0
-    )
-    optima = multi_start_search(
-        objective, starts, seed, held, partial(progress, "searching")
-    ).optima
-    point = optima.points[optima.values.argmax()]
-    point = space.unconstrain(space.inside(space.constrain(point)))
-
-    values, slopes = space.constrain_with_slope(point)
-    gradients = objective.terms(np.arange(units), point[space.index]).gradient / slopes[space.index]
-    scales, has_thresholds = [], False
+    pooled = PooledFit.of(inference, seed, progress, starts)
+    values, scales, has_thresholds = space.constrain(pooled.point), [], False
     for effect, name in zip(population.effects, population.sd_names, strict=True):
-        column = inference.free.index(effect.name)
-        scores = gradients[:, column] * (values[space.index[:, column]] if effect.lognormal else 1)
         given = float(inference.dataset.values[0, inference.dataset.parameters.index(name)])
-        has_thresholds |= not scores.any()
-        # The change in φ that moves a plant's predictions by about their error.
-        scale = (
-            np.sqrt(len(inference.observations.value) / (scores**2).sum())
-            if scores.any()
-            else given
-        )
-        scales.append(min(scale, _WIDEST_LOG_SCALE if effect.lognormal else 100 * given or scale))
+        scale, is_flat = pooled.detectable(effect, given)
+        scales.append(scale)
+        has_thresholds |= is_flat
         if name in space.names:
             values[space.names.index(name)] = np.clip(given, scales[-1] / 2, 3 * scales[-1])
     point = space.unconstrain(to_partial(population, space, space.inside(values)))
@@ -222,13 +206,6 @@ def with_individuals(
         "population": partial(checks.population_curves, inference, values, fit.seed),
         "predictive_check": partial(checks.predictive_check, inference, values, fit.seed),
     }
-    if len(inference.space) > len(inference.free):
-        dof = (
-            DegreesOfFreedom.unlimited(len(values))
-            if outcome.draws
-            else _degrees_of_freedom(inference)
-        )
-        tables["contrasts"] = partial(hypotheses.contrasts, fit, covariance, dof)
     return dataclasses.replace(
         outcome,
         diagnostics=outcome.diagnostics | {"shrinkage": individuals.shrinkage(fit, moments)},

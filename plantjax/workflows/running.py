@@ -26,6 +26,7 @@ from plantjax.workflows.configured_method import (
     refuse_bootstrap_of_sampler,
     unpack_request,
 )
+from plantjax.workflows.identification import check_design
 from plantjax.workflows.knots import with_knots
 from plantjax.workflows.saved_fit.prior import estimated
 from plantjax.workflows.saved_fit.updating import plan_update
@@ -61,7 +62,8 @@ def resolve_call(
         options["each"] = _each_of_saved_fit(start, command, options)
     if population := problem.inference.population:
         if command == "fit" and "method" not in {*config.fit.model_fields_set, *overrides}:
-            options["method"] = methods.default("population")
+            grouped = problem.inference.groupings
+            options["method"] = "mle" if grouped else methods.default("population")
         _check_takes_random(command, options, population.names)
     if options.get("each"):
         problem = problem.separated(options["each"])
@@ -145,6 +147,8 @@ def run_method(
         problem, command, choice if callable(choice) else options["method"], given
     )
     refuse_bootstrap_of_sampler(configured)
+    if command == "fit":
+        check_design(problem, configured.method)
 
     update = None
     if isinstance(start, Result) and (form := configured.method.prior_form):

@@ -89,7 +89,9 @@ class FittedEffects:
         for place, name in enumerate(self.fixed):
             if name in values and self.slopes[:, place].any():
                 drawn, estimate = np.asarray(values[name], float), self.values[place]
-                moves[:, place] = np.log(drawn / estimate) if self.logged[place] else drawn - estimate
+                moves[:, place] = (
+                    np.log(drawn / estimate) if self.logged[place] else drawn - estimate
+                )
         factor = self._factor
         normals = random.standard_normal((count, len(self.estimate))).T
         # With this for its right side, a solution's covariance is the inverse of the precision.

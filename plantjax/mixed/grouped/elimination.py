@@ -134,9 +134,7 @@ def integrate(
     if precisions is None:
         precisions = jnp.tile(jnp.eye(size), (levels, 1, 1))
     noise = elimination.split(jnp.zeros((levels, size)) if normals is None else normals)
-    terms = [
-        _Term(*own) for own in zip(roots, elimination.split(precisions), noise, strict=True)
-    ]
+    terms = [_Term(*own) for own in zip(roots, elimination.split(precisions), noise, strict=True)]
     ordered = [terms[at] for at in elimination.order]
     slope, curvature = quadratics[:, 1:, 0], -quadratics[:, 1:, 1:]
     found = _nested(elimination.nested, elimination.crossing, ordered, slope, curvature)

@@ -7,6 +7,7 @@ import pandas as pd
 from matplotlib.axes import Axes
 
 from plantjax.results.report import words
+from plantjax.results.report.contrasts import p_value_text
 from plantjax.results.report.curves import MAX_PANELS, MAX_POINTS
 from plantjax.results.report.drawing import COLOURS, dots, time_axis
 from plantjax.results.report.parameters import MAX_ROWS
@@ -93,28 +94,16 @@ def effects(view: View) -> Section | None:
 
 
 def comparisons(view: View) -> Section | None:
-    """Contrasts between levels, and likelihood-ratio tests."""
-    tables = []
-    if (table := view.rows("contrasts")) is not None:
-        rows = [
-            [
-                f"{row['parameter']} {'/' if row['kind'] == 'ratio' else '−'} {row['reference']}",
-                *words.estimate("", dict(row, unit="", doc="", status=""))[1:3],
-                _p_value(row["p_value"]),
-            ]
-            for _, row in table.head(MAX_ROWS).iterrows()
-        ]
-        tables.append(ReportTable(["Contrast", "Estimate", "95% confidence interval", "p"], rows))
-    if "individuals" in view.tables and (table := view.rows("tests")) is not None:
-        rows = [
-            [f"{name}: {claim}", words.number(statistic, 1), str(df), _p_value(p_value)]
-            for name, claim, statistic, df, p_value in table.itertuples(index=False)
-        ]
-        tables.append(
-            ReportTable(["Hypothesis", "Statistic", "df", "p"], rows, "Likelihood-ratio tests")
-        )
+    """Likelihood-ratio tests."""
+    if "individuals" not in view.tables or (table := view.rows("tests")) is None:
+        return None
+    rows = [
+        [f"{name}: {claim}", words.number(statistic, 1), str(df), p_value_text(p_value)]
+        for name, claim, statistic, df, p_value in table.itertuples(index=False)
+    ]
     text = "A small p is evidence that the levels, or the plants, really differ."
-    return Section("Treatments and tests", text, tables=tables) if tables else None
+    tables = [ReportTable(["Hypothesis", "Statistic", "df", "p"], rows)]
+    return Section("Likelihood-ratio tests", text, tables=tables)
 
 
 def predictive_check(view: View) -> Section | None:
@@ -152,10 +141,6 @@ def iterations(view: View) -> Section | None:
     )
     text += subset(len(panels), len(free), "parameters", "iterations.csv", "the first")
     return Section("The path of the fit", text, panels)
-
-
-def _p_value(p_value: float) -> str:
-    return "< 0.0001" if p_value < 1e-4 else f"{p_value:.2g}"
 
 
 def _some_curves(view: View, output: str) -> pd.DataFrame:

@@ -1,0 +1,229 @@
+"""Each unit's log-likelihood given its traits, and its expansion in them and in the parameters."""
+
+import dataclasses
+from functools import cached_property
+from typing import NamedTuple, Self
+
+import numpy as np
+
+from plantjax.core.population import Population
+from plantjax.core.space import Coordinate, Space
+from plantjax.estimation.degrees_of_freedom import estimated_scales, of_scales
+from plantjax.estimation.objective import Objective, Terms
+from plantjax.mixed.grouped import quadratics
+from plantjax.mixed.grouped.elimination import shifted
+from plantjax.ssm.dependencies import switches
+from plantjax.ssm.inference_problem import InferenceProblem
+
+_CURVE_NODES, _MODEL_NODES = 2**14, 2**11  # over all units, if that is more than the least rule
+_MOST_NODES = 64
+_JOBS_AT_ONCE = 2**17
+_LONGEST_DIFFERENCE = 0.01
+_RIDGE = 0.01  # of the curvature that the data could detect
+
+
+class Expansion(NamedTuple):
+    """Each unit's log-likelihood, as a quadratic in its traits that follows the shared parameters.
+
+    A unit's *moves* are how far its own shared parameters are from `point`. As they change, the
+    quadratic's centre goes along the ridge on which the traits make up for them. The steep sides
+    of that ridge then never have to cancel in a sum.
+    """
+
+    point: np.ndarray
+    anchor: np.ndarray  # [units, effects], the traits about which the quadratics are taken
+    quadratics: np.ndarray
+    ridge: np.ndarray  # [units, shared, effects], the anchor's derivatives in the moves
+    slopes: np.ndarray  # [units, shared, …], those of the quadratics
+    hessian: np.ndarray  # [units, shared, shared]
+    counts: np.ndarray  # [units, shared], the number of values that an error's sd applies to
+    gain: np.ndarray  # see `quadratics.Matched`
+
+
+@dataclasses.dataclass(frozen=True, eq=False)
+class Conditional:
+    """*Shared* parameters are the free ones that are neither random nor describe random effects."""
+
+    inference: InferenceProblem
+    population: Population  # with partial correlations
+    objective: Objective  # in the parameters' own values
+    sizes: np.ndarray  # for each trait, a change that the data of one unit could detect
+
+    @classmethod
+    def of(cls, inference: InferenceProblem, pooled: Objective, sizes: np.ndarray) -> Self:
+        """It runs the pooled fit's program."""
+        assert inference.population
+        space = inference.space
+        plain = Space.of(
+            [Coordinate(own, 1.0, -np.inf, np.inf) for own in space.column_ids],
+            np.tile(np.arange(len(inference.free)), (len(space.index), 1)),
+        )
+        population = inference.population.with_partial_correlations()
+        return cls(inference, population, dataclasses.replace(pooled, space=plain), sizes)
+
+    @cached_property
+    def medians(self) -> list[int]:
+        """The columns of the random parameters."""
+        return [self.inference.free.index(name) for name in self.population.names]
+
+    @cached_property
+    def shared(self) -> list[int]:
+        own = self.population
+        random = {*own.names, *own.sd_names, *own.correlation_names}
+        return [at for at, name in enumerate(self.inference.free) if name not in random]
+
+    @cached_property
+    def places(self) -> np.ndarray:
+        """Each unit's coordinates of the shared parameters."""
+        return self.inference.space.index[:, self.shared]
+
+    @cached_property
+    def is_error_sd(self) -> np.ndarray:
+        """For each shared parameter."""
+        scales = [own for own in estimated_scales(self.inference) if own.kind == "measurement"]
+        return of_scales(scales, len(self.inference.space))[self.places[0]]
+
+    @cached_property
+    def is_precise(self) -> bool:
+        return self.inference.dataset.dtype == np.float64
+
+    @cached_property
+    def rule(self) -> quadratics.Rule:
+        dataset = self.inference.dataset
+        budget = _CURVE_NODES if dataset.structure.is_curve else _MODEL_NODES
+        most = min(5 ** len(self.population) + 2, _MOST_NODES)
+        if switches(dataset.structure).parameters.intersection(self.population.names):
+            most = _MOST_NODES
+        return quadratics.rule(len(self.population), min(budget // dataset.units, most))
+
+    def terms(self, point: np.ndarray, units: np.ndarray, traits: np.ndarray) -> Terms:
+        """At traits [units, nodes, effects], with the gradient in the shared parameters."""
+        space, count = self.inference.space, traits.shape[1]
+        values, slopes = (own[space.index[units]] for own in space.constrain_with_slope(point))
+        values = values.repeat(count, axis=0)
+        with np.errstate(over="ignore"):
+            own = self.population.individual(np.concatenate(traits).T, np)
+        values[:, self.medians] = np.column_stack(list(own.values()))
+        value, gradient, _ = self.objective.terms(units.repeat(count), values)
+        gradient = gradient[:, self.shared].reshape(len(units), count, -1)
+        gradient = np.where(np.isfinite(value).reshape(-1, count, 1), gradient, 0)
+        return Terms(value.reshape(-1, count), gradient * slopes[:, None, self.shared], None)
+
+    def expanded(
+        self, point: np.ndarray, means: np.ndarray, covariances: np.ndarray, curved: bool
+    ) -> Expansion:
+        """Over these distributions of the traits. Unless it is `curved`, it has no second
+        derivatives in the shared parameters, and serves only at the point itself.
+        """
+        # A floor keeps the nodes further apart than rounding when an sd goes to 0.
+        floor = (1e-3 if self.is_precise else 0.05) * self.sizes
+        roots = np.linalg.cholesky(covariances + np.diag(floor**2))
+        chunks = -(-len(means) * len(self.rule.weights) // _JOBS_AT_ONCE)
+        with np.errstate(all="ignore"):
+            parts = [
+                self._of_units(point, units, means[units], roots[units], curved)
+                for units in np.array_split(np.arange(len(means)), chunks)
+            ]
+        columns = zip(*(part[1:] for part in parts), strict=True)
+        return Expansion(point, *map(np.concatenate, columns))
+
+    def _of_units(
+        self,
+        point: np.ndarray,
+        units: np.ndarray,
+        means: np.ndarray,
+        roots: np.ndarray,
+        curved: bool,
+    ) -> Expansion:
+        traits = means[:, None] + self.rule.points @ roots.mT
+        terms = self.terms(point, units, traits)
+        match = quadratics.matched(self.rule, terms.value)
+        slopes = quadratics.derivatives(self.rule, match, terms.gradient)
+        count = len(self.shared)
+        expansion = Expansion(
+            point=point,
+            anchor=means,
+            quadratics=quadratics.in_traits(match.quadratics, roots),
+            ridge=np.zeros((len(units), count, means.shape[1])),
+            slopes=quadratics.in_traits(slopes, roots[:, None]),
+            hessian=np.zeros((len(units), count, count)),
+            counts=np.zeros((len(units), count)),
+            gain=match.gain,
+        )
+        if not (curved and count and np.isfinite(match.gain).all()):
+            return expansion
+        self._add_curvature(expansion, units, traits, terms.gradient, match.weights)
+        return self._along_ridge(expansion)
+
+    def _add_curvature(
+        self,
+        expansion: Expansion,
+        units: np.ndarray,
+        traits: np.ndarray,
+        gradients: np.ndarray,
+        weights: np.ndarray,
+    ) -> None:
+        """By differences. For a parameter of the errors, the middle node is enough."""
+        space, point, hessian = self.inference.space, expansion.point, expansion.hessian
+        is_error = np.array([space.column_ids[column].is_error for column in self.shared])
+        middle = expansion.anchor[:, None]
+        at_middle = self.terms(point, units, middle).gradient if is_error.any() else gradients
+        scores = np.sqrt((weights[..., None] * gradients**2).sum((0, 1)))
+        steps = np.fmin((0.02 if self.is_precise else 0.5) / scores, _LONGEST_DIFFERENCE)
+        for at, column in enumerate(self.shared):
+            moved = point + steps[at] * (space.column == column)
+            if is_error[at]:
+                change = (self.terms(moved, units, middle).gradient - at_middle)[:, 0]
+            else:
+                change = self.terms(moved, units, traits).gradient - gradients
+                change = (weights[..., None] * change).sum(1)
+            hessian[:, at] = change / self.linked(steps)[at]
+            if self.is_error_sd[at]:
+                expansion.counts[:, at] = -hessian[:, at, at] / 2 - at_middle[:, 0, at]
+                hessian[:, at, at] = 0
+        hessian[:] = np.where(np.outer(is_error, ~is_error), hessian.mT, hessian)
+        hessian[:] = (hessian + hessian.mT) / 2
+
+    def _along_ridge(self, expansion: Expansion) -> Expansion:
+        curvature, crossed = -expansion.quadratics[:, 1:, 1:], expansion.slopes[..., 1:, 0]
+        steep = -quadratics.concave(expansion.quadratics, self.sizes)[:, 1:, 1:]
+        ridge = np.linalg.solve(steep + np.diag(_RIDGE / self.sizes**2), crossed.mT).mT
+        ridge[:, [self.inference.space.column_ids[at].is_error for at in self.shared]] = 0
+        pulled = ridge @ expansion.quadratics[:, 1:]
+        slopes = expansion.slopes.copy()
+        slopes[..., 0] += pulled
+        slopes[..., 0, :] += pulled
+        both = ridge @ crossed.mT
+        hessian = expansion.hessian + both + both.mT - ridge @ curvature @ ridge.mT
+        return expansion._replace(ridge=ridge, slopes=slopes, hessian=hessian)
+
+    def linked(self, moves: np.ndarray) -> np.ndarray:
+        """A normal log-likelihood is linear in 1 / sd², but for a term in the log of the sd."""
+        return np.where(self.is_error_sd, -np.expm1(-2 * moves * self.is_error_sd) / 2, moves)
+
+    def at(self, expansion: Expansion, point: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        """The anchors and the quadratics that an expansion predicts for another point."""
+        moves = (point - expansion.point)[self.places]
+        linked = self.linked(moves)
+        found = expansion.quadratics + np.einsum("up,upij->uij", linked, expansion.slopes)
+        found[:, 0, 0] += np.einsum("up,upq,uq->u", linked, expansion.hessian, linked)
+        found[:, 0, 0] += 2 * (expansion.counts * (linked - moves)).sum(1)
+        return expansion.anchor + np.einsum("up,upi->ui", linked, expansion.ridge), found
+
+    def gradient(
+        self, expansion: Expansion, point: np.ndarray, by_anchor: np.ndarray, moments: np.ndarray
+    ) -> np.ndarray:
+        """The chain rule for `at`. The derivative in a quadratic is half the `moments`."""
+        linked = self.linked((point - expansion.point)[self.places])
+        slopes = np.einsum("uij,upij->up", moments / 2, expansion.slopes)
+        slopes += np.einsum("upq,uq->up", expansion.hessian, linked)
+        slopes += np.einsum("upi,ui->up", expansion.ridge, by_anchor)
+        slopes += (slopes + expansion.counts) * -2 * linked * self.is_error_sd
+        return np.bincount(self.places.ravel(), slopes.ravel(), len(point))
+
+
+def mixed(
+    first: tuple[np.ndarray, np.ndarray], second: tuple[np.ndarray, np.ndarray], share: float
+) -> tuple[np.ndarray, np.ndarray]:
+    """Anchors and quadratics that lie this share of the way from the first to the second."""
+    return first[0], (1 - share) * first[1] + share * shifted(second[1], first[0] - second[0])

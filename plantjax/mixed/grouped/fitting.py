@@ -1,0 +1,314 @@
+"""`mle` for a model with random effects by groupings.
+
+1. Start from the pooled fit, in which all units have the same parameters.
+2. Maximise the marginal likelihood (see `marginal`).
+3. Take intervals from the observed information, and check them by values of that likelihood.
+4. Test each imprecise sd against 0.
+5. Correct the log-likelihood by importance sampling (see `sampling`).
+"""
+
+from functools import cache
+from typing import Any
+
+import numpy as np
+from scipy.special import chdtrc
+
+from plantjax.core.exceptions import InputError, listed
+from plantjax.estimation.checking import intervals
+from plantjax.estimation.checking.check import Check, concluded
+from plantjax.estimation.checking.ends import RefinedOptimum
+from plantjax.estimation.checking.jumps import jumps, may_jump
+from plantjax.estimation.checking.profiles import WEAK
+from plantjax.estimation.curvature import Curvature, observed_information
+from plantjax.estimation.degrees_of_freedom import DegreesOfFreedom
+from plantjax.estimation.failures import failed_fit
+from plantjax.estimation.lbfgs import Optima
+from plantjax.mixed.correlations import plain_estimates, to_partial
+from plantjax.mixed.grouped.conditional import Conditional
+from plantjax.mixed.grouped.degrees import degrees_of_freedom
+from plantjax.mixed.grouped.design import check_design
+from plantjax.mixed.grouped.effects import Z
+from plantjax.mixed.grouped.marginal import Ascent, GroupedLikelihood, State, WholeObjective
+from plantjax.mixed.grouped.sampling import correction
+from plantjax.mixed.grouped.summaries import Summary, terms_of
+from plantjax.mixed.hypotheses import MAY_BE_ZERO
+from plantjax.mixed.pooled import PooledFit
+from plantjax.ssm.inference_problem import InferenceProblem, Progress, silent
+from plantjax.ssm.outcome import Columns, Estimates, Finding, Outcome
+
+NO_START = Finding(
+    "At the pooled estimates, no values of the random parameters could give the data of some unit. "
+    "Check its values, and whether the error law allows them: under a log-normal law a prediction "
+    "of 0 allows only 0."
+)
+_MANY_UNITS = 1_000  # from which the pooled fit has one start
+_DIFFERENCE_ERROR = 0.02  # between two values, each found to that tolerance
+_UNSETTLED = 0.5  # a gain still to be had, beyond which the fit has not converged
+_LEVEL, _NO_EVIDENCE, _PRECISE = 0.05, 0.05, 0.2  # as in `hypotheses`
+_TOLERATED_BIAS = 0.5  # of a standard error
+_STRONGEST = 0.95  # of the partial correlations for the effects' intervals
+
+
+def mle(
+    inference: InferenceProblem,
+    *,
+    seed: int,
+    progress: Progress = silent,
+    starts: int | None = None,
+    profile: bool = False,
+    tests: bool = False,
+    reference: str | None = None,
+) -> Outcome:
+    """`reference` is the level against which the others of its grouping are compared."""
+    space = inference.space
+    if profile and len(space) > intervals.MOST_PROFILES:
+        raise InputError(f"at most {intervals.MOST_PROFILES} parameters can be profiled")
+    likelihood, first = maximum(inference, seed, progress, starts)
+    if first is None:
+        return failed_fit(space, NO_START)
+    search = _Search(likelihood, first)
+    found = Check(space, search.refine, seed, profile=profile, progress=progress)(search.peak)
+    assessed, expansion = found.best.assessed, search.best.state.expansion
+
+    progress("testing", 0, None)
+    ratio_test = cache(search.test_against_zero)
+    estimates, findings = _flag_vanishing(likelihood, assessed.alone(), ratio_test)
+    # The allowance for few levels widens the intervals only: standard errors are the usual ones.
+    widening = np.sqrt(search.dof.inflation)
+    estimates = estimates._replace(sd=estimates.sd / widening)
+    covariance = assessed.covariance[0] / np.outer(widening, widening)
+    summary = _summary(search, estimates, assessed.covariance[0], reference, seed)
+    for component in likelihood.conditional.population.components:
+        estimates, covariance = plain_estimates(component, space, estimates, covariance)
+
+    progress("importance sampling", 0, None)
+    corrected = correction(likelihood, expansion, seed)
+    # The correction is a sum over the levels, and changes about as fast as their variances do.
+    levels = sum(likelihood.elimination.sizes)
+    bias = (abs(corrected.value) - 2 * corrected.se) * np.sqrt(2 / levels)
+    if is_biased := not bias < _TOLERATED_BIAS:
+        findings.append(
+            Finding(
+                f"Importance sampling moves the log-likelihood by {corrected.value:.1f}, so the "
+                "effects are far from normal given the data, and these estimates may be biased. "
+                "Fit by the method posterior."
+            )
+        )
+    if is_unsettled := search.best.left > _UNSETTLED:
+        findings.append(
+            Finding(
+                f"The iteration stopped with {search.best.left:.1f} of log-likelihood still to "
+                "gain. Make fewer parameters random, or narrow their bounds."
+            )
+        )
+    # The profile of a correlation is that of a partial one, which the table would misname.
+    profiles, population = assessed.profiles, likelihood.conditional.population
+    plain = ~np.isin(profiles["parameter"], population.correlation_names)
+    profiles |= {key: column[plain] for key, column in profiles.items()}
+    outcome = Outcome(
+        log_likelihood=likelihood.surrogate(expansion, expansion.point)[0] + corrected.value,
+        log_likelihood_se=corrected.se,
+        converged=not (is_biased or is_unsettled),
+        estimates=estimates,
+        covariance=covariance,
+        findings=findings,
+        diagnostics={
+            "likelihood": "expectation propagation, corrected by importance sampling",
+            "correction": corrected.value,
+            "importance_draws": corrected.draws,
+            "importance_ess": corrected.ess,
+            "intervals": "profile" if profile else "wald",
+        },
+        tables={"tests": _tests(likelihood, ratio_test).copy} if tests else {},
+    )
+    return summary.added_to(concluded(outcome, space, found))
+
+
+def maximum(
+    inference: InferenceProblem, seed: int, progress: Progress, starts: int | None
+) -> tuple[GroupedLikelihood, Ascent | None]:
+    """Steps 1 and 2. There is no ascent if the model fails at the start."""
+    check_design(inference)
+    space = inference.space
+    starts = starts or (1 if inference.dataset.units >= _MANY_UNITS else None)
+    pooled = PooledFit.of(inference, seed, progress, starts)
+    _refuse_thresholds(inference, pooled)
+    given: dict[str, float] = {}
+    for term in terms_of(inference):
+        own = inference.dataset.values[0, inference.dataset.parameters.index(term.sd_name)]
+        given[term.parameter] = float(np.hypot(given.get(term.parameter, 0), own))
+    assert inference.population
+    effects = inference.population.effects
+    sizes = np.array([pooled.detectable(effect, given[effect.name])[0] for effect in effects])
+    likelihood = GroupedLikelihood.of(Conditional.of(inference, pooled.objective, sizes))
+    values = space.constrain(pooled.point)
+    for place, size in likelihood.sd_sizes.items():
+        values[place] = np.clip(values[place], size / 4, size / 2)
+    values = space.inside(values)
+    for component in inference.population.components:
+        values = to_partial(component, space, values)
+    progress("maximising the marginal likelihood", 0, None)
+    state = likelihood.first_state(space.unconstrain(values))
+    return likelihood, state and likelihood.ascended(state)
+
+
+def _refuse_thresholds(inference: InferenceProblem, pooled: PooledFit) -> None:
+    """The integral over a random parameter is smooth, but a shared one needs its gradient."""
+    assert inference.population
+    space = inference.space
+    random = np.isin([own.parameter for own in space.coordinates], inference.population.names)
+    if not (suspects := may_jump(inference) & ~random).any():
+        return
+    points = pooled.point[None]
+    curvature = observed_information(pooled.objective, points)
+    if (jumping := jumps(pooled.objective, points, curvature, suspects[None])[0]).any():
+        names = dict.fromkeys(space.coordinates[at].parameter for at in np.flatnonzero(jumping))
+        raise InputError(
+            f"the likelihood jumps in {listed(list(names))}, as it does at a threshold, so that "
+            "cannot be estimated beside random effects by groupings. Fix it, or make it random too"
+        )
+
+
+class _Search:
+    """The marginal likelihood around its highest point so far, as the check needs it."""
+
+    def __init__(self, likelihood: GroupedLikelihood, first: Ascent) -> None:
+        self.likelihood, self.best = likelihood, first
+        self.dof = DegreesOfFreedom.unlimited(len(first.point))
+
+    @property
+    def peak(self) -> Optima:
+        return Optima.at(self.best.point[None], np.array([self.best.value]))
+
+    def refine(self, start: Optima, fits: np.ndarray) -> RefinedOptimum:
+        likelihood, best = self.likelihood, self.best
+        if (start.points[0] != best.point).any():
+            state = likelihood.moved(best.state, start.points[0])
+            best = likelihood.ascended(state) if state else best
+        state = likelihood.moved(best.state, best.point) or best.state
+        curvature = likelihood.objective(state.expansion).curvature(state.point, best.curvature)
+        self.best = best._replace(state=state, point=state.point, curvature=curvature)
+        self.dof = degrees_of_freedom(likelihood, state.expansion, curvature)
+        return RefinedOptimum(
+            objective=WholeObjective.of_function(self.value_and_gradient, likelihood.space),
+            peak=self.peak,
+            curvature=Curvature(*(part[None] for part in curvature)),
+            dof=DegreesOfFreedom(*(part[None] for part in self.dof)),
+            ascend=self.ascend,
+            error=_DIFFERENCE_ERROR + min(best.left, _UNSETTLED),
+        )
+
+    def value_and_gradient(self, point: np.ndarray) -> tuple[float, np.ndarray]:
+        if not (found := self._from(point, np.ones(len(point), bool))):
+            return -np.inf, np.zeros(len(point))
+        return found.value, self.likelihood.surrogate(found.state.expansion, point)[1]
+
+    def ascend(
+        self, points: np.ndarray, *, frozen: Any = False, rounds: int = 1, **_: Any
+    ) -> Optima:
+        """With no `rounds`, the check only looks for a start, and the surrogate serves."""
+        if not rounds:
+            return Optima.at(
+                points, self.likelihood.objective(self.best.state.expansion)(points)[0]
+            )
+        points, values = points.copy(), np.full(len(points), -np.inf)
+        for row, held in enumerate(np.broadcast_to(frozen, points.shape)):
+            if found := self._from(points[row], held):
+                points[row], values[row] = found.point, found.value
+        return Optima.at(points, values)
+
+    def test_against_zero(self, name: str) -> tuple[float, int, float]:
+        """An sd of 0, with q correlations, gives ½χ²(q) + ½χ²(q + 1) (Stram and Lee 1994)."""
+        space, population = self.likelihood.space, self.likelihood.conditional.population
+        (own,) = (component for component in population.components if name in component.sd_names)
+        pairs = zip(own.pairs, own.correlation_names, strict=True)
+        linked = np.isin(space.names, [n for pair, n in pairs if own.sd_names.index(name) in pair])
+        place = space.names.index(name)
+        values = np.where(linked, 0, space.constrain(self.best.point))
+        values[place] = 1e-8 * self.likelihood.sd_sizes[place]
+        null = self._from(space.unconstrain(values), linked | (np.arange(len(space)) == place))
+        statistic = max(2 * (self.best.value - null.value), 0.0) if null else np.inf
+        extra = int(linked.sum())
+        fewer = chdtrc(extra, statistic) if extra else float(statistic == 0)
+        return statistic, extra + 1, (fewer + chdtrc(extra + 1, statistic)) / 2
+
+    def _from(self, point: np.ndarray, frozen: np.ndarray) -> Ascent | None:
+        likelihood, best = self.likelihood, self.best
+        state: State | None = likelihood.moved(best.state, point, not frozen.all())
+        tolerance = _DIFFERENCE_ERROR + 2 * min(best.left, _UNSETTLED)
+        return state and likelihood.ascended(state, frozen, tolerance, best.curvature, best.value)
+
+
+def _flag_vanishing(
+    likelihood: GroupedLikelihood, estimates: Estimates, test: Any
+) -> tuple[Estimates, list[Finding]]:
+    """Mark each sd that is not significantly above 0, and begin its interval at 0."""
+    status, not_significant = list(estimates.status), []
+    value, lower = estimates.value.copy(), estimates.lower.copy()
+    for place in likelihood.sd_sizes:
+        is_precise = estimates.sd[place] < _PRECISE * value[place]
+        if is_precise or likelihood.space.lower[place] or not np.isfinite(estimates.upper[place]):
+            continue
+        statistic, _, p_value = test(estimates.names[place])
+        if p_value < _LEVEL:
+            continue
+        lower[place] = 0
+        if statistic < _NO_EVIDENCE and not estimates.sd[place] < value[place]:
+            status[place] = intervals.ON_BOUND
+        else:
+            status[place] = MAY_BE_ZERO
+            not_significant.append(f"{estimates.names[place]} (p = {p_value:.2f})")
+    advice = (
+        f"The data cannot tell {listed(not_significant)} from 0: those levels may not differ. "
+        "Take the grouping out of `by`, or measure more levels."
+    )
+    flagged = estimates._replace(status=status, lower=lower)
+    return flagged, [Finding(advice)] if not_significant else []
+
+
+def _tests(likelihood: GroupedLikelihood, test: Any) -> Columns:
+    space = likelihood.space
+    may_vanish = [space.names[place] for place in likelihood.sd_sizes if not space.lower[place]]
+    rows = [
+        (term.parameter, f"no spread by {term.grouping.name}", *test(term.sd_name))
+        for term in terms_of(likelihood.conditional.inference)
+        if term.sd_name in may_vanish
+    ]
+    keys = "parameter", "hypothesis", "statistic", "df", "p_value"
+    return {key: [row[at] for row in rows] for at, key in enumerate(keys)}
+
+
+def _summary(
+    search: _Search, estimates: Estimates, covariance: np.ndarray, reference: str | None, seed: int
+) -> Summary:
+    """For the effects' intervals, each sd is raised as Student's t would raise it, and to at least
+    half its upper limit. An sd that is estimated at 0 would otherwise give them no width.
+    """
+    likelihood, dof, curvature = search.likelihood, search.dof, search.best.curvature
+    assert curvature
+    space, point = likelihood.space, search.best.point
+    is_sd = np.isfinite(dof.up_to)
+    is_error = np.array([own.is_error for own in space.ids])
+    is_vague = curvature.relative_sd > WEAK
+    values = space.constrain(point)
+    raised = values * np.where(is_sd, np.sqrt(dof.inflation) * dof.quantile / Z, 1)
+    limits = np.where(
+        is_sd & ~is_error & np.isfinite(estimates.upper), estimates.upper / 2, -np.inf
+    )
+    raised = np.maximum(raised, limits)
+    raised = np.where(likelihood.is_variance & ~is_sd, raised.clip(-_STRONGEST, _STRONGEST), raised)
+    widened = np.where(raised != values, space.unconstrain(space.inside(raised)), point)
+    # The expansion does not reach far in the parameters of the errors.
+    widened = np.where(is_error, widened.clip(point - 1, point + 1), widened)
+    is_held = is_vague & (likelihood.is_variance | is_error)
+    is_held |= np.array(estimates.status) == intervals.ON_BOUND
+    factors = np.where(is_held, 0, dof.quantile / Z)
+    return Summary(
+        likelihood=likelihood,
+        expansion=search.best.state.expansion,
+        widened=widened,
+        covariance=covariance * np.outer(factors, factors),
+        estimates=estimates,
+        reference=reference,
+        seed=seed,
+    )

@@ -1,0 +1,345 @@
+"""The marginal likelihood of a model with random effects by groupings, and its maximum.
+
+1. Let a quadratic in each unit's traits stand for its log-likelihood (see `quadratics`).
+2. Integrate all the effects out of those quadratics (see `elimination`). That gives each unit's
+   traits a conditional distribution, over which step 1 is repeated.
+3. Between the two, move the parameters to the maximum of step 2's integral, the *surrogate*.
+
+This is the scheme of Lindstrom and Bates (1990), but with the quadratics of expectation propagation
+in place of a linearised model. At their fixed point the integral is stationary in them, so the
+surrogate has the marginal likelihood's own value and gradient there. It is exact for a linear
+model, and is adaptive quadrature if no two units share an effect. A step that lowers the
+variational bound on the likelihood is shortened.
+"""
+
+import dataclasses
+from collections.abc import Callable
+from functools import cached_property, partial
+from typing import Any, NamedTuple, Self
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax import Array
+
+from plantjax.core.population import Population
+from plantjax.core.space import Space
+from plantjax.estimation.curvature import Curvature, observed_information
+from plantjax.estimation.lbfgs import maximise
+from plantjax.estimation.objective import Objective, Terms
+from plantjax.mixed.grouped.conditional import Conditional, Expansion, mixed
+from plantjax.mixed.grouped.elimination import Elimination, integrate, shifted
+from plantjax.mixed.grouped.quadratics import concave
+from plantjax.runtime.compiling import program
+
+_ITERATIONS, _HALVINGS = 60, 8
+_REACH, _REACH_OF_VARIANCES = 1.5, 4.0  # of one step, in the unconstrained space
+_LEAST_SHARE = 1 / 16
+_WIDEST = 4.0  # a conditional variance of z that only an integral near to diverging has
+_LIFTS = (0.003, 0.01, 0.03, 0.1, 0.3)  # of a detectable change
+
+Sites = tuple[np.ndarray, np.ndarray]
+"""Each unit's anchor, and its quadratic about that."""
+
+
+class Gaussian(NamedTuple):
+    """The integral over the effects, its derivatives, and the effects' conditional moments."""
+
+    value: Any
+    by_variances: Any  # in the sds and the partial correlations
+    by_centres: Any
+    moments: Any  # of (1, traits − anchor)
+    effects: Any  # [levels, effects]
+    score_covariances: Any  # of each level's z
+
+
+def roots_of(population: Population, variances: Any, xp: Any = jnp) -> list[Any]:
+    """From the sds, and then the correlations, in the order of their names."""
+    names = [*population.sd_names, *population.correlation_names]
+    return population.component_roots(dict(zip(names, variances, strict=True)), xp)
+
+
+@partial(program, static=1)
+def _gaussian(
+    population: Population,
+    elimination: Elimination,
+    variances: Array,
+    offsets: Array,
+    quadratics: Array,
+) -> Gaussian:
+    def log_integral(variances: Array, offsets: Array, quadratics: Array, precisions: Array) -> Any:
+        roots, centred = roots_of(population, variances), shifted(quadratics, offsets)
+        found = integrate(elimination, roots, centred, precisions=precisions)
+        return found.log_value, found
+
+    identities = jnp.tile(jnp.eye(len(population)), (sum(elimination.sizes), 1, 1))
+    differentiated = jax.grad(log_integral, (0, 1, 2, 3), has_aux=True)
+    slopes, found = differentiated(variances, offsets, quadratics, identities)
+    squares = found.scores[:, :, None] * found.scores[:, None]
+    return Gaussian(
+        value=found.log_value,
+        by_variances=slopes[0],
+        by_centres=slopes[1],
+        moments=slopes[2] + slopes[2].mT,
+        effects=found.effects,
+        score_covariances=-slopes[3] - slopes[3].mT - squares,
+    )
+
+
+class State(NamedTuple):
+    """Quadratics that were fitted over the distribution that earlier ones gave."""
+
+    expansion: Expansion
+    earlier: Sites
+    value: float  # the log-likelihood, given that distribution
+
+    @property
+    def point(self) -> np.ndarray:
+        return self.expansion.point
+
+    @property
+    def bound(self) -> float:
+        """The variational lower bound."""
+        return self.value - self.expansion.gain.sum()
+
+
+class Ascent(NamedTuple):
+    """Where an iteration ended."""
+
+    state: State
+    point: np.ndarray
+    value: float
+    left: float  # the gain that its last step predicted
+    curvature: Curvature | None
+
+
+@dataclasses.dataclass(frozen=True, eq=False)
+class WholeObjective(Objective):
+    """A function of the point, which is no sum over units. It returns a value and a gradient."""
+
+    @classmethod
+    def of_function(cls, function: Callable[[np.ndarray], Any], space: Space) -> Self:
+        likelihood: Any = function
+        return cls(likelihood, space, 1)
+
+    def __call__(
+        self, points: np.ndarray, fits: np.ndarray | None = None
+    ) -> tuple[np.ndarray, np.ndarray]:
+        function: Any = self.likelihood
+        values, gradients = zip(*map(function, points), strict=True)
+        return np.array(values), np.array(gradients)
+
+    def terms(self, unit: np.ndarray, local: np.ndarray) -> Terms:
+        return Terms(*self(local), None)
+
+    def curvature(self, point: np.ndarray, guess: Curvature | None = None) -> Curvature:
+        as_one_unit = dataclasses.replace(self.space, index=np.arange(len(point))[None])
+        return observed_information(dataclasses.replace(self, space=as_one_unit), point, guess)
+
+
+@dataclasses.dataclass(frozen=True, eq=False)
+class GroupedLikelihood:
+    """Its points have partial correlations."""
+
+    conditional: Conditional
+    elimination: Elimination
+
+    @classmethod
+    def of(cls, conditional: Conditional) -> Self:
+        elimination = Elimination.of(conditional.inference.groupings, len(conditional.population))
+        return cls(conditional, jax.device_put(elimination))
+
+    @property
+    def space(self) -> Space:
+        return self.conditional.inference.space
+
+    @cached_property
+    def variance_places(self) -> np.ndarray:
+        """The coordinate of each sd and correlation, or −1 if it is fixed."""
+        population, places = self.conditional.population, self.space.names
+        names = [*population.sd_names, *population.correlation_names]
+        return np.array([places.index(name) if name in places else -1 for name in names])
+
+    @cached_property
+    def is_variance(self) -> np.ndarray:
+        return np.isin(np.arange(len(self.space)), self.variance_places)
+
+    @cached_property
+    def sd_sizes(self) -> dict[int, float]:
+        """For the coordinate of each estimated sd, a size that the data could detect."""
+        population = self.conditional.population
+        names = [name for component in population.components for name in component.names]
+        sizes = self.conditional.sizes[[population.names.index(name) for name in names]]
+        pairs = zip(self.variance_places.tolist(), sizes, strict=False)
+        return {place: size for place, size in pairs if place >= 0}
+
+    @cached_property
+    def fixed_variances(self) -> np.ndarray:
+        population, dataset = self.conditional.population, self.conditional.inference.dataset
+        names = [*population.sd_names, *population.correlation_names]
+        return np.asarray(dataset.values, float)[0, [*map(dataset.parameters.index, names)]]
+
+    def variances(self, values: Any, xp: Any = np) -> Any:
+        places = self.variance_places
+        return xp.where(places >= 0, values[places], self.fixed_variances)
+
+    def centres(self, values: np.ndarray) -> np.ndarray:
+        """Each unit's traits if all its effects were 0."""
+        population = self.conditional.population
+        medians = values[self.space.index[:, self.conditional.medians]].T
+        named = dict(zip(population.names, medians, strict=True))
+        return np.asarray(population.centre(named, np)).T
+
+    def gaussian(self, point: np.ndarray, sites: Sites) -> Gaussian | None:
+        """None if the integral diverges, or nearly so."""
+        values, (anchor, quadratics) = self.space.constrain(point), sites
+        arguments = self.variances(values), self.centres(values) - anchor, quadratics
+        found = _gaussian(self.conditional.population, self.elimination, *arguments)
+        found = Gaussian(*map(np.asarray, found))
+        is_proper = np.isfinite(found.moments).all() and found.score_covariances.max() < _WIDEST
+        return found if is_proper and np.isfinite(found.value) else None
+
+    def surrogate(self, expansion: Expansion, point: np.ndarray) -> tuple[float, np.ndarray]:
+        conditional, space = self.conditional, self.space
+        with np.errstate(all="ignore"):
+            found = self.gaussian(point, conditional.at(expansion, point))
+        if found is None:
+            return -np.inf, np.zeros(len(point))
+        values, slopes = space.constrain_with_slope(point)
+        medians = space.index[:, conditional.medians]
+        logged = [effect.lognormal for effect in conditional.population.effects]
+        by_medians = found.by_centres / np.where(logged, values[medians], 1)
+        gradient = np.bincount(medians.ravel(), by_medians.ravel(), len(point))
+        free = self.variance_places >= 0
+        gradient[self.variance_places[free]] = found.by_variances[free]
+        shared = conditional.gradient(expansion, point, -found.by_centres, found.moments)
+        return float(found.value), gradient * slopes + shared
+
+    def objective(self, expansion: Expansion) -> WholeObjective:
+        return WholeObjective.of_function(partial(self.surrogate, expansion), self.space)
+
+    def state(self, point: np.ndarray, sites: Sites, curved: bool = True) -> State | None:
+        """Steps 2 and 1. None if the sites give no distribution, or the model fails all over it."""
+        if (found := self.gaussian(point, sites)) is None:
+            return None
+        moves = found.moments[:, 1:, 0]
+        covariances = found.moments[:, 1:, 1:] - moves[:, :, None] * moves[:, None]
+        try:
+            expansion = self.conditional.expanded(point, sites[0] + moves, covariances, curved)
+        except np.linalg.LinAlgError:  # rounding, where an error's sd is all but 0
+            return None
+        earlier = shifted(sites[1], moves)
+        change = expansion.quadratics - earlier
+        value = found.value + (change[:, 0, 0].sum() + (change[:, 1:, 1:] * covariances).sum()) / 2
+        if not np.isfinite(value):
+            return None
+        return State(self._proper(expansion), (expansion.anchor, earlier), float(value))
+
+    def _proper(self, expansion: Expansion) -> Expansion:
+        """Far from the fixed point, the units' upward curvatures may outweigh the prior."""
+        if self.gaussian(expansion.point, (expansion.anchor, expansion.quadratics)):
+            return expansion
+        return expansion._replace(quadratics=concave(expansion.quadratics, self.conditional.sizes))
+
+    def first_state(self, point: np.ndarray) -> State | None:
+        """Over the population's own distribution."""
+        anchor = self.centres(self.space.constrain(point))
+        size = 1 + anchor.shape[1]
+        return self.state(point, (anchor, np.zeros((len(anchor), size, size))))
+
+    def moved(self, state: State, point: np.ndarray, curved: bool = True) -> State | None:
+        """The state at another point, with the quadratics that this one predicts there."""
+        within = state.point + (point - state.point).clip(-_REACH, _REACH)
+        anchor, quadratics = self.conditional.at(state.expansion, within)
+        if not self.gaussian(point, (anchor, quadratics)):
+            quadratics = concave(quadratics, self.conditional.sizes)
+        return self.state(point, (anchor, quadratics), curved)
+
+    def ascended(
+        self,
+        state: State,
+        frozen: np.ndarray | bool = False,
+        tolerance: float = 1e-5,
+        curvature: Curvature | None = None,
+        peak: float = -np.inf,
+    ) -> Ascent:
+        """Repeat the three steps until less than `tolerance` is left to gain.
+
+        A `curvature` that is given serves throughout. Far below a known `peak`, less care is taken.
+        """
+        frozen = np.broadcast_to(frozen, len(self.space))
+        is_given, damping, expected = curvature is not None, 1.0, np.inf
+        for _ in range(_ITERATIONS):
+            if not (is_given or frozen.all()):
+                curvature = self.objective(state.expansion).curvature(state.point, curvature)
+            target, value = self._step(state, frozen, curvature, tolerance / 10, not is_given)
+            gain = value - state.value
+            if abs(gain) < max(tolerance, 0.02 * (peak - value) - 0.1):
+                return Ascent(state, target, value, abs(gain), curvature)
+            if abs(gain) > expected and damping == _LEAST_SHARE:
+                break
+            is_slow = abs(gain) > expected
+            damping = max(damping / 2, _LEAST_SHARE) if is_slow else min(2 * damping, 1)
+            if not (taken := self._shortened(state, target, damping, not frozen.all())):
+                break
+            later, share = taken
+            has_risen = later.bound - state.bound > share * abs(gain) / 4
+            state, expected = later, np.inf if has_risen else abs(gain) * (1 - share / 4)
+        return Ascent(state, state.point, state.value, abs(gain), curvature)
+
+    def _shortened(
+        self, state: State, target: np.ndarray, share: float, curved: bool
+    ) -> tuple[State, float] | None:
+        """The state some way to the target. The bound may fall by as much as it is loose."""
+        sites = self.conditional.at(state.expansion, target)
+        least = state.bound - abs(state.expansion.gain).clip(max=1).sum() - 1e-3
+        for _ in range(_HALVINGS):
+            point = state.point + share * (target - state.point)
+            later = self.state(point, mixed(state.earlier, sites, share), curved)
+            if later and later.bound > least:
+                return later, share
+            share /= 3
+        return None
+
+    def _step(
+        self,
+        state: State,
+        frozen: np.ndarray,
+        curvature: Curvature | None,
+        tolerance: float,
+        lifting: bool,
+    ) -> tuple[np.ndarray, float]:
+        """Step 3, within the reach of the expansion."""
+        surrogate, start = partial(self.surrogate, state.expansion), state.point
+        if curvature is None or frozen.all():
+            return start, surrogate(start)[0]
+        start = self._lifted(state, frozen) if lifting else start
+        reach = np.where(self.is_variance, _REACH_OF_VARIANCES, _REACH * curvature.sizes.clip(1))
+
+        def within_reach(point: np.ndarray) -> tuple[float, np.ndarray]:
+            beyond = point - point.clip(start - reach, start + reach)
+            value, gradient = surrogate(point - beyond)
+            return value - beyond @ beyond / 2, np.where(beyond, -beyond, gradient)
+
+        found = maximise(
+            WholeObjective.of_function(within_reach, self.space),
+            start[None],
+            basis=(curvature.given(frozen) if frozen.any() else curvature).basis,
+            frozen=frozen,
+            tolerance=tolerance,
+            rounds=100,
+        )
+        return found.points[0].clip(start - reach, start + reach), found.values[0]
+
+    def _lifted(self, state: State, frozen: np.ndarray) -> np.ndarray:
+        """The log of an sd near 0 has no gradient left, so larger values are tried."""
+        point, space = state.point, self.space
+        for place, size in self.sd_sizes.items():
+            values = space.constrain(point)
+            if frozen[place] or values[place] > _LIFTS[0] * size:
+                continue
+            own = np.arange(len(space)) == place
+            lifted = (space.inside(np.where(own, lift * size, values)) for lift in _LIFTS)
+            points = [point, *(np.where(own, space.unconstrain(at), point) for at in lifted)]
+            point = max(points, key=lambda at: self.surrogate(state.expansion, at)[0])
+        return point
