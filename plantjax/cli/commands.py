@@ -234,6 +234,9 @@ def simulate(
         int | None,
         Option(metavar="N", help="How many runs of each unit, or plants of a population."),
     ] = None,
+    draws: Annotated[
+        int | None, Option(metavar="N", help="How many draws for scenarios and totals.")
+    ] = None,
     out: Out = None,
     force: Force = False,
     seed: Seed = None,
@@ -241,7 +244,7 @@ def simulate(
     resume: Resume = False,
     distributed: Distributed = False,
 ) -> None:
-    """Draw trajectories and synthetic observations."""
+    """Draw trajectories and synthetic observations, and compare any scenarios."""
     _compute("simulate", **locals())
 
 

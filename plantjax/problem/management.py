@@ -5,7 +5,7 @@ The tables are sparse. A model reads an amount as it reads weather, and it is 0 
 
 import dataclasses
 from collections import defaultdict
-from collections.abc import Collection, Mapping, Sequence
+from collections.abc import Collection, Iterator, Mapping, Sequence
 from typing import NamedTuple, Self
 
 import numpy as np
@@ -62,23 +62,44 @@ class Management:
     levels: UnitLevels
 
     def replaced(self, file: str, sources: Sources, notes: list[str]) -> "Management":
-        """That of one other table, for the same model and units."""
-        names = [amount_of(column) for column in self.columns]
+        """With another table's rows, in every unit, for the amounts that it has a column for."""
+        names = self.names
         table = ManagementTable.read(file, sources, names)
+        check_spelling([table], names, optional=names)
+        if not (given := [name for name in names if table.column(name)]):
+            raise InputError(
+                f"{table.sheet.table.source}: it has no column for an amount that the model reads "
+                f"({', '.join(names)})"
+            )
         files = ManagementFiles({table: np.arange(len(self.calendar.names))}, self.levels)
-        for name in names:
-            if not (files.giver(name) or name in self.optional):
-                files.refuse_absent(name, names)
-        return files.placed(self.columns, self.optional, self.calendar, notes)
+        timetables = dict(files.placed(given, self.optional, self.calendar, notes).timetables)
+        for unit, own in self.timetables.items():
+            kept = [timetable for timetable in own if timetable.name not in given]
+            timetables[unit] = [*kept, *timetables.get(unit, ())]
+        return dataclasses.replace(self, timetables=timetables)
+
+    @property
+    def names(self) -> tuple[str, ...]:
+        """Those of the amounts."""
+        return tuple(dict.fromkeys(map(amount_of, self.columns)))
+
+    def amounts(self, unit: int, steps: int) -> dict[str, np.ndarray]:
+        """A unit's daily amounts over its first steps."""
+        return dataclasses.replace(self, columns=self.names).series(unit, steps)
+
+    def dates(self, unit: int) -> Iterator[tuple[str, np.ndarray]]:
+        """The dates of a unit's rows, by amount. Those for all units may be in other seasons."""
+        for own in self.timetables.get(unit, ()):
+            if own.dated:
+                days = own.steps[own.unit == unit] if own.users is None else own.steps
+                yield own.name, days.astype("M8[D]")
 
     def totals(self, steps: np.ndarray) -> pd.DataFrame:
         """For each unit and amount, the sum over the unit's steps and the number of its days."""
-        names = tuple(dict.fromkeys(map(amount_of, self.columns)))
-        amounts = dataclasses.replace(self, columns=names)
         rows = [
             (self.calendar.names[unit], name, daily.sum(), np.count_nonzero(daily), last)
             for unit, last in enumerate(steps.tolist())
-            for name, daily in amounts.series(unit, last).items()
+            for name, daily in self.amounts(unit, last).items()
         ]
         return pd.DataFrame(rows, columns=["unit", "input", "total", "days", "end_time"])
 
@@ -210,7 +231,7 @@ class ManagementFiles:
         has_starts = not np.isnat(calendar.starts[users]).any()
         amounts = with_units(table, users, index).amounts(names, has_starts, notes, managed)
         if self.units is None:
-            cause = f"`{ADD}` cannot be used, since this table replaces all the management"
+            cause = f"`{ADD}` cannot be used, since this table replaces the amounts that it has"
             amounts.sheet.table.refuse(amounts.words() == ADD, cause)
         others = [column for column in table.labels(names) if column not in keys]
         check_labels(amounts, others, len(users), index)

@@ -55,12 +55,6 @@ class Seasons:
             return Location()
         return self.sites[unit].beside(weather.sites if weather else {})
 
-    def with_table(self, file: str, sources: Sources, notes: list[str]) -> Self:
-        """The same seasons with one table of management in place of all that they had."""
-        if self.management is None:
-            raise InputError(f"{file}: the model reads no management")
-        return self.under(self.management.replaced(file, sources, notes))
-
     def under(self, management: Management) -> Self:
         """The same seasons with this management. Units that are alike share their arrays."""
         bases = self.weathers or [{}]
@@ -99,8 +93,7 @@ def read_seasons(
             notes.append(f"The model reads no management, so {data.management} was not used.")
         return Seasons(zeros if structure.is_curve else _steps(units, tables), [], zeros)
 
-    named = dict.fromkeys(file for files in dict.fromkeys(units.weathers) for file in files)
-    recorded = {file: sources.weather(file) for file in named}
+    recorded = weather_tables(units, sources)
     files = ManagementFiles.read(units, sources, structure.weather)
     optional = getattr(structure.static_model.kind, "optional_management", ())
     managed = _managed(structure.weather, optional, files, list(recorded.values()), data)
@@ -111,20 +104,37 @@ def read_seasons(
     if given := [*recorded.values(), *(table.sheet.table for table in files.users)]:
         check_named(data.weather_columns, given)
 
-    sites = read_sites(data, units) if set(names) & set(FROM_SITE) else ()
-    unfilled = Seasons(zeros, [], zeros, sites)
-    if set(names) - set(WITHOUT_WEATHER) or (names and all(units.weathers)):
-        origins, rows = _origins(data, recorded, names, units)
-        steps = _steps_within(origins, rows, units, tables)
-        seasons = dataclasses.replace(unfilled, steps=steps)
-        seasons = _filled(seasons, names, [origins[row] for row in rows], units, sources, notes)
-    else:
-        seasons = dataclasses.replace(unfilled, steps=_steps(units, tables))
-        seasons = _filled(seasons, names, [None] * len(zeros), units, sources, notes)
+    seasons = unmanaged_seasons(sources, recorded, names, units, tables, notes)
     if not (managed or files.users):
         return seasons
     management = files.placed(managed, optional, _calendar(units, seasons.steps, until), notes)
     return seasons.under(management) if managed else seasons
+
+
+def weather_tables(units: Units, sources: Sources) -> dict[str, Table]:
+    named = dict.fromkeys(file for files in dict.fromkeys(units.weathers) for file in files)
+    return {file: sources.weather(file) for file in named}
+
+
+def unmanaged_seasons(
+    sources: Sources,
+    recorded: dict[str, Table],
+    names: Sequence[str],
+    units: Units,
+    tables: Sequence[Observed],
+    notes: list[str],
+) -> Seasons:
+    """The units' seasons with these columns, of which none is management."""
+    zeros = np.zeros(len(units.names), int)
+    sites = read_sites(sources.data, units) if set(names) & set(FROM_SITE) else ()
+    unfilled = Seasons(zeros, [], zeros, sites)
+    if set(names) - set(WITHOUT_WEATHER) or (names and all(units.weathers)):
+        origins, rows = _origins(sources.data, recorded, names, units)
+        steps = _steps_within(origins, rows, units, tables)
+        seasons = dataclasses.replace(unfilled, steps=steps)
+        return _filled(seasons, names, [origins[row] for row in rows], units, sources, notes)
+    seasons = dataclasses.replace(unfilled, steps=_steps(units, tables))
+    return _filled(seasons, names, [None] * len(zeros), units, sources, notes)
 
 
 def _managed(

@@ -189,7 +189,7 @@ def test_a_model_may_do_without_an_amount_and_may_read_what_is_to_come():
 def test_the_same_seasons_under_another_table():
     spec = problem("unit,time,irrigation a,1,2")._spec
     sources = spec.sources.reopened({"plan": table("unit,time,irrigation c,4,9")})
-    seasons = spec.seasons.with_table("plan", sources, [])
+    seasons = spec.seasons.under(spec.seasons.management.replaced("plan", sources, []))
     assert [seasons.weathers[row]["irrigation"].sum() for row in seasons.weather_row] == [0, 0, 9]
 
 

@@ -34,6 +34,8 @@ from plantjax.likelihoods.particle import particle_log_likelihood
 from plantjax.ssm.dataset import Dataset, check_size
 from plantjax.ssm.inference_problem import InferenceProblem, Job, Progress
 from plantjax.workflows.forecast.draws import SampleSizes, over_draws, pilot
+from plantjax.workflows.forecast.joint_draws import JointPosterior
+from plantjax.workflows.saved_fit.unit_draws import UnitDraws
 
 _MAX_STAGES = 30
 _SEQUENTIAL_DRAWS = 2_048
@@ -54,6 +56,7 @@ class Assimilated(NamedTuple):
     used: np.ndarray  # the units that bear on those
     statuses: Statuses
     innovations: dict[int, np.ndarray]  # of the units that went through the convolution filter
+    joint_draws: UnitDraws | None  # like `values`, but each draw is one of all the units together
 
 
 def assimilate(
@@ -62,6 +65,7 @@ def assimilate(
     wanted: np.ndarray,
     sample_sizes: SampleSizes,
     progress: Progress,
+    joint_prior: UnitDraws | None = None,
 ) -> Assimilated:
     """Update `parameters` for the `wanted` units, by the observations that are not `informed`.
 
@@ -133,6 +137,7 @@ def assimilate(
 
     values = np.repeat(parameters.numbers[0, inference.space.index[wanted]][:, None], draws, axis=1)
     row_of = dict(zip(wanted.tolist(), range(len(wanted)), strict=True))
+    joint = JointPosterior(joint_prior, parameters, columns, draws) if joint_prior else None
     update = SequentialUpdate(
         convolution.index, first, step, learners, ~seen if parameters.population else None
     )
@@ -141,9 +146,10 @@ def assimilate(
         for unit in row_of.keys() & owners if names else ():
             if learning[unit]:
                 order = generator(seed, inference.names[unit]).permutation(len(rows))
-                own = rows[np.resize(order, draws)][
-                    :, np.searchsorted(places, convolution.index[unit])
-                ]
+                own_columns = np.searchsorted(places, convolution.index[unit])
+                own = rows[np.resize(order, draws)][:, own_columns]
+                if joint:
+                    joint.record(unit, rows, own_columns)
             else:
                 own = parameters.prior(draws, seed, convolution.index[unit])
             values[row_of[unit]][:, columns] = own
@@ -165,6 +171,7 @@ def assimilate(
         used=used,
         statuses=worst_of(convolution.statuses, reweight.statuses),
         innovations=innovations,
+        joint_draws=joint.unit_draws() if joint else None,
     )
 
 

@@ -22,12 +22,21 @@ from plantjax.runtime.compiling import stopwatch
 from plantjax.ssm.inference_problem import InferenceProblem, Progress, silent
 from plantjax.ssm.outcome import Finding
 from plantjax.workflows.filter import in_population
-from plantjax.workflows.forecast.events import event_forecast
+from plantjax.workflows.forecast.events import event_forecast, observed_events
 from plantjax.workflows.forecast.forecasting import forecast as run_forecast
-from plantjax.workflows.forecast.weather_scenarios import cut
+from plantjax.workflows.forecast.weather_scenarios import ScenarioReader, cut, past_of
 from plantjax.workflows.model_error import with_fitted_model_error
 from plantjax.workflows.running import Start, load_start, resolve_call
 from plantjax.workflows.saved_fit.prior import PriorFromFit, with_estimates_free
+from plantjax.workflows.scenarios.comparison import Assimilation, ScenarioRun
+from plantjax.workflows.scenarios.design import (
+    ScenarioDesign,
+    ScenarioEntries,
+    ScenarioRequest,
+    TotalsEntry,
+)
+from plantjax.workflows.scenarios.running import Ensemble
+from plantjax.workflows.scenarios.weather import forecast_weather
 from plantjax.workflows.sentences import (
     event_sentence,
     forecast_sentence,
@@ -56,6 +65,8 @@ def forecast(
     units: Sequence[str] | None = None,
     draws: int | None = None,
     each: str | None = None,
+    scenarios: ScenarioEntries = None,
+    totals: TotalsEntry = None,
     seed: int | None = None,
     start_from: Start = None,
     progress: Progress = silent,
@@ -64,7 +75,8 @@ def forecast(
 
     The parameters come from the fit to `start_from`, or else from their priors. With `each`,
     or after such a fit, every level of that column has parameters of its own. The arguments are
-    the keys of the config's [forecast], and whatever is not given is taken from there.
+    the keys of the config's [forecast], and whatever is not given is taken from there. So are
+    `scenarios`, a list of dicts with the keys of [[scenarios]], and `totals`.
     """
     saved = load_start(start_from)
     names, frames = _named(weathers)
@@ -75,6 +87,9 @@ def forecast(
     if isinstance(problem, Problem) and isinstance(saved, Result):
         problem = Problem._of(with_estimates_free(in_population(problem, saved)[0]._spec, saved))
         problem = with_fitted_model_error(problem, saved)
+    guesses: list[Finding] = []
+    if isinstance(problem, Problem) and problem.inference.groupings:  # with no fit
+        problem, guesses = in_population(problem, saved)
     problem, seed, options = resolve_call(
         problem,
         "forecast",
@@ -97,13 +112,21 @@ def forecast(
         window = (options[key] for key in ("as_of", "until", "units", "weathers", "replace"))
         spec, scenario_sets = cut(problem._spec, *window, frames)  # type: ignore[call-arg]
     whole = Problem._of(spec)
+    chosen = np.array([scenario_set.unit for scenario_set in scenario_sets])
+    request, design = ScenarioRequest.of(spec, scenarios, totals), None
+    if not request.is_empty:
+        past = past_of(problem._spec, options["as_of"], options["until"])
+        design = ScenarioDesign.read(request, spec, chosen, past)
+        reader = ScenarioReader(problem._spec, frames, options["weathers"], options["replace"])
+        weather = forecast_weather(design, reader)
     prior = PriorFromFit(whole.inference.space, saved)
-    informed, warnings = prior.informed(whole.observations), prior.warnings
+    informed = prior.informed(whole.observations)
+    warnings = prior.warnings + [guess.text for guess in guesses]
     if len(informed) < len(problem.inference.observations.unit):
         warnings += [_HINDSIGHT] * int(prior.informed(problem.observations).sum() > informed.sum())
     informed = informed & ~prior.unfitted[spec.observations.unit]
     with stopwatch() as timing:
-        outcome, learnt, event_times = run_forecast(
+        found = run_forecast(
             whole.inference,
             prior.draw,
             informed,
@@ -113,17 +136,17 @@ def forecast(
             seed=seed,
             progress=progress,
             statuses=prior.statuses(whole),
+            jointly=bool(design),
         )
+    outcome, learnt, event_times = found.outcome, found.learnt, found.event_times
     outcome = dataclasses.replace(outcome, findings=[*outcome.findings, *map(Finding, warnings)])
-    shown, own = (
-        whole,
-        np.isin(spec.observations.unit, [scenario_set.unit for scenario_set in scenario_sets]),
-    )
+    shown, own = whole, np.isin(spec.observations.unit, chosen)
     if not own.all():
         shown = Problem._of(
             dataclasses.replace(spec, observations=selected(spec.observations, own))
         )
     result = publish(shown, outcome, command="forecast", method="", seed=seed, timing=timing)
+    result.summary["notes"] += prior.notes_on_levels
     if informed.any():
         result.summary["notes"].append(
             f"Measurements that the saved fit had used set the state only: {informed.sum():,} of "
@@ -136,10 +159,11 @@ def forecast(
         result, shown.inference, options["thresholds"], summary["harvest"]
     )
     tables = dict(result.tables.makers)
+    fits = [result, saved] if saved else [result]
     if event_times:
-        chosen = np.array([scenario_set.unit for scenario_set in scenario_sets])
-        fits = [result, saved] if saved else [result]
-        dates = frame(whole, event_forecast(whole, chosen, event_times, fits, summary["notes"]))
+        ends = spec.seasons.steps[chosen]
+        columns = event_forecast(whole, fits, summary["notes"], chosen, ends, event_times)
+        dates = frame(whole, columns)
         tables["events"] = dates.copy
         if len(chosen) <= _HIGHLIGHTS:
             ahead = dates.dropna(subset="chance").sort_values("observed", kind="stable")
@@ -149,7 +173,23 @@ def forecast(
     if "informed" in tables:
         used = whole.observations[learnt[spec.observations.unit]].reset_index(drop=True)
         tables["informed"] = lambda: prior.including(used)
-    return Result(summary, tables)
+    result = Result(summary, tables)
+    if not design:
+        return result
+    assert found.joint_draws
+    ensemble = Ensemble(
+        parameters=found.joint_draws,
+        draws=outcome.diagnostics["draws"],
+        weather=weather,
+        particles=found.particles,
+    )
+    known = Assimilation(
+        thresholds=options["thresholds"],
+        unusable=found.unusable,
+        observed_events=observed_events(whole, chosen),
+        event_columns=partial(event_forecast, whole, fits, []),
+    )
+    return ScenarioRun(whole, design, ensemble, known).added_to(result, seed, progress)
 
 
 def _named(weathers: Any) -> tuple[list[str] | None, dict[str, pd.DataFrame]]:

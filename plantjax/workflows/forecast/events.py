@@ -24,15 +24,16 @@ _GOLDEN = 0.6180339887498949
 
 def event_forecast(
     problem: Problem,
-    units: np.ndarray,
-    times: Mapping[str, np.ndarray],
     results: list[Result],
     notes: list[str],
+    units: np.ndarray,
+    ends: np.ndarray,
+    times: Mapping[str, np.ndarray],
 ) -> Columns:
     """`times` are the model's, as [units, samples]. The first of the `results` that has an event's
     error gives it, unless the config fixes it.
     """
-    ends, samples, seen = np.asarray(problem.inference.dataset.steps)[units], {}, {}
+    samples, seen = {}, {}
     for event, own in times.items():
         sd = _parameter(problem, units, event, "sd", results)
         if sd is None:
@@ -51,6 +52,13 @@ def event_forecast(
     }
     observed = ~np.isnan(np.hstack(list(seen.values()))).ravel()
     return events.from_samples(units, ends, known) | {"observed": observed}
+
+
+def observed_events(problem: Problem, units: np.ndarray) -> np.ndarray:
+    """Which events have a date already, as [units, events]."""
+    names = problem.inference.dataset.structure.events
+    times = [_observed(problem, units, event)[0] for event in names]
+    return ~np.isnan(np.hstack([np.zeros((len(units), 0)), *times]))
 
 
 def _with_error(

@@ -36,6 +36,7 @@ from plantjax.workflows.forecast.paths import (
     forecast_paths,
     summarised,
 )
+from plantjax.workflows.saved_fit.unit_draws import UnitDraws, unit_draws
 
 _PATHS_A_DRAW = 4
 _FAN_NUMBERS = 20_000_000  # in one unit
@@ -57,6 +58,9 @@ class Forecast(NamedTuple):
     outcome: Outcome
     learnt: np.ndarray  # for each unit, whether the estimates rest on its observations
     event_times: dict[str, np.ndarray]  # of the model, each [units to forecast, samples]
+    unusable: set[int]  # the units that failed or collapsed
+    particles: np.ndarray  # that each draw's filter needs, in each unit to forecast
+    joint_draws: UnitDraws | None  # of the parameters, if they were asked for
 
 
 def forecast(
@@ -70,6 +74,7 @@ def forecast(
     seed: int,
     progress: Progress,
     statuses: Statuses,
+    jointly: bool = False,
 ) -> Forecast:
     """`informed` marks the observations that the `prior` already rests on.
 
@@ -89,8 +94,9 @@ def forecast(
     check_size("units × weathers × outputs", len(units), weathers, len(names), len(COLUMNS))
     limits = np.array([thresholds.get(name, np.nan) for name in names])
 
-    values, used, learning, innovations = assimilate(
-        parameters, informed, units, sample_sizes, progress
+    joint_prior = unit_draws(inference, prior, sample_sizes.draws, seed) if jointly else None
+    values, used, learning, innovations, joint_draws = assimilate(
+        parameters, informed, units, sample_sizes, progress, joint_prior
     )
     keys = inference.keys(seed, "pilot")
     particles, checks, at_medians = pilot(
@@ -149,7 +155,14 @@ def forecast(
         event: np.array([own.event_times[place] for own in summaries])
         for place, event in enumerate(events)
     }
-    return Forecast(outcome=outcome, learnt=learnt, event_times=event_times)
+    return Forecast(
+        outcome=outcome,
+        learnt=learnt,
+        event_times=event_times,
+        unusable=unusable(statuses),
+        particles=particles,
+        joint_draws=joint_draws,
+    )
 
 
 def simulate_paths(
@@ -176,7 +189,7 @@ def simulate_paths(
     for (count, draws, paths, shown, weathers), rows in positions_by_kind(kinds):
         numbers = draws * outputs * (paths * weathers + shown * times.shape[1])
         sizes = {"particles": count, "paths": paths, "shown": shown}
-        tables, weather_sets = _stacked([scenario_sets[row] for row in rows], dataset)
+        tables, weather_sets = stacked_weathers([scenario_sets[row] for row in rows], dataset)
         plans = ForecastPlan(
             weather_set=weather_sets,
             branch_time=as_of[rows].astype(np.int32),
@@ -208,7 +221,7 @@ def _paths(dataset: Dataset, sample_sizes: SampleSizes, draws: int) -> int:
     return _PATHS_A_DRAW * sample_sizes.draws // draws if dataset.structure.is_stochastic else 1
 
 
-def _stacked(
+def stacked_weathers(
     scenario_sets: Sequence[WeatherScenarios], dataset: Dataset
 ) -> tuple[dict[str, Any], np.ndarray]:
     """The distinct sets of scenarios, each [sets, scenarios, steps], and each unit's set."""
@@ -219,9 +232,13 @@ def _stacked(
     for place, (_, rows) in enumerate(distinct):
         weather_sets[rows] = place
     sets = [scenario_sets[rows[0]].weathers for _, rows in distinct]
+    years = np.arange(max(len(scenario_set.labels) for scenario_set in scenario_sets))
+
+    def padded(table: np.ndarray) -> np.ndarray:
+        return table.take(years, axis=0, mode="clip").take(clock, axis=1, mode="clip")
+
     tables = {
-        name: np.array([own[name].take(clock, axis=1, mode="clip") for own in sets], dataset.dtype)
-        for name in sets[0]
+        name: np.array([padded(own[name]) for own in sets], dataset.dtype) for name in sets[0]
     }
     return jax.device_put(tables), weather_sets
 

@@ -1,6 +1,7 @@
 """One unit's forecast paths under every weather scenario, and their summary."""
 
 import dataclasses
+import math
 from functools import partial
 from typing import Any, NamedTuple
 
@@ -22,7 +23,7 @@ QUANTILES = {"lower": TAIL, "q10": 0.1, "q25": 0.25, "median": 0.5}
 QUANTILES |= {"q75": 0.75, "q90": 0.9, "upper": 1 - TAIL}
 COLUMNS = ("mean", *QUANTILES)
 SOURCES = ("parameters", "state", "weather", "model_error")
-_EVENT_SAMPLES = 1_000
+EVENT_SAMPLES = 1_000
 
 
 class ForecastPlan(NamedTuple):
@@ -70,10 +71,7 @@ def forecast_paths(
     rows = jnp.arange(max((table.shape[1] for table in weathers.values()), default=1))
 
     def filtered(changes: dict[str, Array], key: Array) -> Any:
-        ssm = dataset.ssm(jobs.unit, changes)
-        if dataset.structure.is_stochastic:
-            return tuple(lineages(ssm, key, particles, paths))
-        return jnp.zeros((0, 1)), jnp.zeros((len(ssm.clock), 0, 1)), ssm.log_likelihood()
+        return past_noise(dataset.ssm(jobs.unit, changes), key, particles, paths)
 
     first, later, log_likelihood = jax.vmap(filtered, out_axes=(1, 2, 0))(jobs.changes, jobs.key)
     # One long last axis of paths is what vectorises well.
@@ -87,12 +85,12 @@ def forecast_paths(
 
     def state_at_branch(changes: dict[str, Array], first: Array, later: Array) -> State:
         ssm = ssm_under(changes, 0)
-        return _advanced(ssm, ssm.initial(first), later, 0 * plan.branch_time, plan.branch_time)
+        return advanced(ssm, ssm.initial(first), later, 0 * plan.branch_time, plan.branch_time)
 
     def model_error(changes: dict[str, Array], first: Array, later: Array) -> tuple[Array, Array]:
         """Its mean and sd at the fan's times and at the end, given one path and the data."""
         ssm = ssm_under(changes, 0)
-        observed = jax.vmap(ssm.outputs)(ssm.at_observations(ssm.path(first, later)))
+        observed = outputs_observed(ssm, first, later)
         return discrepancy_filter.smoothed(ssm, observed, jnp.append(plan.times, ssm.steps))
 
     def true(ssm: StateSpaceModel, outputs: Outputs, u: Array | None) -> Outputs:
@@ -102,7 +100,7 @@ def forecast_paths(
 
     def end(row: Array, changes: dict[str, Array], state: State, later: Array, us: Any) -> Any:
         ssm = ssm_under(changes, row)
-        outputs = ssm.outputs(_advanced(ssm, state, later, plan.branch_time, ssm.steps))
+        outputs = ssm.outputs(advanced(ssm, state, later, plan.branch_time, ssm.steps))
         return [true(ssm, outputs, u) for u in us]
 
     def trajectory(
@@ -111,7 +109,7 @@ def forecast_paths(
         ssm = ssm_under(changes, row)
 
         def advance(state: State, span: Array) -> tuple[State, Outputs]:
-            state = _advanced(ssm, state, later, *span)
+            state = advanced(ssm, state, later, *span)
             return state, ssm.outputs(state)
 
         spans = jnp.stack([jnp.pad(plan.times, (1, 0))[:-1], plan.times], axis=1)
@@ -144,6 +142,21 @@ def forecast_paths(
     )
 
 
+def past_noise(
+    ssm: StateSpaceModel, key: Array, particles: int, paths: int
+) -> tuple[Array, Array, Array]:
+    """The fields of `Lineages`, for a model with or without process noise."""
+    if ssm.structure.is_stochastic:
+        first, later, log_likelihood = lineages(ssm, key, particles, paths)
+        return first, later, log_likelihood
+    return jnp.zeros((0, 1)), jnp.zeros((len(ssm.clock), 0, 1)), ssm.log_likelihood()
+
+
+def outputs_observed(ssm: StateSpaceModel, first: Array, later: Array) -> Outputs:
+    """The outputs at each observation time, along the path with this noise."""
+    return jax.vmap(ssm.outputs)(ssm.at_observations(ssm.path(first, later)))
+
+
 def summarised(
     runs: ForecastPaths, limits: np.ndarray, uncertain: bool, last: np.ndarray, events: int = 0
 ) -> ForecastSummary:
@@ -164,9 +177,8 @@ def summarised(
         expected = runs.expected.reshape(*runs.expected.shape[:2], len(kept), -1)[:, :, kept]
         expected = expected.swapaxes(0, 1).astype(float)
     each, pooled = end.reshape(*end.shape[:2], -1), end.reshape(len(end), -1)
-    places = ((np.arange(_EVENT_SAMPLES) + 0.5) / _EVENT_SAMPLES * pooled.shape[1]).astype(int)
     with np.errstate(invalid="ignore", over="ignore"):
-        final, trajectory = _columns(pooled), _columns(fan, 2)
+        final, trajectory = quantile_columns(pooled), quantile_columns(fan, 2)
         trajectory[:, last] = final[:, None]
         exceeding = (pooled > limits[:, None]).mean(1)
         return ForecastSummary(
@@ -174,11 +186,17 @@ def summarised(
             sd=(pooled - pooled[:, :1]).std(1),
             chance=np.where(np.isnan(limits + final[0]), np.nan, exceeding),
             shares=variance_shares(end, uncertain, expected),
-            weathers=_columns(each),
+            weathers=quantile_columns(each),
             fan=trajectory,
             lost=1 - kept.mean(),
-            event_times=np.sort(pooled[len(pooled) - events :])[:, places],
+            event_times=equally_likely(pooled[len(pooled) - events :], EVENT_SAMPLES),
         )
+
+
+def equally_likely(samples: np.ndarray, count: int) -> np.ndarray:
+    """So many evenly spaced quantiles of the last axis."""
+    places = ((np.arange(count) + 0.5) / count * samples.shape[-1]).astype(int)
+    return np.sort(samples)[..., places]
 
 
 def variance_shares(
@@ -201,7 +219,7 @@ def variance_shares(
     return (parts / np.where(parts.sum(0) > 0, parts.sum(0), np.nan)).round(12)
 
 
-def _advanced(ssm: StateSpaceModel, state: State, noise: Array, start: Any, stop: Any) -> State:
+def advanced(ssm: StateSpaceModel, state: State, noise: Array, start: Any, stop: Any) -> State:
     return jax.lax.fori_loop(start, stop, lambda at, now: ssm.step(now, at, noise[at]), state)
 
 
@@ -211,9 +229,11 @@ def _elements(dataset: Dataset, outputs: Outputs) -> Array:
     return jnp.concatenate([a.reshape(len(a), -1, a.shape[-1]) for a in tables], axis=1)
 
 
-def _columns(samples: np.ndarray, axes: int = 1) -> np.ndarray:
+def quantile_columns(samples: np.ndarray, axes: int = 1) -> np.ndarray:
     """The `COLUMNS` over the last axes. NumPy sorts many times faster than XLA does on a CPU."""
-    ordered = np.array(samples, order="C").reshape(*samples.shape[:-axes], -1)
+    ordered = np.array(samples, order="C").reshape(
+        *samples.shape[:-axes], math.prod(samples.shape[-axes:])
+    )
     ordered.sort()
     last = ordered.shape[-1] - 1
     mean = ordered.mean(-1, dtype=float).clip(ordered[..., 0], ordered[..., -1])

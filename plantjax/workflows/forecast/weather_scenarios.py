@@ -13,6 +13,7 @@ import pandas as pd
 from plantjax.core.exceptions import InputError, unknown
 from plantjax.core.structure import trace
 from plantjax.problem.config import ConfigError
+from plantjax.problem.scenarios import Past
 from plantjax.problem.specification import Specification
 from plantjax.problem.weather.derived import (
     WITHOUT_WEATHER,
@@ -27,6 +28,7 @@ from plantjax.workflows.forecast.forecasting import WeatherScenarios
 
 MAX_SCENARIOS = 1_000
 _YEAR = 366
+RECORDED = "as recorded"
 
 Moment = datetime.date | int
 
@@ -41,11 +43,9 @@ def cut(
     frames: Mapping[str, pd.DataFrame],
 ) -> tuple[Specification, list[WeatherScenarios]]:
     """The specification without what came after `as_of`. Units to forecast run to `until`."""
-    until = spec.config.data.end if until is None else until
-    if until is None:
-        raise ConfigError("forecast.until", "say which date or time to forecast to")
+    until = _until(spec, until)
     observations, ends = spec.observations, _times(spec, until, "until")
-    known = _times(spec, _last_measured(spec, until) if as_of is None else as_of, "as_of")
+    known = _known_times(spec, as_of, until)
     if (known > ends).any():
         cause = f"{until} is before {'the last observation' if as_of is None else '`as_of`'}"
         raise ConfigError("forecast.until", f"{cause}; give an earlier `as_of`, or a later `until`")
@@ -76,6 +76,28 @@ def cut(
         checksums=spec.checksums | reader.sources.checksums,
     )
     return shorter, scenario_sets
+
+
+def past_of(spec: Specification, as_of: Moment | None, until: Moment | None) -> Past:
+    """What `cut` leaves of each unit."""
+    until = _until(spec, until)
+    known = _known_times(spec, as_of, until)
+    measured = known_by(spec.observations, spec.errors, known).unit
+    return Past(
+        as_of=known,
+        has_begun=(known > 0) | np.isin(np.arange(len(known)), measured),
+        ends_on_a_date=not isinstance(until, int),
+    )
+
+
+def _until(spec: Specification, until: Moment | None) -> Moment:
+    if (until := spec.config.data.end if until is None else until) is None:
+        raise ConfigError("forecast.until", "say which date or time to forecast to")
+    return until
+
+
+def _known_times(spec: Specification, as_of: Moment | None, until: Moment) -> np.ndarray:
+    return _times(spec, _last_measured(spec, until) if as_of is None else as_of, "as_of")
 
 
 def _times(spec: Specification, moment: Moment, key: str) -> np.ndarray:
@@ -160,20 +182,27 @@ class ScenarioReader:
 
     def weathers(self, unit: int, as_of: int, until: int) -> tuple[list[str], WeatherColumns]:
         """Units with the same weather, calendar, site and management get the very same arrays."""
-        labels, tables = ["none"], self._none
-        if self.unmanaged:
-            labels, tables = self._continued(self._place(unit), as_of, until)
+        labels, tables = self.unmanaged_weathers(unit, as_of, until)
         if not self.management:
             return labels, tables
         series = self.management.series(unit, until)
         key = (id(tables), *(column.tobytes() for column in series.values()))
         return labels, self._managed.setdefault(key, tables | _repeated(series, len(labels)))
 
-    def _place(self, unit: int) -> _Place:
+    def unmanaged_weathers(
+        self, unit: int, as_of: int, until: int, delay: int = 0
+    ) -> tuple[list[str], WeatherColumns]:
+        """All but the management, with time 0 so many days after the unit's start."""
+        if not self.unmanaged:
+            return ["none"], self._none
+        return self._continued(self._place(unit, delay), as_of, until)
+
+    def _place(self, unit: int, delay: int) -> _Place:
         spec, files = self.spec, self.spec.weather_files[unit]
         own = self._read(files, self.unmanaged) if files else None
         site = spec.seasons.site(unit, own)
-        return _Place(files, spec.start_dates[unit].item(), site, spec.unit_names[unit])
+        start = spec.start_dates[unit] + np.timedelta64(delay, "D")
+        return _Place(files, start.item(), site, spec.unit_names[unit])
 
     def _continue(self, place: _Place, as_of: int, until: int) -> tuple[list[str], WeatherColumns]:
         files, computed, begin = place.files, self.unmanaged, 0
@@ -190,7 +219,7 @@ class ScenarioReader:
         planned = self._derived({}, calendar, place, np.arange(until))
         if kept:
             planned |= self._planned(self._read(files, kept), begin, until)
-            if names and labels != ["as recorded"]:
+            if names and labels != [RECORDED]:
                 self.notes.append(
                     f"Every weather scenario keeps the unit's own {', '.join(kept)}. A column that "
                     "is weather must be named in `replace` under [forecast]."
@@ -202,7 +231,7 @@ class ScenarioReader:
         if own.last_complete + 1 < begin + until:
             raise InputError(
                 f"{own.source}: {', '.join(own.columns)} must be given up to "
-                f"{own.label(begin + until - 1)}, since the scenarios of a forecast replace only "
+                f"{own.label(begin + until - 1)}, since weather scenarios replace only "
                 "weather. Move it to the `management` table, or add rows with the plan, in which "
                 "the weather may be blank; or, for a column that is weather, write "
                 f'replace = ["{next(iter(own.columns))}"] under [forecast]'
@@ -230,7 +259,7 @@ class ScenarioReader:
             self._season(own, begin + np.arange(known)), names, place, np.arange(known)
         )
         if known == until:
-            return ["as recorded"], {name: past[name][None] for name in past}
+            return [RECORDED], {name: past[name][None] for name in past}
         self.sources.check_unmodified(
             place.files, own.inputs, "the weather scenarios of a forecast"
         )

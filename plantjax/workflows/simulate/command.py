@@ -1,7 +1,8 @@
 """`plantjax.simulate`."""
 
 import dataclasses
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
+from typing import Any
 
 import numpy as np
 
@@ -16,17 +17,29 @@ from plantjax.ssm.batched_model import TAIL, Band
 from plantjax.ssm.dataset import Dataset
 from plantjax.ssm.inference_problem import InferenceProblem, Progress, silent
 from plantjax.ssm.outcome import Columns, Finding, Outcome, Trajectories
+from plantjax.workflows.forecast.draws import FEW_UNITS
 from plantjax.workflows.model_error import with_fitted_model_error
 from plantjax.workflows.running import Start, resolve_call
 from plantjax.workflows.saved_fit.population import with_fitted_population
 from plantjax.workflows.saved_fit.prior import with_estimates_free
 from plantjax.workflows.saved_fit.uncertainty import SimulationPrior
+from plantjax.workflows.saved_fit.unit_draws import unit_draws
+from plantjax.workflows.scenarios.comparison import Assimilation, ScenarioRun
+from plantjax.workflows.scenarios.design import (
+    ScenarioDesign,
+    ScenarioEntries,
+    ScenarioRequest,
+    TotalsEntry,
+)
+from plantjax.workflows.scenarios.running import Ensemble, scenario_dataset
+from plantjax.workflows.scenarios.weather import recorded_weather
 from plantjax.workflows.simulate.crops import grow_crop
 from plantjax.workflows.simulate.observing import observe
 
 RUNS = 200
 FEWEST_RUNS = 20
 _DEFAULT_ROWS = 2_000_000
+_DRAWS, _DRAWS_OF_MANY_UNITS, _MOST_DRAWS = 4_000, 1_000, 100_000
 
 
 def simulate(
@@ -35,6 +48,9 @@ def simulate(
     runs: int | None = None,
     density: float | None = None,
     harvest: Sequence[str] | None = None,
+    scenarios: ScenarioEntries = None,
+    totals: TotalsEntry = None,
+    draws: int | None = None,
     seed: int | None = None,
     start_from: Start = None,
     progress: Progress = silent,
@@ -46,11 +62,15 @@ def simulate(
 
     With random parameters, which `start_from` may bring, `runs` counts the plants of a population.
     `density` is how many stand on a square metre, and `harvest` names the outputs that are yield.
+
+    `scenarios` is a list of dicts with the keys of [[scenarios]], and `totals` has those of
+    [totals]. Both are computed from so many `draws`.
     """
-    given = {"runs": runs, "density": density, "harvest": harvest}
+    given = {"runs": runs, "density": density, "harvest": harvest, "draws": draws}
     if not isinstance(problem, Problem):
         from plantjax.trees.problem import run_trees
 
+        given |= {"scenarios": scenarios, "totals": totals}
         return run_trees(problem, "simulate", seed, start_from, progress, **given)
     problem, values, saved, guesses = with_fitted_population(problem, start_from, predicting=True)
     saved = saved or (values if isinstance(values, Result) else None)
@@ -61,10 +81,16 @@ def simulate(
     )
     inference, uncertainty = problem.inference, SimulationPrior.of(problem.inference, saved)
     if not inference.population and (options["density"] or options["harvest"]):
+        if uncertainty.is_effect.any():
+            raise InputError("`density` and `harvest` cannot go with `by`; use [totals] instead")
         raise InputError(
             "`density` and `harvest` describe a crop, but no parameter is random: take a "
             'population from a fit with --from, or write rate = { random = "lognormal" }'
         )
+    request, design = ScenarioRequest.of(problem._spec, scenarios, totals), None
+    if not request.is_empty:
+        design = ScenarioDesign.read(request, problem._spec, np.arange(inference.dataset.units))
+        ensemble = _ensemble(inference, design, uncertainty, options, seed)
     runs = _run_count(inference, options["runs"], uncertainty)
     progress("simulating", 0, None)
     with stopwatch() as timing:
@@ -76,6 +102,8 @@ def simulate(
         times, outputs = _run(inference, uncertainty, runs, seed)
 
     outcome = _outcome(inference.dataset, times, outputs, runs)
+    if uncertainty.is_effect.any():
+        outcome = dataclasses.replace(outcome, findings=[*guesses, *outcome.findings])
     if crop:
         findings, tables = [*guesses, *crop.findings], crop.tables | outcome.tables
         outcome = dataclasses.replace(crop, findings=findings, tables=tables)
@@ -89,7 +117,33 @@ def simulate(
     if inference.dataset.errors:
         first = _one_run(times, outputs, 0)
         result.tables.makers["observations"] = lambda: observe(problem, first, seed)
-    return result
+    if not design:
+        return result
+    if saved and not problem.config.data.harvest:
+        result.summary["harvest"] = saved.summary.get("harvest") or result.summary["harvest"]
+    return ScenarioRun(problem, design, ensemble, Assimilation()).added_to(result, seed, progress)
+
+
+def _ensemble(
+    inference: InferenceProblem,
+    design: ScenarioDesign,
+    uncertainty: SimulationPrior,
+    options: Mapping[str, Any],
+    seed: int,
+) -> Ensemble:
+    """The draws for scenarios and totals. They are never stored, so they can outnumber the runs."""
+    units = inference.dataset.units
+    usual = _DRAWS if units <= FEW_UNITS else _DRAWS_OF_MANY_UNITS
+    draws = options["draws"] or int(np.clip(options["runs"] or 0, usual, _MOST_DRAWS))
+    structure = scenario_dataset(design, inference.dataset).structure
+    varies = structure.is_stochastic or structure.discrepancy or inference.population
+    draws = draws if varies or uncertainty.exists else 1
+    return Ensemble(
+        parameters=unit_draws(inference, uncertainty.draw, draws, seed),
+        draws=draws,
+        weather=recorded_weather(design),
+        particles=np.zeros(units, int),
+    )
 
 
 def _run_count(inference: InferenceProblem, asked: int | None, uncertainty: SimulationPrior) -> int:

@@ -1,0 +1,1 @@
+"""Scenarios and totals, which `simulate` and `forecast` share."""
