@@ -7,6 +7,8 @@ _LEARNT = ("estimates", "covariance", "informed", "predictions", "residuals", "e
 _TREES = ("states", "zones", "vertices", "drawing", "laws", "states.mtg")
 _SEARCH = ("starts", "profiles", "health", "replicates", "passes", "em_trace", "protocol")
 _POPULATION = ("individuals", "population", "predictive_check", "contrasts", "tests", "iterations")
+_SCENARIOS = ("scenarios", "scenarios_by_time", "scenario_events", "scenario_management")
+_DIFFERENCES = ("differences", "differences_by_time", "total_differences")
 
 WRITTEN: dict[str, tuple[str, ...]] = {
     "fit": (
@@ -27,4 +29,6 @@ WRITTEN: dict[str, tuple[str, ...]] = {
     "sensitivity": ("sensitivity", "ranking"),
     "evaluate": ("scores", "unit_scores", "held_out", "predictions", "folds", "events"),
 }
+for _command in ("simulate", "forecast"):
+    WRITTEN[_command] += (*_SCENARIOS, *_DIFFERENCES, "totals")
 WRITTEN["demo"] = (*_LEARNT, *_SEARCH, "peaks")
