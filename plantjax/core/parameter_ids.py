@@ -4,6 +4,7 @@ An id is built where its parameter is declared. Its `name` is what users and sto
 
     rue    emergence[north]    emergence[north][plot 7]    error.root.sd    model_error.days
     model_error.root.sd    random.rue.sd    random.rue.emergence.correlation
+    random.rue.site.sd    random.rue.site.effect[north]
 """
 
 import re
@@ -29,8 +30,8 @@ class ParameterId(NamedTuple):
     owner: str  # a parameter of the model, or an output; empty for the model error's shape
     role: Role = Role.MODEL
     field: str = ""  # such as "sd"; empty for a parameter of the model
-    qualifier: str = ""  # the other member of a correlated pair
-    level: str | None = None  # of the column that `per` names
+    qualifier: str = ""  # the other member of a correlated pair, or a grouping
+    level: str | None = None  # of the columns that `per` names, or of a grouping
     group: str | None = None  # of the column that `each` names
 
     @classmethod
@@ -80,6 +81,11 @@ class ParameterId(NamedTuple):
     def is_error(self) -> bool:
         """Whether it belongs to the measurement error or to the model error."""
         return self.role in (Role.MEASUREMENT_ERROR, Role.MODEL_ERROR)
+
+    @property
+    def is_effect(self) -> bool:
+        """Whether it is the random effect of a level, whose grouping is the `qualifier`."""
+        return self.role is Role.POPULATION and self.field == "effect"
 
     @property
     def is_model_error(self) -> bool:

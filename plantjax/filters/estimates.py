@@ -1,6 +1,6 @@
 """From draws of the parameters to beliefs, and from the last beliefs to estimates."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from typing import Any
 
 import numpy as np
@@ -114,7 +114,7 @@ class ParameterEstimates:
         space, rows = self.inference.space, []
         levels = np.bincount(space.column)[space.column]
         slopes = space.constrain_with_slope(space.unconstrain(self.numbers[0]))[1]
-        for block, matrix in self._covariances.items():
+        for block, matrix in self._blocks_by_group():
             places = np.array(block)
             label = space.coordinates[places[levels[places].argmax()]].id.label
             ids = [space.coordinates[place].id for place in block]
@@ -126,6 +126,15 @@ class ParameterEstimates:
                 rows.append(about | dict(zip(names, row, strict=True)))
         keys = dict.fromkeys(key for row in rows for key in row)
         return {key: [row.get(key, np.nan) for row in rows] for key in keys}
+
+    def _blocks_by_group(self) -> Iterator[tuple[list[int], np.ndarray]]:
+        """Separate groups are filtered together if one has only a fixed level of a parameter."""
+        coordinates = self.inference.space.coordinates
+        for block, matrix in self._covariances.items():
+            groups = [coordinates[place].id.group for place in block]
+            for group in dict.fromkeys(groups):
+                kept = [at for at, own in enumerate(groups) if own == group]
+                yield [block[at] for at in kept], matrix[np.ix_(kept, kept)]
 
     def _individuals_table(self) -> Columns:
         assert self.population

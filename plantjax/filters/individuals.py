@@ -19,7 +19,9 @@ def population_parameters(inference: InferenceProblem) -> set[str]:
     """The medians, sds and correlations among the free parameters of an `individual` problem."""
     pairs = zip(inference.free, inference.space.column_ids, strict=True)
     return {
-        name for name, own in pairs if own.role is Role.POPULATION or name == _median(own.owner)
+        name
+        for name, own in pairs
+        if (own.role is Role.POPULATION and not own.is_effect) or name == _median(own.owner)
     }
 
 

@@ -19,6 +19,7 @@ from plantjax.filters.individuals import population_parameters
 from plantjax.filters.joint import Chart
 from plantjax.filters.kalman import Kalman, Transform, linearised, unscented
 from plantjax.filters.model_error import never_negative
+from plantjax.filters.new_levels import draw_new_levels, varying_by_level
 from plantjax.filters.priors import Sampler, from_prior, has_prior
 from plantjax.filters.running import (
     PARTICLES,
@@ -190,7 +191,7 @@ class _FilterPlan:
             self.inference, self.prior or self._priors, seed if self.particles else 0
         )
         inference, done = estimates.inference, 0
-        held = (set(self.held) - set(self._random)) | population_parameters(inference)
+        held = (set(self.held) - self.random) | population_parameters(inference)
         names = tuple(name for name in inference.free if name not in held)
         keys = inference.keys(seed, "filter", turn)
         updater = UnitUpdater(inference, names, keys, self.kind, self.static, self.tuning, times)
@@ -209,7 +210,7 @@ class _FilterPlan:
 
         everyone = np.ones(inference.dataset.units, bool)
         sequence = SequentialUpdate(
-            updater.index, first, step, everyone, everyone if self._random else None
+            updater.index, first, step, everyone, everyone if self.inference.population else None
         )
         for places, belief, _, correction in sequence.run(
             np.arange(len(everyone)), self.particles or 256
@@ -221,24 +222,32 @@ class _FilterPlan:
         return estimates, updater
 
     @property
-    def _random(self) -> list[str]:
-        return self.inference.population.names if self.inference.population else []
+    def random(self) -> set[str]:
+        """The random parameters and their effects, which a filter always carries."""
+        population = self.inference.population
+        return set(population.names) if population else varying_by_level(self.inference.space)
 
     def _priors(self, count: int, seed: int, places: np.ndarray) -> np.ndarray:
         """A population is taken as the config has it."""
+        space, random = self.inference.space, self.random
+        coordinates = [space.coordinates[place] for place in places]
         columns = [
             np.full(count, c.start)
-            if c.parameter in self._random or c.id.role is Role.POPULATION
+            if c.parameter in random or c.id.role is Role.POPULATION
             else from_prior(c, count, seed)
-            for c in (self.inference.space.coordinates[place] for place in places)
+            for c in coordinates
         ]
-        return np.array(columns).T
+        values = np.array(columns).T
+        if (effects := np.array([c.id.is_effect for c in coordinates])).any():
+            starts = np.broadcast_to([c.start for c in space.coordinates], (count, len(space)))
+            values[:, effects] = draw_new_levels(space, starts, places[effects], seed)
+        return values
 
     def _moments(self, points: Points) -> Moments:
         mean: Any = points.rows.mean(1)
         deviations = points.rows - mean[:, None]
         covariance: Any = deviations @ deviations.T / points.points
-        independent = not (self.prior or self._random)
+        independent = not (self.prior or self.random)
         return Moments(mean, covariance * np.eye(len(mean)) if independent else covariance)
 
 
@@ -264,7 +273,7 @@ def _kalman(plan: _FilterPlan, seed: int, progress: Progress) -> Outcome:
             f"threshold that noise crosses: in this model, {' and '.join(events[:2])}. Use the "
             "filter bootstrap or, to estimate parameters too, convolution"
         )
-    learns = inference.population or len(plan.held) < len(inference.free)
+    learns = plan.random or len(plan.held) < len(inference.free)
     if not (
         learns or inference.dataset.structure.is_stochastic or inference.dataset.structure.is_curve
     ):

@@ -1,13 +1,12 @@
-"""Likelihood-ratio tests of the variance components and of the treatments, and Wald contrasts."""
+"""Likelihood-ratio tests of the variance components and of the treatments."""
 
 from functools import cache
 
 import numpy as np
-from scipy.special import chdtrc, stdtr
+from scipy.special import chdtrc
 
 from plantjax.core.space import Space
 from plantjax.estimation.checking.intervals import ESTIMATED, ON_BOUND
-from plantjax.estimation.degrees_of_freedom import DegreesOfFreedom
 from plantjax.mixed.maximisation import MarginalFit
 from plantjax.ssm.fixed_levels import columns_of
 from plantjax.ssm.inference_problem import Progress
@@ -102,30 +101,3 @@ class LikelihoodRatioTests:
 
     def _statistic(self, null_fit: MarginalFit) -> float:
         return max(2 * (self.log_likelihood - null_fit.maximised().estimate().value), 0.0)
-
-
-def contrasts(fit: MarginalFit, covariance: np.ndarray, dof: DegreesOfFreedom) -> Columns:
-    """Each level against its parameter's first: a ratio if log-normal, else a difference."""
-    space = fit.space
-    logged = {effect.name for effect in fit.conditional.population.effects if effect.lognormal}
-    values, slopes = space.constrain_with_slope(fit.point)
-    first = np.unique(space.column, return_index=True)[1][space.column]
-    place = np.flatnonzero(first != np.arange(len(space)))
-    first = first[place]
-    ratio = np.array([coordinate.parameter in logged for coordinate in space.coordinates])
-    slopes = slopes / np.where(ratio, values, 1) * np.sqrt(dof.inflation)
-    values = np.where(ratio, np.log(np.where(ratio, values, 1)), values)
-    scaled, difference = covariance * np.outer(slopes, slopes), values[place] - values[first]
-    variance = scaled[place, place] + scaled[first, first] - 2 * scaled[place, first]
-    sd = np.sqrt(np.maximum(variance, 1e-300))
-    endpoints = difference + np.array([[0], [-1], [1]]) * dof.quantile[place] * sd
-    estimate, lower, upper = np.where(ratio[place], np.exp(endpoints.clip(max=700)), endpoints)
-    return {
-        "parameter": [space.names[at] for at in place],
-        "reference": [space.names[at] for at in first],
-        "kind": np.where(ratio[place], "ratio", "difference"),
-        "estimate": estimate,
-        "lower": lower,
-        "upper": upper,
-        "p_value": 2 * stdtr(dof.degrees[place], -abs(difference) / sd),
-    }

@@ -32,7 +32,7 @@ def inherit(spec: Specification, fitted: Config, values: Mapping[str, float]) ->
         shared = random.intersection(group)
         joined = shared.union(*(other for other in groups if shared.intersection(other)))
         groups = [other for other in groups if not joined.intersection(other)] + [sorted(joined)]
-    choices += map(choose_shared, spread_requests(choices, groups))
+    choices += map(choose_shared, spread_requests(choices, [own for own in groups if len(own) > 1]))
     return dataclasses.replace(spec, choices=choices, notes=spec.notes + notes)
 
 

@@ -21,6 +21,8 @@ def separated(spec: Specification, column: str) -> Specification:
 
     Starting values and detection limits that come from the data come from the group's alone.
     """
+    if spec.level_effects is not None:
+        raise InputError("`each` cannot take random parameters, whose levels the units share")
     if spec.groups:
         if spec.groups.column.casefold() != column.casefold():
             raise InputError(f"each: the units are already grouped by {spec.groups.column!r}")

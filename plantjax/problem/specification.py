@@ -28,6 +28,7 @@ from plantjax.problem.event_dates import delayed, read_tables, with_intervals
 from plantjax.problem.groupings import build_groupings, read_grouping_columns
 from plantjax.problem.groups import Groups, copied
 from plantjax.problem.known_errors import read_known_errors
+from plantjax.problem.level_effects import LevelEffects, with_level_effects
 from plantjax.problem.model_error import (
     Extent,
     extents,
@@ -55,8 +56,9 @@ from plantjax.runtime.checkpoints import digest
 from plantjax.runtime.trace_cache import signature
 from plantjax.ssm.batched_model import outputs_moved
 from plantjax.ssm.dataset import ABOVE, BELOW, Dataset, Observations, build_dataset
+from plantjax.ssm.derived_values import WithDerivedValues
 from plantjax.ssm.event_times import observed_at, of_events
-from plantjax.ssm.fixed_levels import WithFixedLevels, columns_of
+from plantjax.ssm.fixed_levels import columns_of
 from plantjax.ssm.inference_problem import InferenceProblem
 
 
@@ -92,6 +94,7 @@ class Specification:
     covariates: dict[str, np.ndarray]
     groups: Groups | None = None  # see `separation.separated`
     discrepancy: Discrepancy | None = None
+    level_effects: LevelEffects | None = None  # if set, effects by groupings are coordinates
     model_error_record: dict[str, Any] = dataclasses.field(default_factory=dict)  # for a summary
 
     @classmethod
@@ -270,6 +273,7 @@ class Specification:
                 if not math.isfinite(value):
                     raise ConfigError(name, f"{value} is not a value to start from")
             choices = [choice.starting_from(matched) for choice in choices]
+        known |= {name for name in values if ParameterId.parse(name).is_effect}
         left = (n for n in set(values) - known if undecided or n not in of_model_error)
         if unmatched := listed(sorted(left)):
             notes.append(f"Starting values that match no parameter here: {unmatched}.")
@@ -294,7 +298,9 @@ class Specification:
             values |= {flag: choice.is_fixed, value: np.nan_to_num(choice.known)}
         if partly_fixed:
             names = tuple(choice.request.name for choice in partly_fixed)
-            static_model = WithFixedLevels.of(structure.static_model, names)
+            static_model = dataclasses.replace(
+                WithDerivedValues.of(structure.static_model), partly_fixed=names
+            )
             structure = dataclasses.replace(structure, static_model=static_model)
         dtype = np.dtype(self.config.precision)
         steps, weathers, weather_row = self.seasons
@@ -306,9 +312,12 @@ class Specification:
         with error_context(None):
             population = build_population(self.choices)
             groupings = build_groupings(population, self.covariates, self.unit_names)
-        return InferenceProblem(
+        inference = InferenceProblem(
             dataset, self.observations, free, space, population, self.unit_names, groupings
         )
+        if self.level_effects is None:
+            return inference
+        return with_level_effects(inference, self.level_effects)
 
     def observation_table(self) -> pd.DataFrame:
         """The columns `below`, `above` and `event` are there only if some row has them true."""

@@ -2,44 +2,17 @@
 
 Every method reads a unit's values as `values[space.index]`, and a fixed level has no coordinate.
 Its units therefore point at another level of the same parameter. That value has no effect on them,
-because the model is built with the fixed value in its place.
+because the model is built with the fixed value in its place: see `derived_values`.
 """
 
-import dataclasses
-from collections.abc import Mapping
-from typing import Any, Self
-
-import jax.numpy as jnp
 import numpy as np
 
-from plantjax.core.model import StaticModel
 from plantjax.ssm.inference_problem import InferenceProblem
 
 
 def columns_of(parameter: str) -> tuple[str, str]:
     """The dataset's columns for whether a unit's level is fixed, and for its value if it is."""
     return f"{parameter} is fixed", f"{parameter} fixed at"
-
-
-@dataclasses.dataclass(frozen=True)
-class WithFixedLevels(StaticModel):
-    """A model in which some units ignore the values of these free parameters."""
-
-    partly_fixed: tuple[str, ...]
-
-    @classmethod
-    def of(cls, plain: StaticModel, partly_fixed: tuple[str, ...]) -> Self:
-        return cls(
-            plain.kind, plain.settings, plain.parameters, partly_fixed, behaviour=plain.behaviour
-        )
-
-    def build(self, values: Mapping[str, Any]) -> Any:
-        own = dict(values)
-        for name in self.partly_fixed:
-            flag, value = columns_of(name)
-            if flag in values:  # the tracing of a model's structure has no dataset
-                own[name] = jnp.where(values[flag] > 0, values[value], values[name])
-        return super().build(own)
 
 
 def fixed_values(inference: InferenceProblem) -> np.ndarray:

@@ -43,12 +43,18 @@ def filter(
     saved = start if isinstance(start, Result) else None
     problem, guesses = in_population(problem, start)
     problem = with_fitted_model_error(problem, saved, new_units=False)
-    if population := problem.inference.population:
+    if random := _random_parameters(problem):
         method = method or _default_for_population(problem)
-        _check_learns(method, population.names)
+        _check_learns(method, random)
     result = run_method(problem, "filter", seed, start, progress, method, **options)
     result.summary["warnings"] += [finding.text for finding in guesses]
     return _with_unit_statuses(result, problem, saved) if "status" in result.tables else result
+
+
+def _random_parameters(problem: Problem) -> list[str]:
+    inference = problem.inference
+    by_level = dict.fromkeys(own.owner for own in inference.space.column_ids if own.is_effect)
+    return inference.population.names if inference.population else list(by_level)
 
 
 def _default_for_population(problem: Problem) -> str:
@@ -74,9 +80,10 @@ def _check_learns(method: MethodRequest, random: list[str]) -> None:
 def in_population(problem: Problem, start: Start) -> tuple[Problem, list[Finding]]:
     """The problem with any random parameters of the fit, and a warning if a spread is a guess."""
     varying, values, _, guesses = with_fitted_population(problem, start)
-    if isinstance(values, dict) and values and varying.inference.population:
-        return varying.starting_from(values), guesses
-    return with_levels_of(problem, start), guesses
+    if not _random_parameters(varying):
+        return with_levels_of(problem, start), guesses
+    has_values = isinstance(values, dict) and values
+    return varying.starting_from(values) if has_values else varying, guesses
 
 
 def _with_unit_statuses(result: Result, problem: Problem, saved: Result | None) -> Result:

@@ -24,6 +24,7 @@ from plantjax.workflows import model_choice
 from plantjax.workflows.evaluate.prediction import FittedParameters, unknowns
 from plantjax.workflows.protocol.fitting import OutputGroup, select
 from plantjax.workflows.protocol.folds import refit_maxima, search_folds
+from plantjax.workflows.saved_fit.effects import KnownEffects
 from plantjax.workflows.subproblems import narrowed, observed_coordinates, restricted
 
 _MAX_SEARCHED_FOLDS = 6
@@ -90,7 +91,11 @@ def cross_validate(
         covariance, units = outcome.value_covariance(own.space), np.flatnonzero(held_out[place])
         starts = {c.name: c.start for c in inference.space.coordinates if c.name in rejected}
         source = FittedParameters(
-            units=units, estimates=outcome.estimates, covariance=covariance, fixed=starts
+            units=units,
+            estimates=outcome.estimates,
+            covariance=covariance,
+            fixed=starts,
+            effects=KnownEffects.of_tables(outcome.tables, lambda name: outcome.tables[name]()),
         )
         return Fold(source=source, outcome=outcome, model_error=status)
 

@@ -37,7 +37,7 @@ from plantjax.workflows.model_error import (
     with_fitted_model_error,
 )
 from plantjax.workflows.running import refuse_separate_fits, resolve_call
-from plantjax.workflows.saved_fit.population import with_levels_of
+from plantjax.workflows.saved_fit.population import with_effects_free, with_levels_of
 from plantjax.workflows.saved_fit.prior import PriorFromFit, with_estimates_free
 
 MOST_SINGLE_FOLDS = 100
@@ -109,6 +109,7 @@ def by_folds(
         status = DEFAULT if NOT_MEASURABLE in decisions else NOT_NEEDED
         problem = problem._with_notes([], {"status": status})
     sources = [_with_model_error(problem, fold) for fold in fitted]
+    problem = with_effects_free(problem)
     predicted = predict(problem.inference, sources, seed, progress)
     outcomes = [fold.outcome for fold in fitted]
     training_fits = list(map(partial(TrainingFit.of_fold, problem), sources, outcomes))
@@ -193,7 +194,7 @@ def by_saved_fit(problem: Problem, fit: Result, seed: int, progress: Progress) -
             raise InputError(f"the saved fit has {name}; list {parameter} here too, with its `per`")
     own = {*problem.inference.dataset.parameters, *problem.inference.space.names}
     problem = problem.starting_from({n: v for n, v in (fixed | fit.values).items() if n in own})
-    problem = Problem._of(with_estimates_free(problem._spec, fit))
+    problem = with_effects_free(Problem._of(with_estimates_free(problem._spec, fit)), fit)
     inference = problem.inference
     units = np.unique(inference.observations.unit[scored])
     check_known(inference, units, {*fit.values, *fixed})
@@ -214,7 +215,15 @@ def by_saved_fit(problem: Problem, fit: Result, seed: int, progress: Progress) -
     starts = {
         c.name: c.start for c in inference.space.coordinates if {c.name, c.parameter} & {*fixed}
     }
-    source = FittedParameters(units=units, estimates=estimates, covariance=covariance, fixed=starts)
+    prior = PriorFromFit(inference.space, fit)
+    notes += prior.notes_on_levels
+    source = FittedParameters(
+        units=units,
+        estimates=estimates,
+        covariance=covariance,
+        fixed=starts,
+        effects=prior.known_effects,
+    )
     predicted = predict(inference, [source], seed, progress)
     new = np.setdiff1d(units, inference.observations.unit[~scored])
     training_fits = [TrainingFit.of_saved(problem, source._replace(units=new), fit)]
@@ -245,7 +254,8 @@ def _check_compatible(problem: Problem, fit: Result) -> None:
     if summary["model"] != problem.model_name:
         raise InputError(f"the saved fit is of {summary['model']}, not of {problem.model_name}")
     for name in (*fit.values, *summary["fixed"]):
-        of_population = ParameterId.parse(name).role is Role.POPULATION
+        own = ParameterId.parse(name)
+        of_population = own.role is Role.POPULATION and not own.is_effect
         if of_population and name not in problem.inference.dataset.parameters:
             raise InputError(f"the saved fit has {name}; make the same parameters `random` here")
     entries = summary["config"].get("errors", {})
@@ -281,7 +291,12 @@ def _folds_table(problem: Problem, names: list[str], fitted: list[Fold]) -> pd.D
         | dict(zip(source.estimates.names, source.estimates.value, strict=True))
         for name, (source, outcome, _) in zip(names, fitted, strict=True)
     ]
-    columns = ["without", "converged", "log_likelihood", *problem.inference.space.names]
+    columns = [
+        "without",
+        "converged",
+        "log_likelihood",
+        *(own.name for own in problem.inference.space.ids if not own.is_effect),
+    ]
     return pd.DataFrame(rows).reindex(columns=list(dict.fromkeys([*columns, *rows[0]])))
 
 

@@ -29,11 +29,12 @@ from plantjax.core.space import Coordinate
 from plantjax.runtime.compiling import batch_width, batched
 from plantjax.ssm import noise
 from plantjax.ssm.batched_model import TAIL, Band, band
-from plantjax.ssm.dataset import Dataset
+from plantjax.ssm.dataset import Dataset, check_size
 from plantjax.ssm.fixed_levels import is_fixed
 from plantjax.ssm.inference_problem import InferenceProblem, Job, Progress
 from plantjax.ssm.outcome import Estimates, Trajectories
 from plantjax.ssm.trajectories import check_trajectory_size, from_bands
+from plantjax.workflows.saved_fit.effects import KnownEffects
 
 _RUNS, _FEWER_RUNS, _MANY_UNITS = 2000, 400, 100
 _STEP = 0.1  # of the way to the end of an estimate's interval
@@ -98,6 +99,7 @@ class FittedParameters(NamedTuple):
     estimates: Estimates
     covariance: np.ndarray
     fixed: Mapping[str, float]  # the coordinates that it did not estimate, but has a value for
+    effects: KnownEffects = KnownEffects()
 
 
 class RowDesign(NamedTuple):
@@ -134,6 +136,7 @@ def predict(
     for done, source in enumerate(sources):
         progress("predicting", done, len(sources))
         draws = ParameterDraws.of(source.estimates, source.covariance, runs, random)
+        draws = _with_effects(inference, source, draws, seed + done)
         for units in np.split(source.units, range(_CHUNK, len(source.units), _CHUNK)):
             values, moved = _by_unit(inference, units, draws, source.fixed, random)
             shares = np.broadcast_to(draws.share, (len(units), runs))
@@ -183,6 +186,29 @@ def _row_designs(inference: InferenceProblem) -> tuple[dict[str, RowDesign], dic
             known=observations.known[own][rows].astype(dataset.dtype),
         )
     return jax.device_put(designs), cells
+
+
+def _with_effects(
+    inference: InferenceProblem, source: FittedParameters, draws: ParameterDraws, seed: int
+) -> ParameterDraws:
+    """With the random effects of the units' levels. They move with the parameters."""
+    space = inference.space
+    effects = [column for column, own in enumerate(space.column_ids) if own.is_effect]
+    if not effects:
+        return draws
+    places = np.unique(space.index[source.units][:, effects])
+    check_size("runs × parameters and random effects", len(draws.share), len(space))
+    names = np.array(space.names, object)[places]
+
+    def completed(named: dict[str, np.ndarray]) -> dict[str, np.ndarray]:
+        values = np.tile([c.start for c in space.coordinates], (len(draws.share), 1))
+        for place, name in enumerate(space.names):
+            if name in named:
+                values[:, place] = named[name]
+        drawn = source.effects.draw(space, values, places, seed)
+        return dict(zip(names, drawn.T, strict=True)) | named
+
+    return draws._replace(values=completed(draws.values), moved=completed(draws.moved))
 
 
 def _by_unit(

@@ -1,20 +1,23 @@
 """Giving another problem the population of a saved fit, for the commands that predict."""
 
+import dataclasses
 from typing import NamedTuple
 
 from plantjax.core.parameter_ids import ParameterId, Role
-from plantjax.core.population import sd_id
+from plantjax.core.population import UNIT, sd_id
 from plantjax.problem.config import TREE_MODEL, Config, Varying
 from plantjax.problem.config_parsing import error_context, parse_config
 from plantjax.problem.fitted_tables import fixed_in_fit, with_fitted_tables
+from plantjax.problem.groupings import grouping_entries
 from plantjax.problem.inheritance import inherit, with_fixed_levels, with_new_levels
+from plantjax.problem.level_effects import LevelEffects
 from plantjax.problem.problem import Problem
 from plantjax.problem.specification import Specification
 from plantjax.results.report.words import known
 from plantjax.results.result import Result
 from plantjax.ssm.outcome import Finding
 from plantjax.workflows.running import Start, load_start
-from plantjax.workflows.saved_fit.prior import with_estimates_free
+from plantjax.workflows.saved_fit.prior import PriorFromFit, estimated, with_estimates_free
 
 
 class FittedPopulation(NamedTuple):
@@ -34,7 +37,8 @@ def with_fitted_population(
     """
     start = load_start(start)
     if not isinstance(start, Result):
-        return FittedPopulation(problem, start, None, _guesses(problem._spec, start or {}))
+        guesses = _guesses(problem._spec, start or {})
+        return FittedPopulation(with_effects_free(problem), start, None, guesses)
     problem = with_levels_of(problem, start)
     if "each" in start.summary:  # its groups keep their own values, and make no population
         return FittedPopulation(problem, start, None, [])
@@ -51,7 +55,30 @@ def with_fitted_population(
             spec, values = _with_population(spec, fitted, start)
     if predicting:
         spec = with_estimates_free(spec, start)
-    return FittedPopulation(Problem._of(spec), values, start, _guesses(spec, values))
+    problem = with_effects_free(Problem._of(spec), start)
+    return FittedPopulation(problem, values, start, _guesses(spec, values))
+
+
+def with_effects_free(problem: Problem, saved: Result | None = None) -> Problem:
+    """The problem with a coordinate for the effect of each level of each grouping, if it has any.
+
+    Plots are often numbered anew each year. So a unit is one that the fit knows only if they have
+    an observation in common.
+    """
+    if not (groupings := problem.inference.groupings):
+        return problem
+    effects = LevelEffects()
+    if saved and "informed" in saved.tables:
+        prior = PriorFromFit(problem.inference.space, saved)
+        seen = problem.observations["unit"][prior.informed(problem.observations)]
+        effects = LevelEffects(namesakes=frozenset(saved.informed["unit"]).difference(seen))
+        ids = [
+            at for by in groupings for name in by.population.names for at in effects.ids(by, name)
+        ]
+        learnt = estimated(saved)
+        starts = {own: learnt[own.name] for own in ids if own.name in learnt}
+        effects = effects._replace(starts=prior.known_effects.starts(ids) | starts)
+    return Problem._of(dataclasses.replace(problem._spec, level_effects=effects))
 
 
 def with_levels_of(problem: Problem, start: Start) -> Problem:
@@ -79,14 +106,16 @@ def _with_population(
 
 def _guesses(spec: Specification, values: dict[str, float]) -> list[Finding]:
     guessed = [
-        choice.request.name
-        for choice in spec.choices
-        if choice.random
-        and choice.random.sd in (None, Varying())
-        and sd_id(choice.request.name).name not in values
+        (name, grouping)
+        for grouping, entries in grouping_entries(spec.choices).items()
+        for name, entry in entries.items()
+        if entry == Varying() and sd_id(name, grouping).name not in values
     ]
+    names = ", ".join(dict.fromkeys(name for name, _ in guessed))
+    groupings = dict.fromkeys("plants" if by == UNIT else f"levels of {by}" for _, by in guessed)
     advice = (
-        f"How much {', '.join(guessed)} varies between plants is only a starting guess. Take it "
-        'from a fit with --from, or state it, as in random = { law = "lognormal", sd = 0.1 }.'
+        f"How much {names} varies between {' and '.join(groupings)} is only a starting guess. "
+        "Take it from a fit with --from, or state it, as in "
+        'random = { law = "lognormal", sd = 0.1 }.'
     )
     return [Finding(advice)] if guessed else []

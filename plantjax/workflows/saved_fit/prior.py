@@ -7,6 +7,7 @@ Filters, samplers, forecasts, hindcasts and simulations all take a saved fit thr
 3. If not, draw normals with the correlations of its `covariance` table (a Gaussian copula), and
    map them so that each parameter has the fit's estimate as its median, and the fit's interval.
 4. Draw a coordinate with no match from the config's prior, unless it is held at a value.
+5. Draw the random effects of levels, given all that: see `effects`.
 
 The fit's table `informed` lists the observations that it rests on, so that none is used twice.
 """
@@ -24,8 +25,9 @@ from scipy.special import ndtri
 from plantjax.bayes.prior import PriorDraws
 from plantjax.core.discrepancy import DAYS, largest_draws
 from plantjax.core.exceptions import listed
-from plantjax.core.parameter_ids import ParameterId
+from plantjax.core.parameter_ids import ParameterId, Role
 from plantjax.core.space import Space
+from plantjax.filters.new_levels import grouping_of, varying_by_level
 from plantjax.filters.priors import from_prior, generator, has_prior, part_of, stratified_normals
 from plantjax.filters.status import Status, Statuses
 from plantjax.problem.config import Varying
@@ -37,7 +39,9 @@ from plantjax.problem.specification import Specification
 from plantjax.results.report import words
 from plantjax.results.result import Result
 from plantjax.ssm.batched_model import TAIL
+from plantjax.ssm.dataset import check_size
 from plantjax.workflows.saved_fit.correlations import Correlations
+from plantjax.workflows.saved_fit.effects import KnownEffects
 
 _NO_FIT = "The saved fit has no estimate of {name} {{where}}"
 
@@ -75,6 +79,33 @@ class PriorFromFit:
         were fitted. Then it is NaN.
         """
         places = np.arange(len(self.space)) if places is None else places
+        if not self.is_effect.any():
+            return self._draw_parameters(count, seed, places)
+        if (count, seed) not in self._joint_draws:
+            # All at once, or a call for some units would lose what they share with the others.
+            for key in list(self._joint_draws)[:-1]:
+                del self._joint_draws[key]
+            self._joint_draws[count, seed] = self._draw_with_effects(count, seed)
+        return self._joint_draws[count, seed][:, places]
+
+    def _draw_with_effects(self, count: int, seed: int) -> np.ndarray:
+        check_size("draws × parameters and random effects", count, len(self.space))
+        values = np.tile([coordinate.start for coordinate in self.space.coordinates], (count, 1))
+        varying = varying_by_level(self.space)
+        # With neither an estimate nor a prior, a population is taken as the config states it.
+        is_stated = [
+            (c.id.role is Role.POPULATION or c.parameter in varying) and not c.prior
+            for c in self.space.coordinates
+        ]
+        follows = self.is_effect & np.equal(self.sources, None)
+        first = np.flatnonzero(~follows & (self.is_estimated | np.logical_not(is_stated)))
+        values[:, first] = self._draw_parameters(count, seed, first)
+        values[:, follows] = self.known_effects.draw(
+            self.space, values, np.flatnonzero(follows), seed
+        )
+        return values
+
+    def _draw_parameters(self, count: int, seed: int, places: np.ndarray) -> np.ndarray:
         values = np.full((len(places), count), np.nan)
         if self.held is not None:
             values[:] = self.held[places, None]
@@ -159,8 +190,8 @@ class PriorFromFit:
         if self.result is None:
             return []
         saved = self.result.summary["parameters"]
-        drawn = np.flatnonzero(self.is_drawn & self.is_estimated)
-        names = sorted({str(self.sources[place]) for place in drawn})
+        drawn = np.flatnonzero(self.is_drawn)
+        names = sorted({name for place in drawn if (name := self.sources[place])})
         is_usable = (
             self.result.converged or self._fitted_per_group
         )  # then each unit has its own status
@@ -179,10 +210,40 @@ class PriorFromFit:
             found.append("The saved fit has no covariance, so its estimates vary independently.")
         return found
 
+    @property
+    def notes_on_levels(self) -> list[str]:
+        """Which levels are new to the fit. A misspelt name would show here."""
+        levels: dict[str, dict[str | None, None]] = {}
+        for place in np.flatnonzero(self.is_effect & ~self.is_estimated) if self.result else ():
+            own = self.space.coordinates[place].id
+            levels.setdefault(grouping_of(own), {})[own.level] = None
+        return [
+            f"The fit never saw these levels of {grouping}, so their effects are drawn anew: "
+            f"{listed(map(str, names))}."
+            for grouping, names in levels.items()
+        ]
+
     @cached_property
     def is_estimated(self) -> np.ndarray:
         """Which coordinates the fit has an estimate for."""
-        return np.array([bool(name) for name in self.sources], bool)
+        named = np.array([bool(name) for name in self.sources], bool)
+        if not self.is_effect.any():
+            return named
+        return named | (self.known_effects.rows_of(self.space.ids) >= 0)
+
+    @cached_property
+    def is_effect(self) -> np.ndarray:
+        return np.array([own.is_effect for own in self.space.ids], bool)
+
+    @cached_property
+    def known_effects(self) -> KnownEffects:
+        tables = self.result.tables if self.result else {}
+        return KnownEffects.of_tables(tables, tables.__getitem__)
+
+    @cached_property
+    def _joint_draws(self) -> dict[tuple[int, int], np.ndarray]:
+        """The last two sets, by their count and seed."""
+        return {}
 
     @cached_property
     def is_drawn(self) -> np.ndarray:

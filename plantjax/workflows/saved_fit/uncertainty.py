@@ -4,7 +4,7 @@ from typing import Self
 
 import numpy as np
 
-from plantjax.core.parameter_ids import ParameterId
+from plantjax.core.parameter_ids import ParameterId, Role
 from plantjax.results.result import Result
 from plantjax.ssm.inference_problem import InferenceProblem
 from plantjax.workflows.saved_fit.prior import PriorFromFit
@@ -20,14 +20,16 @@ class SimulationPrior(PriorFromFit):
         """
         space = inference.space
         effective = {*inference.dataset.structure.static_model.parameters}
-        effective.update(inference.population.sd_names if inference.population else ())
+        of_population = [own for own in space.column_ids if own.role is Role.POPULATION]
+        effective.update(own.parameter for own in of_population if own.field != "correlation")
         effective.update(own.parameter for own in space.column_ids if own.is_model_error)
         names = saved.values if saved else {}
         with_levels = {own.parameter for own in map(ParameterId.parse, names) if own.brackets}
         parameters = [coordinate.parameter for coordinate in space.coordinates]
         has_effect = np.array([name in effective for name in parameters], bool)
         has_levels = np.array([name in with_levels for name in parameters], bool)
-        drawn = has_effect & (PriorFromFit(space, saved).is_estimated | has_levels)
+        plain = PriorFromFit(space, saved)
+        drawn = has_effect & (plain.is_estimated | has_levels | plain.is_effect)
         starts = [coordinate.start for coordinate in space.coordinates]
         return cls(space, saved, held=np.where(drawn, np.nan, starts))
 
@@ -42,5 +44,7 @@ class SimulationPrior(PriorFromFit):
 
     @property
     def notes(self) -> list[str]:
-        names = ", ".join(np.array(self.space.names)[self.is_drawn & ~self.is_estimated])
-        return [f"Drawn from the prior, since the fit never saw them: {names}."] if names else []
+        is_new = self.is_drawn & ~self.is_estimated
+        names = ", ".join(np.array(self.space.names)[is_new & ~self.is_effect])
+        notes = [f"Drawn from the prior, since the fit never saw them: {names}."] if names else []
+        return notes + self.notes_on_levels

@@ -15,6 +15,7 @@ from plantjax.workflows.running import Start, resolve_call
 from plantjax.workflows.saved_fit.population import with_fitted_population
 from plantjax.workflows.sensitivity import indices as analysis
 from plantjax.workflows.sensitivity.factors import NOISE
+from plantjax.workflows.sensitivity.levels import UnitPopulations
 
 NEGLIGIBLE = 0.02
 """A share of the variance, or of the largest elementary effect, too small to matter."""
@@ -34,14 +35,20 @@ def sensitivity(
     The `options` are the keys of the config's [sensitivity], such as `samples` and `outputs`.
     """
     guesses: list[Finding] = []
+    saved = None
     if isinstance(problem, Problem):  # `resolve_call` refuses anything else
-        problem, start_from, _, guesses = with_fitted_population(problem, start_from)
+        problem, start_from, saved, guesses = with_fitted_population(problem, start_from)
     call = resolve_call(problem, "sensitivity", seed, start_from, method=method, **options)
     problem, seed, options = call
     if problem._spec.discrepancy:  # the indices are those of the model itself
         problem = Problem._of(problem._spec.without_model_error())
+    inference = problem.inference
+    if problem._spec.level_effects is not None:
+        by_unit = UnitPopulations.of(problem, saved, seed)
+        inference = dataclasses.replace(inference, population=by_unit.population)
+        options = options | {"changes_of": by_unit.changes}
     with stopwatch() as timing:
-        outcome = analysis.sensitivity(problem.inference, seed=seed, progress=progress, **options)
+        outcome = analysis.sensitivity(inference, seed=seed, progress=progress, **options)
     outcome = dataclasses.replace(outcome, findings=[*guesses, *outcome.findings])
     name = options["method"].replace("both", "sobol and morris")
     result = publish(problem, outcome, command="sensitivity", method=name, seed=seed, timing=timing)

@@ -68,8 +68,12 @@ def sensitivity(
     trajectories: int = 50,
     spread: float = 0.2,
     outputs: Sequence[str] = (),
+    changes_of: Callable[[int], dict[str, float]] | None = None,
 ) -> Outcome:
-    """The indices of each free or random parameter, for each output over time."""
+    """The indices of each free or random parameter, for each output over time.
+
+    `changes_of` gives the values, for a unit, that replace the problem's own.
+    """
     fields, units = _fields(inference, outputs), _units_to_study(inference)
     structure = inference.dataset.structure
     parts, runs, failed = [], 0, 0.0
@@ -78,6 +82,7 @@ def sensitivity(
         times, places = timeline(inference.dataset, unit)
         kept = np.linspace(0, len(times) - 1, MAX_TIMES).round().astype(int)
         changes = {name: values[unit] for name, values in inference.changes().items()}
+        changes |= changes_of(unit) if changes_of else {}
         plot = Plot(
             inference.dataset, unit, changes, {field.name: places[kept] for field in fields}
         )

@@ -1,0 +1,55 @@
+"""The range of each random parameter in one unit, given what a fit knows of the unit's levels.
+
+Sobol indices need independent factors, and a median and its effects are far from that. So the
+factor is their sum: it has the mean and the variance that the sum has over joint draws.
+"""
+
+from itertools import combinations
+from typing import NamedTuple, Self
+
+import numpy as np
+
+from plantjax.core.population import Population
+from plantjax.problem.problem import Problem
+from plantjax.problem.variability import build_population
+from plantjax.results.result import Result
+from plantjax.ssm.inference_problem import InferenceProblem
+from plantjax.workflows.saved_fit.uncertainty import SimulationPrior
+
+_DRAWS = 4000
+
+
+class UnitPopulations(NamedTuple):
+    inference: InferenceProblem  # whose effects are coordinates
+    population: Population  # with no groupings
+    draws: np.ndarray
+
+    @classmethod
+    def of(cls, problem: Problem, saved: Result | None, seed: int) -> Self:
+        grouped = build_population(problem._spec.choices)
+        assert grouped
+        correlated = {
+            frozenset(component.names[at] for at in pair)
+            for component in grouped.components
+            for pair in component.pairs
+        }
+        pairs = combinations(range(len(grouped)), 2)
+        pairs = (pair for pair in pairs if {grouped.names[at] for at in pair} in correlated)
+        population = Population(grouped.effects, tuple(pairs))
+        draws = SimulationPrior.of(problem.inference, saved).draw(_DRAWS, seed)
+        return cls(problem.inference, population, draws)
+
+    def changes(self, unit: int) -> dict[str, float]:
+        """The medians, sds and correlations of the `population` for this unit, and no effects."""
+        space, population = self.inference.space, self.population
+        own = dict(zip(self.inference.free, self.draws[:, space.index[unit]].T, strict=True))
+        traits = population.centre(own, np)
+        changes = {}
+        for effect in filter(lambda column: column.is_effect, space.column_ids):
+            traits[population.names.index(effect.owner)] += own[effect.parameter]
+            changes[effect.parameter] = 0.0
+        changes |= population.individual(traits.mean(1), np)
+        changes |= zip(population.sd_names, traits.std(1), strict=True)
+        for (i, j), name in zip(population.pairs, population.correlation_names, strict=True):
+            changes[name] = np.corrcoef(traits[i], traits[j])[0, 1]
+        return {name: np.float64(value) for name, value in changes.items()}
