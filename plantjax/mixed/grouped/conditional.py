@@ -78,8 +78,13 @@ class Conditional:
         return self.inference.space.index[:, self.shared]
 
     @cached_property
+    def is_error(self) -> np.ndarray:
+        """For each shared parameter, as is `is_error_sd`."""
+        ids = self.inference.space.column_ids
+        return np.array([ids[column].is_error for column in self.shared], bool)
+
+    @cached_property
     def is_error_sd(self) -> np.ndarray:
-        """For each shared parameter."""
         scales = [own for own in estimated_scales(self.inference) if own.kind == "measurement"]
         return of_scales(scales, len(self.inference.space))[self.places[0]]
 
@@ -165,8 +170,7 @@ class Conditional:
     ) -> None:
         """By differences. For a parameter of the errors, the middle node is enough."""
         space, point, hessian = self.inference.space, expansion.point, expansion.hessian
-        is_error = np.array([space.column_ids[column].is_error for column in self.shared])
-        middle = expansion.anchor[:, None]
+        is_error, middle = self.is_error, expansion.anchor[:, None]
         at_middle = self.terms(point, units, middle).gradient if is_error.any() else gradients
         scores = np.sqrt((weights[..., None] * gradients**2).sum((0, 1)))
         steps = np.fmin((0.02 if self.is_precise else 0.5) / scores, _LONGEST_DIFFERENCE)
@@ -188,7 +192,7 @@ class Conditional:
         curvature, crossed = -expansion.quadratics[:, 1:, 1:], expansion.slopes[..., 1:, 0]
         steep = -quadratics.concave(expansion.quadratics, self.sizes)[:, 1:, 1:]
         ridge = np.linalg.solve(steep + np.diag(_RIDGE / self.sizes**2), crossed.mT).mT
-        ridge[:, [self.inference.space.column_ids[at].is_error for at in self.shared]] = 0
+        ridge[:, self.is_error] = 0
         pulled = ridge @ expansion.quadratics[:, 1:]
         slopes = expansion.slopes.copy()
         slopes[..., 0] += pulled
@@ -206,7 +210,8 @@ class Conditional:
         moves = (point - expansion.point)[self.places]
         linked = self.linked(moves)
         found = expansion.quadratics + np.einsum("up,upij->uij", linked, expansion.slopes)
-        found[:, 0, 0] += np.einsum("up,upq,uq->u", linked, expansion.hessian, linked)
+        hessian = self._steepened(expansion, linked)[0]
+        found[:, 0, 0] += np.einsum("up,upq,uq->u", linked, hessian, linked)
         found[:, 0, 0] += 2 * (expansion.counts * (linked - moves)).sum(1)
         return expansion.anchor + np.einsum("up,upi->ui", linked, expansion.ridge), found
 
@@ -216,10 +221,22 @@ class Conditional:
         """The chain rule for `at`. The derivative in a quadratic is half the `moments`."""
         linked = self.linked((point - expansion.point)[self.places])
         slopes = np.einsum("uij,upij->up", moments / 2, expansion.slopes)
-        slopes += np.einsum("upq,uq->up", expansion.hessian, linked)
+        hessian, by_steepening = self._steepened(expansion, linked)
+        slopes += np.einsum("upq,uq->up", hessian, linked) + by_steepening
         slopes += np.einsum("upi,ui->up", expansion.ridge, by_anchor)
         slopes += (slopes + expansion.counts) * -2 * linked * self.is_error_sd
         return np.bincount(self.places.ravel(), slopes.ravel(), len(point))
+
+    def _steepened(self, expansion: Expansion, linked: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        """The Hessian, whose part for the model grows as the errors' sds shrink, and what that
+        adds to the gradient. The slopes grow too, and would otherwise promise a gain without end.
+        """
+        counts = expansion.counts.clip(0)
+        rates = -2 * counts / counts.sum(1, keepdims=True).clip(1e-300)
+        growth = (rates * linked).sum(1).clip(0)
+        own = expansion.hessian * np.outer(~self.is_error, ~self.is_error)
+        halves = np.einsum("up,upq,uq->u", linked, own, linked) / 2 * (growth > 0)
+        return expansion.hessian + growth[:, None, None] * own, halves[:, None] * rates
 
 
 def mixed(

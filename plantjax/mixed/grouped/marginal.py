@@ -32,9 +32,9 @@ from plantjax.mixed.grouped.elimination import Elimination, integrate, shifted
 from plantjax.mixed.grouped.quadratics import concave
 from plantjax.runtime.compiling import program
 
-_ITERATIONS, _HALVINGS = 60, 8
+_ITERATIONS = 60
 _REACH, _REACH_OF_VARIANCES = 1.5, 4.0  # of one step, in the unconstrained space
-_LEAST_SHARE = 1 / 16
+_LEAST_SHARE, _LEAST_TRUST = 1 / 32, 1e-3
 _WIDEST = 4.0  # a conditional variance of z that only an integral near to diverging has
 _LIFTS = (0.003, 0.01, 0.03, 0.1, 0.3)  # of a detectable change
 
@@ -268,38 +268,39 @@ class GroupedLikelihood:
         A `curvature` that is given serves throughout. Far below a known `peak`, less care is taken.
         """
         frozen = np.broadcast_to(frozen, len(self.space))
-        is_given, damping, expected = curvature is not None, 1.0, np.inf
+        is_given, damping, trust, expected = curvature is not None, 1.0, 1.0, np.inf
+        gain, is_new = np.inf, True
         for _ in range(_ITERATIONS):
-            if not (is_given or frozen.all()):
+            if is_new and not (is_given or frozen.all()):
                 curvature = self.objective(state.expansion).curvature(state.point, curvature)
-            target, value = self._step(state, frozen, curvature, tolerance / 10, not is_given)
-            gain = value - state.value
-            if abs(gain) < max(tolerance, 0.02 * (peak - value) - 0.1):
-                return Ascent(state, target, value, abs(gain), curvature)
-            if abs(gain) > expected and damping == _LEAST_SHARE:
-                break
-            is_slow = abs(gain) > expected
-            damping = max(damping / 2, _LEAST_SHARE) if is_slow else min(2 * damping, 1)
-            if not (taken := self._shortened(state, target, damping, not frozen.all())):
-                break
-            later, share = taken
-            has_risen = later.bound - state.bound > share * abs(gain) / 4
-            state, expected = later, np.inf if has_risen else abs(gain) * (1 - share / 4)
-        return Ascent(state, state.point, state.value, abs(gain), curvature)
+            target, value = self._step(state, frozen, curvature, tolerance / 10, trust)
+            gain = abs(value - state.value)
+            if gain < max(tolerance, 0.02 * (peak - value) - 0.1) * trust:
+                return Ascent(state, target, value, gain, curvature)
+            if gain > expected or not is_new:
+                if damping == _LEAST_SHARE and (is_new or trust < _LEAST_TRUST):
+                    break
+                damping = max(damping / 2, _LEAST_SHARE)
+            else:
+                damping = min(2 * damping, 1)
+            later = self._towards(state, target, damping, not frozen.all())
+            is_new = later is not None
+            if later is None:
+                trust, expected = trust / 4, np.inf
+                continue
+            has_risen = later.bound - state.bound > damping * gain / 4
+            expected = np.inf if has_risen else gain * (1 - damping / 4)
+            state, trust = later, min(4 * trust, 1)
+        return Ascent(state, state.point, state.value, gain, curvature)
 
-    def _shortened(
+    def _towards(
         self, state: State, target: np.ndarray, share: float, curved: bool
-    ) -> tuple[State, float] | None:
-        """The state some way to the target. The bound may fall by as much as it is loose."""
-        sites = self.conditional.at(state.expansion, target)
+    ) -> State | None:
+        """The state some way to the target, unless the bound falls by more than it is loose."""
+        sites = mixed(state.earlier, self.conditional.at(state.expansion, target), share)
+        later = self.state(state.point + share * (target - state.point), sites, curved)
         least = state.bound - abs(state.expansion.gain).clip(max=1).sum() - 1e-3
-        for _ in range(_HALVINGS):
-            point = state.point + share * (target - state.point)
-            later = self.state(point, mixed(state.earlier, sites, share), curved)
-            if later and later.bound > least:
-                return later, share
-            share /= 3
-        return None
+        return later if later and later.bound > least else None
 
     def _step(
         self,
@@ -307,14 +308,15 @@ class GroupedLikelihood:
         frozen: np.ndarray,
         curvature: Curvature | None,
         tolerance: float,
-        lifting: bool,
+        trust: float,
     ) -> tuple[np.ndarray, float]:
-        """Step 3, within the reach of the expansion."""
+        """Step 3, within a share `trust` of the usual reach."""
         surrogate, start = partial(self.surrogate, state.expansion), state.point
         if curvature is None or frozen.all():
             return start, surrogate(start)[0]
-        start = self._lifted(state, frozen) if lifting else start
+        start = self._lifted(state, frozen)
         reach = np.where(self.is_variance, _REACH_OF_VARIANCES, _REACH * curvature.sizes.clip(1))
+        reach *= trust
 
         def within_reach(point: np.ndarray) -> tuple[float, np.ndarray]:
             beyond = point - point.clip(start - reach, start + reach)
