@@ -203,8 +203,8 @@ REGISTRY = (
     _population_maximiser(
         "mle", "mixed.fitting:mle", "maximum likelihood", (STARTS, PROFILE, TESTS, REFERENCE)
     ),
-    _population_sampler("nuts", "mixed.posterior:nuts", "NUTS", _CHAINED),
-    _population_sampler("posterior", "mixed.posterior:nuts", "posterior", _CHAINED),
+    _population_sampler("nuts", "mixed.posterior:nuts", "NUTS", (*_CHAINED, REFERENCE)),
+    _population_sampler("posterior", "mixed.posterior:nuts", "posterior", (*_CHAINED, REFERENCE)),
     _population_sampler(
         "importance", "mixed.posterior:importance", "importance sampling", _CHAINED
     ),

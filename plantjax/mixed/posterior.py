@@ -14,6 +14,9 @@ from plantjax.bayes.summary import summarised
 from plantjax.core.space import Space
 from plantjax.mixed.correlations import to_plain
 from plantjax.mixed.fitting import pooled_start, with_individuals
+from plantjax.mixed.grouped import posterior as grouped
+from plantjax.mixed.grouped.design import refuse_groupings
+from plantjax.mixed.grouped.summaries import check_reference
 from plantjax.mixed.marginal import Marginal
 from plantjax.ssm.inference_problem import InferenceProblem, Progress, silent
 from plantjax.ssm.outcome import Outcome
@@ -57,8 +60,21 @@ def _method(name: str) -> Callable[..., Outcome]:
         ess: int | None = None,
         starts: int | None = None,
         chains: int | None = None,
+        reference: str | None = None,
     ) -> Outcome:
         """NUTS samples every unit's φ. The other samplers integrate it out."""
+        check_reference(inference, reference)
+        if inference.groupings and name == "nuts":
+            return grouped.nuts(
+                inference,
+                seed=seed,
+                progress=progress,
+                ess=ess,
+                starts=starts,
+                chains=chains,
+                reference=reference,
+            )
+        refuse_groupings(inference, name)
         JointPrior.of(inference.space)  # a missing prior is refused before anything compiles
         fit = pooled_start(inference, seed, progress, starts).maximised()
         maximum = inference.space.inside(inference.space.constrain(fit.point))

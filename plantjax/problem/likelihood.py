@@ -35,6 +35,8 @@ from plantjax.likelihoods.total import (
     UnitValues,
     total_log_likelihood,
 )
+from plantjax.mixed.grouped.design import refuse_groupings, refuse_process_noise
+from plantjax.mixed.grouped.total import grouped_total
 from plantjax.mixed.total import marginal_total
 from plantjax.ssm import noise
 from plantjax.ssm.dataset import Dataset, check_size
@@ -134,6 +136,8 @@ class LogLikelihood:
             crossed = noise_crosses_a_jump(dataset, jax.lax.stop_gradient(dict(values)))
         refusals = _refusals(self.inference, dataset, values, crossed)
         likelihood = self._of_one_unit(stochastic, discontinuous)
+        if self.inference.groupings:
+            return grouped_total(self.inference, dataset, values) + refusals
         if population:
             total = marginal_total(population, self.seed, dataset, values, keys, likelihood)
             return total + refusals
@@ -170,6 +174,10 @@ class LogLikelihood:
         )
 
     def _check_suits(self, dataset: Dataset) -> None:
+        if self.inference.groupings:
+            refuse_process_noise(dataclasses.replace(self.inference, dataset=dataset))
+        if callable(self.kind):
+            refuse_groupings(self.inference, "a likelihood of your own")
         if not dataset.structure.is_stochastic:
             return
         if self.kind == "exact":
@@ -300,7 +308,8 @@ def _refusals(
     if crossed is not False:
         wrong |= dict.fromkeys(switches(dataset.structure).with_noise, crossed)
     if inference.population and (effects := _effects_without_gradient(inference)):
-        sds = [sd_id(effect).name for effect in effects]
+        parts = inference.population.components or [inference.population]
+        sds = [sd_id(effect, part.grouping).name for effect in effects for part in parts]
         wrong |= dict.fromkeys([*effects, *sds, *inference.population.correlation_names], True)
     zero: Any = 0.0
     for name in sorted(wrong.keys() & values.keys()):

@@ -82,7 +82,7 @@ class Posterior:
             value = values.get(coordinate.name, values.get(coordinate.parameter, start))
             _check_within(coordinate.name, value, coordinate.lower, coordinate.upper)
             named[coordinate.name] = jnp.asarray(value, float)
-        if population := self._correlated:
+        for population in self._correlated:
             named |= _partial_correlations(population, named)
         return space.unconstrain(jnp.stack(jnp.broadcast_arrays(*named.values()), axis=-1))
 
@@ -91,13 +91,14 @@ class Posterior:
         return self.likelihood.inference.space
 
     @property
-    def _correlated(self) -> Population | None:
-        population = self.likelihood.inference.population
-        return population if population and population.pairs else None
+    def _correlated(self) -> list[Population]:
+        if not (population := self.likelihood.inference.population):
+            return []
+        return [own for own in population.components or [population] if own.pairs]
 
     def _values(self, x: ArrayLike) -> Array:
         values = self._space.constrain(self._vectors(x))
-        if population := self._correlated:
+        for population in self._correlated:
             places = [self.names.index(name) for name in population.correlation_names]
             rows = population.rows_from_partial([values[..., place] for place in places], jnp)
             for (i, j), place in zip(population.pairs, places, strict=True):

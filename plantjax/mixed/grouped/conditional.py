@@ -94,12 +94,7 @@ class Conditional:
 
     @cached_property
     def rule(self) -> quadratics.Rule:
-        dataset = self.inference.dataset
-        budget = _CURVE_NODES if dataset.structure.is_curve else _MODEL_NODES
-        most = min(5 ** len(self.population) + 2, _MOST_NODES)
-        if switches(dataset.structure).parameters.intersection(self.population.names):
-            most = _MOST_NODES
-        return quadratics.rule(len(self.population), min(budget // dataset.units, most))
+        return quadratics.rule(len(self.population), nodes_wanted(self.inference))
 
     def terms(self, point: np.ndarray, units: np.ndarray, traits: np.ndarray) -> Terms:
         """At traits [units, nodes, effects], with the gradient in the shared parameters."""
@@ -237,6 +232,16 @@ class Conditional:
         own = expansion.hessian * np.outer(~self.is_error, ~self.is_error)
         halves = np.einsum("up,upq,uq->u", linked, own, linked) / 2 * (growth > 0)
         return expansion.hessian + growth[:, None, None] * own, halves[:, None] * rates
+
+
+def nodes_wanted(inference: InferenceProblem) -> int:
+    """For each unit. The fewer the units, the more each one's integral matters."""
+    dataset, population = inference.dataset, inference.population
+    assert population
+    budget = _CURVE_NODES if dataset.structure.is_curve else _MODEL_NODES
+    may_jump = switches(dataset.structure).parameters.intersection(population.names)
+    most = _MOST_NODES if may_jump else min(5 ** len(population) + 2, _MOST_NODES)
+    return min(budget // dataset.units, most)
 
 
 def mixed(

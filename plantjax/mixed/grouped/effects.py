@@ -16,7 +16,6 @@ from scipy.sparse.linalg import SuperLU, splu
 from scipy.special import ndtr, ndtri
 
 from plantjax.core.exceptions import InputError, unknown
-from plantjax.core.population import Grouping, Population
 from plantjax.ssm.batched_model import TAIL
 from plantjax.ssm.outcome import Columns
 
@@ -98,22 +97,23 @@ class FittedEffects:
         right = (factor.L @ (np.sqrt(factor.U.diagonal())[:, None] * normals))[factor.perm_r]
         return self.estimate + moves @ self.slopes.T + factor.solve(right).T
 
-    def rows_of(self, parameter: str, grouping: str) -> np.ndarray:
+    def compared(self, parameter: str, grouping: str, reference: str | None) -> tuple[Any, int]:
+        """The rows of a grouping's other levels, and that of its reference or first level."""
         if parameter not in self.parameter:
             raise InputError(unknown("random parameter", parameter, dict.fromkeys(self.parameter)))
         own = self.parameter == parameter
         if grouping not in self.grouping[own]:
             known = dict.fromkeys(self.grouping[own])
             raise InputError(unknown(f"grouping of {parameter}", grouping, known))
-        return np.flatnonzero(own & (self.grouping == grouping))
-
-    def contrasts(self, parameter: str, grouping: str, reference: str | None = None) -> Columns:
-        """Each level against one, by default the first: a ratio if log-normal, else a difference."""
-        rows = self.rows_of(parameter, grouping)
+        rows = np.flatnonzero(own & (self.grouping == grouping))
         if reference is not None and reference not in self.level[rows]:
             raise InputError(unknown(f"level of {grouping}", reference, self.level[rows]))
         base = rows[(self.level[rows] == reference).argmax()]
-        rows = rows[rows != base]
+        return rows[rows != base], base
+
+    def contrasts(self, parameter: str, grouping: str, reference: str | None = None) -> Columns:
+        """Each level against the reference: a ratio if log-normal, and else a difference."""
+        rows, base = self.compared(parameter, grouping, reference)
         with_base = self._factor.solve(1.0 * (np.arange(len(self.estimate)) == base))
         variance = self.conditional_sd[rows] ** 2 + with_base[base] - 2 * with_base[rows]
         variance += self._fixed_part(self.slopes[rows] - self.slopes[base])
@@ -153,64 +153,9 @@ def _column(name: str) -> str:
     return f"with {name}"
 
 
-def draw_effects(
-    population: Population,
-    groupings: Sequence[Grouping],
-    values: Values,
-    random: np.random.Generator,
-    fitted: FittedEffects | None = None,
-    count: int | None = None,
-) -> np.ndarray:
-    """The sum of each unit's effects on its traits, as [draws, units, effects].
-
-    Levels that were `fitted` are drawn together, given the values. Any other level is drawn from
-    its sds, and given those of its effects that were fitted. Without a `count`, there are as many
-    draws as the values have.
-    """
-    count = count or max(np.size(value) for value in values.values())
-    known = fitted.draw(values, count, random) if fitted else np.zeros((count, 0))
-    labels = zip(fitted.parameter, fitted.grouping, fitted.level, strict=True) if fitted else ()
-    row_of = {(name, _key(by, level)): row for row, (name, by, level) in enumerate(labels)}
-    total = np.zeros((count, len(groupings[0].of_unit), len(population)))
-    for grouping in groupings:
-        own = grouping.population
-        keys = [_key(grouping.name, level) for level in grouping.levels]
-        rows = np.array([[row_of.get((name, key), -1) for name in own.names] for key in keys])
-        roots = _roots(own, values, count)
-        effects = random.standard_normal((count, *rows.shape)) @ roots.mT
-        for pattern in np.unique(rows[(rows >= 0).any(1)] >= 0, axis=0):
-            levels = np.flatnonzero(((rows >= 0) == pattern).all(1))
-            given = known[:, rows[levels][:, pattern]]
-            effects[:, levels] = _conditioned(effects[:, levels], roots, pattern, given)
-        places = [population.names.index(name) for name in own.names]
-        total[..., places] += effects[:, grouping.of_unit]
-    return total
-
-
-def _key(grouping: str, level: str) -> frozenset[tuple[str, str]]:
+def level_key(grouping: str, level: str) -> frozenset[tuple[str, str]]:
     """What names a level, in whichever order a config writes the columns of its grouping."""
     columns, parts = grouping.casefold().split(":"), level.split(":")
     if len(columns) != len(parts):
         return frozenset([(grouping.casefold(), level)])
     return frozenset(zip(columns, parts, strict=True))
-
-
-def _roots(population: Population, values: Values, count: int) -> np.ndarray:
-    """A square root of the covariance for each draw. Drawn correlations may not quite have one."""
-    sds = np.column_stack([np.broadcast_to(values[name], count) for name in population.sd_names])
-    correlations = np.tile(np.eye(len(population)), (count, 1, 1))
-    for (i, j), name in zip(population.pairs, population.correlation_names, strict=True):
-        correlations[:, i, j] = correlations[:, j, i] = values[name]
-    sizes, axes = np.linalg.eigh(correlations)
-    return sds[..., None] * (axes * np.sqrt(sizes.clip(0))[:, None] @ axes.mT)
-
-
-def _conditioned(
-    drawn: np.ndarray, roots: np.ndarray, known: np.ndarray, given: np.ndarray
-) -> np.ndarray:
-    """Free draws [draws, levels, effects], moved so that the `known` effects are as `given`."""
-    covariance = roots @ roots.mT
-    regression = np.linalg.pinv(covariance[:, known][:, :, known]) @ covariance[:, known]
-    moved = drawn + (given - drawn[..., known]) @ regression
-    moved[..., known] = given
-    return moved

@@ -28,7 +28,13 @@ from plantjax.mixed.grouped.conditional import Conditional
 from plantjax.mixed.grouped.degrees import degrees_of_freedom
 from plantjax.mixed.grouped.design import check_design
 from plantjax.mixed.grouped.effects import Z
-from plantjax.mixed.grouped.marginal import Ascent, GroupedLikelihood, State, WholeObjective
+from plantjax.mixed.grouped.marginal import (
+    UNSETTLED,
+    Ascent,
+    GroupedLikelihood,
+    State,
+    WholeObjective,
+)
 from plantjax.mixed.grouped.sampling import correction
 from plantjax.mixed.grouped.summaries import Summary, terms_of
 from plantjax.mixed.hypotheses import MAY_BE_ZERO
@@ -43,7 +49,6 @@ NO_START = Finding(
 )
 _MANY_UNITS = 1_000  # from which the pooled fit has one start
 _DIFFERENCE_ERROR = 0.02  # between two values, each found to that tolerance
-_UNSETTLED = 0.5  # a gain still to be had, beyond which the fit has not converged
 _LEVEL, _NO_EVIDENCE, _PRECISE = 0.05, 0.05, 0.2  # as in `hypotheses`
 _TOLERATED_BIAS = 0.5  # of a standard error
 _STRONGEST = 0.95  # of the partial correlations for the effects' intervals
@@ -94,7 +99,7 @@ def mle(
                 "Fit by the method posterior."
             )
         )
-    if is_unsettled := search.best.left > _UNSETTLED:
+    if is_unsettled := search.best.left > UNSETTLED:
         findings.append(
             Finding(
                 f"The iteration stopped with {search.best.left:.1f} of log-likelihood still to "
@@ -195,7 +200,7 @@ class _Search:
             curvature=Curvature(*(part[None] for part in curvature)),
             dof=DegreesOfFreedom(*(part[None] for part in self.dof)),
             ascend=self.ascend,
-            error=_DIFFERENCE_ERROR + min(best.left, _UNSETTLED),
+            error=_DIFFERENCE_ERROR + min(best.left, UNSETTLED),
         )
 
     def value_and_gradient(self, point: np.ndarray) -> tuple[float, np.ndarray]:
@@ -235,7 +240,7 @@ class _Search:
     def _from(self, point: np.ndarray, frozen: np.ndarray) -> Ascent | None:
         likelihood, best = self.likelihood, self.best
         state: State | None = likelihood.moved(best.state, point, not frozen.all())
-        tolerance = _DIFFERENCE_ERROR + 2 * min(best.left, _UNSETTLED)
+        tolerance = _DIFFERENCE_ERROR + 2 * min(best.left, UNSETTLED)
         return state and likelihood.ascended(state, frozen, tolerance, best.curvature, best.value)
 
 

@@ -32,6 +32,9 @@ from plantjax.mixed.grouped.elimination import Elimination, integrate, shifted
 from plantjax.mixed.grouped.quadratics import concave
 from plantjax.runtime.compiling import program
 
+UNSETTLED = 0.5
+"""A gain still to be had, beyond which the iteration has not converged."""
+
 _ITERATIONS = 60
 _REACH, _REACH_OF_VARIANCES = 1.5, 4.0  # of one step, in the unconstrained space
 _LEAST_SHARE, _LEAST_TRUST = 1 / 32, 1e-3

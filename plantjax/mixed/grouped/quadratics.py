@@ -73,8 +73,8 @@ def matched(rule: Rule, values: Any) -> Matched:
     values = xp.where(finite, values, least - _FAILED)
     fitted = values * rule.weights @ basis
     residuals = values - fitted @ basis.T
-    spread = xp.sqrt(residuals**2 @ rule.weights + 1e-300)
-    power = 1 / xp.maximum(xp.maximum(spread, residuals.max(1) / _LARGEST_LOG_WEIGHT), 1)[:, None]
+    spread = xp.sqrt(xp.maximum(residuals**2 @ rule.weights, 1))
+    power = 1 / xp.maximum(spread, residuals.max(1) / _LARGEST_LOG_WEIGHT)[:, None]
     first = np.eye(basis.shape[1])[0]
     change = xp.log(xp.exp(power * residuals) @ rule.weights)[:, None] * first
     for _ in range(_NEWTON_STEPS):
@@ -82,7 +82,7 @@ def matched(rule: Rule, values: Any) -> Matched:
         weights = rule.weights * xp.exp(logs)
         regression = basis.T * weights[:, None] @ basis + 1e-10 * np.eye(len(first))
         step = xp.linalg.solve(regression, (weights @ basis - first)[..., None])[..., 0]
-        change = change + step / xp.maximum(xp.sqrt((step**2).sum(1, keepdims=True) + 1e-300), 1)
+        change = change + step / xp.sqrt(xp.maximum((step**2).sum(1, keepdims=True), 1))
         if xp is np and not (abs(step) > 1e-7).any():
             break
     quadratics = xp.tensordot(fitted + change / power, rule.matrices, 1)

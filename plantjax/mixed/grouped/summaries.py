@@ -44,6 +44,8 @@ def terms_of(inference: InferenceProblem) -> Iterator[Term]:
 
 
 def check_reference(inference: InferenceProblem, reference: str | None) -> None:
+    if reference is not None and not _contrasted(inference):
+        raise InputError("reference: it names a level of a column in `by`, and there is none")
     levels = [level for own in _contrasted(inference) for level in own.grouping.levels]
     if reference is not None and reference not in levels:
         raise InputError(f"reference: {unknown('level', reference, dict.fromkeys(levels))}")
@@ -91,6 +93,10 @@ class Summary:
 
     @cached_property
     def fitted(self) -> FittedEffects:
+        return self.approximation()
+
+    def approximation(self) -> FittedEffects:
+        """The effects as jointly normal with the fixed parameters."""
         terms, space = list(terms_of(self.inference)), self.likelihood.space
         population, counts = self.likelihood.conditional.population, [len(t.levels) for t in terms]
         values, slopes = space.constrain_with_slope(self.expansion.point)
@@ -140,8 +146,10 @@ class Summary:
         return {key: np.concatenate([table[key] for table in tables]) for key in tables[0]}
 
     def contrasts_of(self, term: Term) -> Columns:
-        reference = self.reference if self.reference in term.grouping.levels else None
-        return self.fitted.contrasts(term.parameter, term.grouping.name, reference)
+        return self.fitted.contrasts(term.parameter, term.grouping.name, self.base_of(term))
+
+    def base_of(self, term: Term) -> str | None:
+        return self.reference if self.reference in term.grouping.levels else None
 
     def variance_components(self) -> Columns:
         """A share is of the variance of the parameter's trait between units."""

@@ -95,7 +95,8 @@ def effects(view: View) -> Section | None:
 
 def comparisons(view: View) -> Section | None:
     """Likelihood-ratio tests."""
-    if "individuals" not in view.tables or (table := view.rows("tests")) is None:
+    is_mixed = "individuals" in view.tables or "effects" in view.tables
+    if not is_mixed or (table := view.rows("tests")) is None:
         return None
     rows = [
         [f"{name}: {claim}", words.number(statistic, 1), str(df), p_value_text(p_value)]

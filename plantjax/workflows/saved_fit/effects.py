@@ -16,7 +16,7 @@ from plantjax.core.parameter_ids import ParameterId, Role
 from plantjax.core.space import Space
 from plantjax.filters.new_levels import draw_new_levels, grouping_of
 from plantjax.filters.priors import generator
-from plantjax.mixed.grouped.effects import FittedEffects, _key
+from plantjax.mixed.grouped.effects import FittedEffects, level_key
 
 _FURTHEST = 3  # standard errors, over which an effect is taken to be linear in an sd
 
@@ -36,14 +36,15 @@ class KnownEffects:
         fitted = FittedEffects.of_tables(table)
         observed = np.flatnonzero(np.asarray(table("effects")["units"]) > 0).tolist()
         keys = (
-            (fitted.parameter[at], _key(fitted.grouping[at], fitted.level[at])) for at in observed
+            (fitted.parameter[at], level_key(fitted.grouping[at], fitted.level[at]))
+            for at in observed
         )
         return cls(fitted, dict(zip(keys, observed, strict=True)))
 
     def rows_of(self, ids: Iterable[ParameterId]) -> np.ndarray:
         """Where each is among the fitted effects, or −1."""
         keys = (
-            (own.owner, _key(grouping_of(own), own.level or "")) if own.is_effect else None
+            (own.owner, level_key(grouping_of(own), own.level or "")) if own.is_effect else None
             for own in ids
         )
         return np.array([self.rows.get(key, -1) for key in keys], int)
