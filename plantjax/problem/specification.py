@@ -279,7 +279,9 @@ class Specification:
             notes.append(f"Starting values that match no parameter here: {unmatched}.")
         if self.groups and (bare := listed(self.groups.left_out(matched))):
             notes.append(f"These have no saved estimates, and keep the config's values: {bare}.")
-        return dataclasses.replace(self, choices=choices, notes=self.notes + notes)
+        return dataclasses.replace(
+            self, choices=choices, notes=list(dict.fromkeys(self.notes + notes))
+        )
 
     def inference(self) -> InferenceProblem:
         values = {choice.request.name: choice.values for choice in self.choices}

@@ -140,3 +140,21 @@ def test_a_plot_keeps_its_own_effect_only_with_its_observations():
     namesakes = pj.simulate(problem(sds=sds, units=plots, end=END), start_from=fitted, runs=4000)
     others = plots.assign(unit=plots["unit"] + " next year")
     assert_bands(namesakes.predictions, plots, *exact(others, sds=sds), 0.2)
+
+
+def test_evaluation_and_simulation_agree_when_an_sd_is_on_its_bound():
+    rows = TRAINING.assign(
+        mass=TRAINING["mass"] - TRAINING.groupby("site")["mass"].transform("mean") + 14
+    )
+    groupings = ["site", "genotype", "unit"]
+    fitted = pj.fit(problem(rows, groupings))
+    assert fitted.summary["parameters"]["random.environment.site.sd"]["status"] == "on bound"
+    planned = problem(PLANNED.assign(time=END, mass=14.0), groupings)
+    scored, simulated = (
+        result.predictions.query(f"time == {END}")[["lower", "upper"]].to_numpy()
+        for result in (
+            pj.evaluate(planned, start_from=fitted),
+            pj.simulate(planned, start_from=fitted, runs=4000),
+        )
+    )
+    np.testing.assert_allclose(np.diff(scored), np.diff(simulated), rtol=0.12)

@@ -23,9 +23,10 @@ from scipy.special import chdtri, ndtri
 from plantjax.core.discrepancy import largest_draws, normal_scores
 from plantjax.core.error_laws import ErrorModel
 from plantjax.core.model import Outputs
-from plantjax.core.parameter_ids import ParameterId
+from plantjax.core.parameter_ids import ParameterId, Role
 from plantjax.core.population import Population
-from plantjax.core.space import Coordinate
+from plantjax.core.space import Coordinate, Space
+from plantjax.filters.priors import generator, part_of, stratified_normals
 from plantjax.runtime.compiling import batch_width, batched
 from plantjax.ssm import noise
 from plantjax.ssm.batched_model import TAIL, Band, band
@@ -35,6 +36,7 @@ from plantjax.ssm.inference_problem import InferenceProblem, Job, Progress
 from plantjax.ssm.outcome import Estimates, Trajectories
 from plantjax.ssm.trajectories import check_trajectory_size, from_bands
 from plantjax.workflows.saved_fit.effects import KnownEffects
+from plantjax.workflows.saved_fit.prior import through_intervals
 
 _RUNS, _FEWER_RUNS, _MANY_UNITS = 2000, 400, 100
 _STEP = 0.1  # of the way to the end of an estimate's interval
@@ -191,7 +193,11 @@ def _row_designs(inference: InferenceProblem) -> tuple[dict[str, RowDesign], dic
 def _with_effects(
     inference: InferenceProblem, source: FittedParameters, draws: ParameterDraws, seed: int
 ) -> ParameterDraws:
-    """With the random effects of the units' levels. They move with the parameters."""
+    """With the random effects of the units' levels. They move with the parameters.
+
+    Their sds and correlations are drawn in full. Those often lie on a bound, where a variance means
+    nothing and the delta method would make the intervals far too wide.
+    """
     space = inference.space
     effects = [column for column, own in enumerate(space.column_ids) if own.is_effect]
     if not effects:
@@ -199,8 +205,10 @@ def _with_effects(
     places = np.unique(space.index[source.units][:, effects])
     check_size("runs × parameters and random effects", len(draws.share), len(space))
     names = np.array(space.names, object)[places]
+    spreads = _population_draws(space, source.estimates, len(draws.share), seed)
 
     def completed(named: dict[str, np.ndarray]) -> dict[str, np.ndarray]:
+        named = named | spreads
         values = np.tile([c.start for c in space.coordinates], (len(draws.share), 1))
         for place, name in enumerate(space.names):
             if name in named:
@@ -209,6 +217,27 @@ def _with_effects(
         return dict(zip(names, drawn.T, strict=True)) | named
 
     return draws._replace(values=completed(draws.values), moved=completed(draws.moved))
+
+
+def _population_draws(
+    space: Space, estimates: Estimates, runs: int, seed: int
+) -> dict[str, np.ndarray]:
+    """Of the sds and correlations, each through its own interval."""
+    rows = {name: row for row, name in enumerate(estimates.names)}
+    places = [
+        place
+        for place, own in enumerate(space.ids)
+        if own.role is Role.POPULATION and not own.is_effect and own.name in rows
+    ]
+    if not places:
+        return {}
+    own = part_of(space, np.array(places))
+    quantiles = np.array([estimates.value, estimates.lower, estimates.upper])
+    normals = [generator(seed, name).permutation(stratified_normals(runs)) for name in own.names]
+    values = through_intervals(
+        own, quantiles[:, [rows[name] for name in own.names]], np.transpose(normals)
+    )
+    return dict(zip(own.names, values.T, strict=True))
 
 
 def _by_unit(

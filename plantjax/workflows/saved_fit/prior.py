@@ -26,6 +26,7 @@ from plantjax.bayes.prior import PriorDraws
 from plantjax.core.discrepancy import DAYS, largest_draws
 from plantjax.core.exceptions import listed
 from plantjax.core.parameter_ids import ParameterId, Role
+from plantjax.core.population import UNIT
 from plantjax.core.space import Space
 from plantjax.filters.new_levels import grouping_of, varying_by_level
 from plantjax.filters.priors import from_prior, generator, has_prior, part_of, stratified_normals
@@ -216,7 +217,8 @@ class PriorFromFit:
         levels: dict[str, dict[str | None, None]] = {}
         for place in np.flatnonzero(self.is_effect & ~self.is_estimated) if self.result else ():
             own = self.space.coordinates[place].id
-            levels.setdefault(grouping_of(own), {})[own.level] = None
+            if grouping_of(own) != UNIT:
+                levels.setdefault(grouping_of(own), {})[own.level] = None
         return [
             f"The fit never saw these levels of {grouping}, so their effects are drawn anew: "
             f"{listed(map(str, names))}."
@@ -270,34 +272,33 @@ class PriorFromFit:
         return (self._correlations.root(distinct) @ normals)[columns].T
 
     def _through_intervals(self, places: np.ndarray, normals: np.ndarray) -> np.ndarray:
-        """Values whose median is each estimate, and whose 95% range is its interval.
-
-        Each side is Gaussian in the unconstrained space, as a Wald interval is. If the interval
-        reaches a bound, it is Gaussian on the parameter's own scale and clipped. The model error's
-        `days` spans several powers of ten, so that scale is its log.
-        """
         assert self.result is not None
         rows = [self.result.summary["parameters"][self.sources[place]] for place in places]
-        quantiles = np.array(
-            [[row[key] for row in rows] for key in ("estimate", "lower", "upper")], float
-        )
-        quantiles = np.where(np.isfinite(quantiles), quantiles, quantiles[0])
-        own = part_of(self.space, places)
-        quantiles = quantiles.clip(own.lower, own.upper)
-        points = own.unconstrain(quantiles)
-        ordinary = ((own.lower < quantiles) & (quantiles < own.upper)).all(0) & (
-            np.ptp(points, axis=0) < 8
-        )
-        logged = ~ordinary & [c.parameter == DAYS for c in own.coordinates]
-        plain = np.log(quantiles, out=quantiles.copy(), where=logged)
-        centre, lower, upper = np.where(ordinary, points, plain)
-        drawn = centre + normals / -ndtri(TAIL) * np.where(
-            normals > 0, upper - centre, centre - lower
-        )
-        np.exp(drawn, out=drawn, where=logged)
-        values = np.where(ordinary, own.constrain(drawn), drawn.clip(own.lower, own.upper))
-        values = np.minimum(values, largest_draws(own.ids, quantiles[0]))
-        return np.where(lower == upper, quantiles[0], values)
+        quantiles = [[row[key] for row in rows] for key in ("estimate", "lower", "upper")]
+        return through_intervals(part_of(self.space, places), np.array(quantiles, float), normals)
+
+
+def through_intervals(own: Space, quantiles: np.ndarray, normals: np.ndarray) -> np.ndarray:
+    """Values whose median is each estimate, and whose 95% range is its interval.
+
+    Each side is Gaussian in the unconstrained space, as a Wald interval is. If the interval
+    reaches a bound, it is Gaussian on the parameter's own scale and clipped. The model error's
+    `days` spans several powers of ten, so that scale is its log.
+    """
+    quantiles = np.where(np.isfinite(quantiles), quantiles, quantiles[0])
+    quantiles = quantiles.clip(own.lower, own.upper)
+    points = own.unconstrain(quantiles)
+    ordinary = ((own.lower < quantiles) & (quantiles < own.upper)).all(0) & (
+        np.ptp(points, axis=0) < 8
+    )
+    logged = ~ordinary & [c.parameter == DAYS for c in own.coordinates]
+    plain = np.log(quantiles, out=quantiles.copy(), where=logged)
+    centre, lower, upper = np.where(ordinary, points, plain)
+    drawn = centre + normals / -ndtri(TAIL) * np.where(normals > 0, upper - centre, centre - lower)
+    np.exp(drawn, out=drawn, where=logged)
+    values = np.where(ordinary, own.constrain(drawn), drawn.clip(own.lower, own.upper))
+    values = np.minimum(values, largest_draws(own.ids, quantiles[0]))
+    return np.where(lower == upper, quantiles[0], values)
 
 
 def estimated(saved: Result | None) -> dict[str, float]:
