@@ -14,7 +14,7 @@ from collections.abc import Iterator
 from typing import NamedTuple
 
 import numpy as np
-from scipy.special import ndtri, stdtr, stdtridf
+from scipy.special import ndtri, stdtr, stdtridf, stdtrit
 
 from plantjax.core.parameter_ids import ParameterId
 from plantjax.core.space import Space
@@ -43,6 +43,7 @@ class _Side(NamedTuple):
     below: np.ndarray  # the distance to the lower end of its interval
     above: np.ndarray
     multiplier: np.ndarray  # the half-width of its interval, in sds
+    degrees: np.ndarray
     is_ordinary: np.ndarray
 
 
@@ -113,13 +114,16 @@ def _side(
         sd = np.where(is_ratio, sd / ends[0], sd)
         value, lower, upper = np.where(is_ratio, np.log(ends), ends)
         below, above = value - lower, upper - value
+    multiplier = np.where(is_estimated, multiplier, _NORMAL_QUANTILE)
+    degrees = stdtridf(1 - TAIL, multiplier) if outcome.degrees is None else outcome.degrees[place]
     return _Side(
         place=place,
         value=value,
         sd=sd,
         below=below,
         above=above,
-        multiplier=np.where(is_estimated, multiplier, _NORMAL_QUANTILE),
+        multiplier=multiplier,
+        degrees=np.fmin(np.where(is_estimated, degrees, np.inf), _MOST_DEGREES),
         is_ordinary=is_estimated & (np.array(estimates.status)[place] == ESTIMATED),
     )
 
@@ -181,8 +185,9 @@ def _from_intervals(level: _Side, reference: _Side, correlation: np.ndarray) -> 
     below = np.where(is_ordinary, margin, combined(level.below, reference.above))
     above = np.where(is_ordinary, margin, combined(level.above, reference.below))
     # The p-value is 0.05 exactly where an end of the interval is 0.
-    statistic = multiplier * abs(difference) / np.where(difference > 0, below, above)
-    degrees = np.fmin(stdtridf(1 - TAIL, multiplier), _MOST_DEGREES)
+    degrees = np.minimum(level.degrees, reference.degrees)
+    in_margins = abs(difference) / np.where(difference > 0, below, above)
+    statistic = stdtrit(degrees, 1 - TAIL) * in_margins
     p_value = np.where(difference == 0, 1, 2 * stdtr(degrees, -statistic))
     return [difference, difference - below, difference + above, p_value]
 

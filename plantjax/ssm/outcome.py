@@ -73,6 +73,7 @@ class Outcome:
     predictions: Callable[[], Trajectories] | None = None  # of `mean`, `lower` and `upper`
     tables: dict[str, Callable[[], Columns]] = dataclasses.field(default_factory=dict)
     draws: PosteriorDraws | None = None
+    degrees: np.ndarray | None = None  # of each interval's t, if it is wider than t × sd
 
     def value_covariance(self, space: Space) -> np.ndarray:
         """The covariance of the estimates on the parameters' own scale."""
