@@ -126,7 +126,7 @@ def test_plans_dates_and_parameters_change_what_they_name():
 
 
 @pytest.mark.slow
-def test_noise_and_model_error_belong_to_calendar_days():
+def test_seasons_share_their_noise_by_date_and_their_model_error_at_their_ends():
     error = {"water": {"sd": 0.2}, "days": 10, "power": 1, "correlation": 0}
     problem = tank(end=30, management=None, errors={"model_error": error})
     noisy = {"parameters": {"noise": 1e-3}}
@@ -140,9 +140,8 @@ def test_noise_and_model_error_belong_to_calendar_days():
     assert row[["lower", "upper"]].tolist() == pytest.approx(
         [-1.392 * missed, -0.608 * missed], 0.02
     )
-    # The seasons end five days apart, over which the model error has changed.
     usual, late = rain("2020-05-01", "2020-05-30"), rain("2020-05-06", "2020-06-04")
-    sd = 0.2 * np.sqrt(usual**2 + late**2 - 2 * usual * late * np.exp(-5 / 10))
+    sd = 0.2 * abs(late - usual)
     assert result.differences.query("output == 'water'")["sd"].to_numpy() == pytest.approx(sd, 0.03)
 
 

@@ -7,6 +7,7 @@ import pytest
 from exact_regions import AREAS, FIELDS, MEASURED, NOW, YEARS, assert_exact, carbon, distribution
 from hypothesis import given, settings
 from hypothesis import strategies as st
+from scipy import stats
 
 import plantjax as pj
 from plantjax.workflows.scenarios.paths import ScenarioPaths
@@ -133,3 +134,19 @@ def test_draws_that_fail_in_some_unit_do_not_empty_a_total(weights, seed):
     total, mean = totals.samples()[0, :, :, 0]
     assert total == pytest.approx(sum(weights) * np.array([[1] * 20, [3] * 20]))
     assert mean == pytest.approx(np.array([[1] * 20, [3] * 20]))
+
+
+@pytest.mark.slow
+def test_units_share_the_effects_of_their_site_and_not_their_model_error():
+    entry = {"start": 16_000, "random": {"law": "normal", "by": {"site": 300, "unit": 400}}}
+    problem = pj.Problem(
+        "soil_carbon",
+        units=FIELDS,
+        end=1,
+        parameters={"initial_carbon": entry, "decay": 0, "humification": 0},
+        errors={"model_error": {"carbon": {"sd": 0.03}, "days": 5, "power": 1, "correlation": 0}},
+    )
+    total = pj.simulate(problem, totals="area", runs=20, draws=10_000).totals.iloc[0]
+    own = 400**2 + 0.03**2 * (16_000**2 + 500**2)
+    variance = 300**2 * (3.5**2 + 4.5**2) + own * AREAS @ AREAS
+    assert_exact(total, stats.norm(8 * 16_000, variance**0.5), 10_000)

@@ -45,6 +45,7 @@ SECTIONS = (
     "results.report.contrasts:contrasts",
     "results.report.knots:estimated_tables",
     "results.report.parameters:peaks",
+    "results.report.effects:sections",
     "results.report.populations:comparisons",
     "results.report.populations:effects",
     "results.report.populations:predictive_check",

@@ -28,7 +28,7 @@ from plantjax.workflows.forecast.weather_scenarios import ScenarioReader, cut, p
 from plantjax.workflows.model_error import with_fitted_model_error
 from plantjax.workflows.running import Start, load_start, resolve_call
 from plantjax.workflows.saved_fit.prior import PriorFromFit, with_estimates_free
-from plantjax.workflows.scenarios.comparison import Assimilation, ScenarioRun
+from plantjax.workflows.scenarios.comparison import ForecastContext, ScenarioRun
 from plantjax.workflows.scenarios.design import (
     ScenarioDesign,
     ScenarioEntries,
@@ -183,7 +183,7 @@ def forecast(
         weather=weather,
         particles=found.particles,
     )
-    known = Assimilation(
+    known = ForecastContext(
         thresholds=options["thresholds"],
         unusable=found.unusable,
         observed_events=observed_events(whole, chosen),

@@ -30,7 +30,7 @@ _TOLERATED_LOSS = 0.01
 _MISSED = 0.1  # of the draws
 
 
-class Assimilation(NamedTuple):
+class ForecastContext(NamedTuple):
     """What a forecast knows, and a simulation does not."""
 
     thresholds: Mapping[str, float] = {}
@@ -44,7 +44,7 @@ class ScenarioRun:
     problem: Problem
     design: ScenarioDesign
     ensemble: Ensemble
-    known: Assimilation
+    known: ForecastContext
 
     def added_to(self, result: Result, seed: int, progress: Progress) -> Result:
         """The result with the tables, notes and headlines of the scenarios and totals."""
@@ -149,6 +149,11 @@ class ScenarioRun:
 
     def _notes(self) -> list[str]:
         configs, past, notes = self.design.request.scenarios, self.design.past, []
+        if self.ensemble.draws == 1:
+            notes.append(
+                "Nothing is uncertain in this simulation, so its scenarios and totals have no "
+                "intervals. To allow for the uncertainty of the parameters, start from a fit."
+            )
         if len(configs) == 1:
             notes.append(
                 "One scenario has no differences. To compare it with the problem as it is, put a "

@@ -24,6 +24,8 @@ def headlines(summary: words.Summary, tables: Mapping[str, pd.DataFrame]) -> lis
     for name in ("totals", "total_differences"):
         if name in tables:
             rows = leading(summary, tables[name])
+            if name == "totals" and "scenario" in rows:
+                rows = rows[rows["scenario"] == summary["scenarios"][0]["name"]]
             first = rows[rows["statistic"] == "total"].head(_MOST_SENTENCES).itertuples()
             sentences += [_of_total(summary, row) for row in first]
     return sentences

@@ -3,9 +3,11 @@
 For each draw of the parameters:
 
 1. In a forecast, filter the unit up to `as_of` as it really was, and sample one state.
-2. Take one weather year, one path of the process noise and one of the standardised model error.
-   All three belong to calendar days, so scenarios that start on different days share them by date.
+2. Take one weather year and one path of the process noise. Both belong to calendar days, so
+   scenarios that start on different days share them by date.
 3. Run each scenario from that state, with its own management and its changes to the parameters.
+4. Add model error, at the same number of sds from its mean at all times. Each time then has the
+   right distribution. A path of it would make a ripe crop differ from itself on another end date.
 
 Scenarios run one after another through the same code, so two that are alike agree to the last bit.
 """
@@ -25,7 +27,6 @@ from plantjax.ssm import derived_values, discrepancy_filter, noise
 from plantjax.ssm.dataset import Dataset
 from plantjax.ssm.inference_problem import Job
 from plantjax.ssm.model import StateSpaceModel
-from plantjax.ssm.observation_model import row
 from plantjax.workflows.forecast.paths import advanced, outputs_observed, past_noise
 
 
@@ -64,10 +65,10 @@ class ScenarioPaths(NamedTuple):
 
 
 class _Present(NamedTuple):
-    """A unit at `as_of`, in one draw."""
+    """What a unit's past says, in one draw."""
 
     state: State | None
-    error_mean: Any  # of the standardised model error
+    error_mean: Any  # of the standardised model error, at the unit's `times`
     error_sd: Any
     log_likelihood: Array
 
@@ -81,13 +82,13 @@ def scenario_paths(
         real = shared.dataset.ssm(jobs.unit, changes)
         present = _Present(state=None, error_mean=0, error_sd=1, log_likelihood=jnp.zeros(()))
         if particles:
-            present = _filtered(real, subkey(key, 0), particles, plan.branch_time)
+            present = _filtered(real, subkey(key, 0), particles, plan)
         year = plan.weather_years[number]
         weather = {name: table[plan.weather_set, year] for name, table in shared.weathers.items()}
         first, later = noise.path_normals(
             subkey(key, 1), real.noise_sizes, len(real.clock), 1, real.dtype
         )
-        errors = _model_errors(real, subkey(key, 2), present, plan.times)
+        errors = _model_errors(real, subkey(key, 2), present, len(plan.times))
 
         def of_scenario(scenario: ScenarioArrays) -> tuple[Array, Array]:
             days = jnp.minimum(real.clock + scenario.shift - plan.first_time, len(real.clock) - 1)
@@ -111,13 +112,13 @@ def scenario_paths(
     return jax.vmap(of_draw, out_axes=-1)(jobs.changes, jobs.key, draw_numbers)
 
 
-def _filtered(ssm: StateSpaceModel, key: Array, particles: int, as_of: Array) -> _Present:
+def _filtered(ssm: StateSpaceModel, key: Array, particles: int, plan: UnitPlan) -> _Present:
     first, later, log_likelihood = past_noise(ssm, key, particles, 1)
     first, later = first[..., 0], later[..., 0]
-    mean, sd = 0, 1
+    as_of, mean, sd = plan.branch_time, 0, 1
     if ssm.structure.discrepancy:
         observed = outputs_observed(ssm, first, later)
-        mean, sd = row(discrepancy_filter.smoothed(ssm, observed, as_of[None]), 0)
+        mean, sd = discrepancy_filter.smoothed(ssm, observed, plan.times)
     return _Present(
         state=advanced(ssm, ssm.initial(first), later, 0 * as_of, as_of),
         error_mean=mean,
@@ -126,18 +127,13 @@ def _filtered(ssm: StateSpaceModel, key: Array, particles: int, as_of: Array) ->
     )
 
 
-def _model_errors(ssm: StateSpaceModel, key: Array, present: _Present, times: Array) -> Any:
-    """The standardised model error at these times, of which the first is the present."""
+def _model_errors(ssm: StateSpaceModel, key: Array, present: _Present, count: int) -> Any:
+    """The standardised model error at so many times."""
     if not (discrepancy := ssm.structure.discrepancy):
         return None
-    normals = noise.normals(key, 0, len(times) + 1, discrepancy.normals, ssm.dtype)
-    now = present.error_mean + present.error_sd * discrepancy.stationary(ssm.values, normals[0])
-
-    def advance(u: Array, inputs: tuple[Array, Array]) -> tuple[Array, Array]:
-        return (discrepancy.later(ssm.values, u, *inputs),) * 2
-
-    gaps = jnp.diff(times, prepend=times[0]).astype(ssm.dtype)
-    return jax.lax.scan(advance, now.astype(ssm.dtype), (gaps, normals[1:]))[1]
+    normals = noise.normals(key, 0, discrepancy.normals, 1, ssm.dtype)[:, 0]
+    scores = jnp.tile(discrepancy.stationary(ssm.values, normals), (count, 1))
+    return present.error_mean + present.error_sd * scores
 
 
 def _under(

@@ -31,7 +31,7 @@ def differences(view: View) -> Section | None:
     panels, rows = _interval_panels(view, table, "unit"), table.head(_MOST_ROWS)
     text = (
         f"Each scenario less {reference}, at the end of each one's season. Both had the same "
-        f"{view.summary['diagnostics']['joint_draws']:,} draws of all that is uncertain. The mark "
+        "draws of all that is uncertain. The mark "
         "is the median, the thick bar holds 50% of the draws, and the thin one 95%. The rows of a "
         "plot are numbered as in the table. "
     )
@@ -124,7 +124,10 @@ def _pair(row: Any, key: str) -> tuple[str, str]:
 
 
 def _interval_panels(view: View, table: pd.DataFrame, key: str) -> list[Panel]:
+    """Outputs that no scenario changes need no plot."""
     numbers, panels = _numbers(table, key), []
+    changed = table["output"][table[["lower", "upper"]].any(axis=1)]
+    table = table[table["output"].isin(changed)]
     for output, rows in list(table.groupby("output", sort=False))[: MAX_PANELS // 2]:
         rows = rows.head(_MOST_BARS)
         places = [numbers[_pair(row, key)] for row in rows.itertuples()]

@@ -24,7 +24,7 @@ from plantjax.workflows.saved_fit.population import with_fitted_population
 from plantjax.workflows.saved_fit.prior import with_estimates_free
 from plantjax.workflows.saved_fit.uncertainty import SimulationPrior
 from plantjax.workflows.saved_fit.unit_draws import unit_draws
-from plantjax.workflows.scenarios.comparison import Assimilation, ScenarioRun
+from plantjax.workflows.scenarios.comparison import ForecastContext, ScenarioRun
 from plantjax.workflows.scenarios.design import (
     ScenarioDesign,
     ScenarioEntries,
@@ -121,7 +121,9 @@ def simulate(
         return result
     if saved and not problem.config.data.harvest:
         result.summary["harvest"] = saved.summary.get("harvest") or result.summary["harvest"]
-    return ScenarioRun(problem, design, ensemble, Assimilation()).added_to(result, seed, progress)
+    return ScenarioRun(problem, design, ensemble, ForecastContext()).added_to(
+        result, seed, progress
+    )
 
 
 def _ensemble(
