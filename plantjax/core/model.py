@@ -16,6 +16,7 @@ from plantjax.core.draw import Draw
 from plantjax.core.events import WithEvents
 from plantjax.core.exceptions import InputError
 from plantjax.core.hooks import ModelInputs, ModelSection
+from plantjax.core.shares import check_shares
 from plantjax.core.table_layout import Order, TableLayout
 from plantjax.core.tables import InterpolationTable
 
@@ -71,6 +72,7 @@ def table(
     *,
     bounds: tuple[float | None, float | None] = (None, None),
     order: Order | None = None,
+    share_of: str = "",
     unit: str = "",
     doc: str = "",
     when: str | None = None,
@@ -80,13 +82,15 @@ def table(
 
     A config may replace it, or estimate its values. With no default, it must give one. The `bounds`
     and the `unit` are those of y. With an `order`, y never falls ("increasing") or never rises
-    ("decreasing"). `when` and `needed` are as in `parameter`.
+    ("decreasing"). Tables with the same `share_of` are shares of one whole, and the model divides
+    them by their sum. `when` and `needed` are as in `parameter`.
     """
     if order not in (None, "increasing", "decreasing"):
         raise InputError(f'a table\'s order is "increasing" or "decreasing", not {order!r}')
     default = None if x is None and y is None else InterpolationTable(x, y)  # type: ignore[arg-type]
     declared = Parameter(None, *_limits(bounds), unit, doc)
     metadata = {"table": declared, "order": order, "when": when, "needed": needed}
+    metadata["share_of"] = share_of
     return eqx.field(default=default, kw_only=True, metadata=metadata)
 
 
@@ -229,11 +233,13 @@ def with_layouts(model: Model | Curve, layouts: Sequence[TableLayout]) -> Any:
 
 
 def _layouts(model: Model | Curve) -> list[TableLayout]:
-    held = {field.name: getattr(model, field.name) for field in table_fields(model)}
-    return [
-        own if isinstance(own, TableLayout) else TableLayout.constant(name, table_of(model, name))
-        for name, own in held.items()
-    ]
+    layouts = []
+    for field in table_fields(model):
+        if not isinstance(layout := getattr(model, field.name), TableLayout):
+            layout = TableLayout.constant(field.name, table_of(model, field.name))
+        layouts.append(dataclasses.replace(layout, share_of=field.metadata["share_of"]))
+    check_shares(layouts)
+    return layouts
 
 
 def parameters_of(model: Model | Curve) -> dict[str, Parameter]:

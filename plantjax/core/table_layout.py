@@ -46,6 +46,7 @@ class TableLayout:
     order: Order | None = None
     has_factor: bool = False
     source: str = ""  # the file or the key that gave x and y; empty if the model did
+    share_of: str = ""  # the whole that it shares with other tables, if any
 
     @classmethod
     def constant(cls, name: str, table: InterpolationTable) -> Self:
@@ -62,12 +63,14 @@ class TableLayout:
             links=tuple(link and Link(*link) for link in links),
             order=record.get("order"),
             has_factor=record.get("has_factor", False),
+            share_of=record.get("share_of", ""),
         )
 
     def record(self) -> dict[str, Any]:
         """Plain data for a result's summary."""
         links = [link and list(link) for link in self.links] if any(self.links) else None
         optional = {"links": links, "order": self.order, "has_factor": self.has_factor}
+        optional["share_of"] = self.share_of
         said = {key: value for key, value in optional.items() if value}
         return {"x": list(self.x), "y": list(self.y)} | said
 

@@ -9,6 +9,7 @@ import pandas as pd
 
 from plantjax.core.exceptions import InputError, listed
 from plantjax.core.parameter_ids import ParameterId
+from plantjax.core.shares import Knots, normalised, wholes
 from plantjax.core.table_layout import TableLayout
 from plantjax.problem.parameter_files import ParameterFile, matched
 from plantjax.readers.files import read_text
@@ -64,7 +65,8 @@ class _Fitted:
         self, summary: Mapping[str, Any], knots: pd.DataFrame | None, levels: Sequence[str]
     ) -> None:
         self.knots, self.levels = knots, levels
-        self.tables = summary.get("interpolation_tables", {})
+        records = summary.get("interpolation_tables", {})
+        self.tables = {name: TableLayout.from_record(name, own) for name, own in records.items()}
         settings = summary["config"].get("settings", {})
         self.fixed = {name: own for name, own in settings.items() if isinstance(own, int | float)}
         self.fixed |= {name: row["value"] for name, row in summary["fixed"].items()}
@@ -77,7 +79,8 @@ class _Fitted:
     def value(self, name: str) -> Replacement | None:
         """None for what is read from a column, and so has no one value."""
         if name in self.tables:
-            return self._table(TableLayout.from_record(name, self.tables[name]))
+            layout = self.tables[name]
+            return self._share(layout) if layout.share_of else self._table(layout)
         if name not in self.estimates:
             return self.fixed[name] if known(self.fixed[name]) else None
         options = {
@@ -86,7 +89,15 @@ class _Fitted:
         }
         return self._finite(name, options[self._level(name, list(options))])
 
-    def _table(self, layout: TableLayout) -> Replacement | None:
+    def _share(self, layout: TableLayout) -> Knots | None:
+        """A share has no one value if another share of its whole has none."""
+        [whole] = (own for own in wholes(self.tables.values()) if layout in own)
+        if not any(own.parameters for own in whole):
+            return self._table(layout)
+        tables = {own.name: knots for own in whole if (knots := self._table(own))}
+        return normalised(tables)[layout.name] if len(tables) == len(whole) else None
+
+    def _table(self, layout: TableLayout) -> Knots | None:
         if self.estimates.keys().isdisjoint(layout.parameters):
             if not all(known(self.fixed.get(name)) for name in layout.parameters):
                 return None

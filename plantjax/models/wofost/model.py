@@ -31,7 +31,7 @@ from plantjax.models.wofost.respiration import Respiration
 from plantjax.models.wofost.roots import Roots
 from plantjax.models.wofost.stems import Stems
 from plantjax.models.wofost.storage_organs import StorageOrgans
-from plantjax.models.wofost.water_balance import WaterBalance
+from plantjax.models.wofost.water_balance import Rooted, WaterBalance
 
 _CHOICES = {"start_at": ("sowing", "emergence"), "end_at": ("harvest", "earliest")}
 _MASSES = ("TAGP", "TWLV", "TWST", "TWRT", "TWSO", "WLV", "WST", "WRT")
@@ -133,7 +133,8 @@ class Wofost(
         later |= self.roots(state, growth.roots, stages, growing)
         later |= self.storage_organs(state, growth.storage)
         if self.water_limited:
-            later |= self.water_balance(state, weather, demand, calendar.started, later["RD"], draw)
+            rooted = Rooted(calendar.started & ~state["cleared"], calendar.started & ~cleared)
+            later |= self.water_balance(state, weather, demand, rooted, later["RD"], draw)
         return later | {"harvested": calendar.harvested, "cleared": cleared}
 
     def outputs(self, state: State) -> Outputs:
@@ -149,10 +150,6 @@ class Wofost(
         }
         crop |= {name: state[name] for name in ("WLV", "WST", "WRT", "RD", "TRA", "RFTRA")}
         return crop | self.water_outputs(state) if self.water_limited else crop
-
-    def events(self, state: State) -> Outputs:
-        stage = state["stage"]
-        return {"emergence": stage, "anthesis": stage - 1, "maturity": stage - self.DVSEND}
 
     def state_bounds(self) -> dict[str, tuple[Any, Any]]:
         """Masses have none: an update is then linear in them, and still keeps them positive."""
@@ -187,4 +184,5 @@ class Wofost(
         if not self.exact:
             return growing, state["cleared"]
         up = calendar.started & self.has_emerged(state)
-        return jnp.where(up & ~state["cleared"], 1.0, 0.0), up & (growing == 0)
+        ended = calendar.harvested | (up & (growing == 0))
+        return jnp.where(up & ~state["cleared"], 1.0, 0.0), ended

@@ -2,10 +2,10 @@
 partitioning").
 
 There are no states. The shares of leaves, stems and storage organs are shares of the shoot. If
-they do not add up to 1, as when one table is calibrated alone, all the sugar is still used, and
-no more.
+one of those tables is calibrated, they are divided by their sum, so the roots keep their share.
 """
 
+from functools import partial
 from typing import NamedTuple
 
 import jax.numpy as jnp
@@ -15,6 +15,8 @@ from plantjax.core.draw import Draw
 from plantjax.core.model import parameter, table
 from plantjax.core.tables import Table
 from plantjax.models.wofost.process import POSITIVE, SHARE, Process, Stages, once, ratio
+
+_shoot_share = partial(table, bounds=SHARE, share_of="shoot")
 
 
 class Organs(NamedTuple):
@@ -29,9 +31,9 @@ class Organs(NamedTuple):
 class Partitioning(Process):
     TDWI: float = parameter(bounds=POSITIVE, unit="kg/ha", doc="initial dry matter")
     FRTB: Table = table(bounds=SHARE, doc="the roots' share of growth, by DVS")
-    FLTB: Table = table(bounds=SHARE, doc="the leaves' share of the shoot's growth, by DVS")
-    FSTB: Table = table(bounds=SHARE, doc="the stems' share of the shoot's growth, by DVS")
-    FOTB: Table = table(bounds=SHARE, doc="the storage organs' share of the shoot's growth, by DVS")
+    FLTB: Table = _shoot_share(doc="the leaves' share of the shoot's growth, by DVS")
+    FSTB: Table = _shoot_share(doc="the stems' share of the shoot's growth, by DVS")
+    FOTB: Table = _shoot_share(doc="the storage organs' share of the shoot's growth, by DVS")
     CVL: float = parameter(bounds=POSITIVE, unit="kg/kg", doc="conversion of sugar to leaves")
     CVS: float = parameter(bounds=POSITIVE, unit="kg/kg", doc="conversion of sugar to stems")
     CVR: float = parameter(bounds=POSITIVE, unit="kg/kg", doc="conversion of sugar to roots")
@@ -43,11 +45,11 @@ class Partitioning(Process):
 
     def initial_organs(self, dvs: Array, draw: Draw) -> Organs:
         total = draw.lognormal("initial", self.TDWI, self.initial_sd)
-        shares = _of_whole(*(share(dvs) for share in self._tables()))
+        shares = self._of_whole(*(share(dvs) for share in self._tables()))
         return Organs(*(total * share for share in shares))
 
     def growth(self, sugar: Array, stages: Stages, draw: Draw) -> Organs:
-        shares = once(_of_whole(*(self.daily(share, stages) for share in self._tables())))
+        shares = once(self._of_whole(*(self.daily(share, stages) for share in self._tables())))
         sugar_per_kg = (
             shares.leaves * (1 / self.CVL)
             + shares.stems * (1 / self.CVS)
@@ -60,9 +62,11 @@ class Partitioning(Process):
     def _tables(self) -> tuple[Table, ...]:
         return self.FLTB, self.FSTB, self.FRTB, self.FOTB
 
-
-def _of_whole(leaves: Array, stems: Array, roots: Array, storage: Array) -> Organs:
-    """Shares of the whole plant. The mean of a table can be below 0 by rounding."""
-    shoot = 1 - roots
-    shares = shoot * leaves, shoot * stems, roots, shoot * storage
-    return Organs(*(jnp.where(share < 0, 0, share) for share in shares))
+    def _of_whole(self, leaves: Array, stems: Array, roots: Array, storage: Array) -> Organs:
+        """Shares of the whole plant. The mean of a table can be below 0 by rounding."""
+        shoot = 1 - roots
+        # Constant tables are known to add up to 1, and PCSE leaves their rounding errors in.
+        if not all(isinstance(y, float) for y in (*self.FLTB.y, *self.FSTB.y, *self.FOTB.y)):
+            shoot = ratio(shoot, leaves + stems + storage)
+        shares = shoot * leaves, shoot * stems, roots, shoot * storage
+        return Organs(*(jnp.where(share < 0, 0, share) for share in shares))

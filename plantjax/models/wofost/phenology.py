@@ -5,14 +5,18 @@
 | stage | | −0.1 at sowing, 0 at emergence, 1 at anthesis and DVSEND at maturity |
 | VERN | days | vernalisation since emergence |
 | day_advance, two_day_advance | | the rise of DVS in the last day, and in the last two |
+| since_emergence, since_anthesis, since_maturity | days | the time spent after each of these |
 
-The stage goes on rising after maturity, so that the moment of maturity can be interpolated. DVS is
-the stage up to DVSEND. The exact mode loses what is left of the day at each change of phase, and
-the continuous mode spends it in the next phase.
+The stage goes on rising after maturity, so that a filter can move it both ways. DVS is the stage
+up to DVSEND. The exact mode loses what is left of the day at each change of phase, and the
+continuous mode spends it in the next phase.
 
 The exact mode reads the tables of partitioning and death at the morning's DVS. The continuous mode
 averages them over the stages of today and the two days before. The middle of those is half a day
 before this morning, which makes up for the half day that the exact mode loses, on average.
+
+PCSE dates an event on the first morning after it, and a date stands for its noon. The continuous
+mode gives the same dates on average, so that thermal sums which were fitted to dates hold in PCSE.
 """
 
 from itertools import pairwise
@@ -23,13 +27,16 @@ from jax import Array
 
 from plantjax.core.draw import Draw
 from plantjax.core.exceptions import InputError
-from plantjax.core.model import State, parameter, table
+from plantjax.core.model import Outputs, State, parameter, table
 from plantjax.core.tables import Table
 from plantjax.models.wofost.process import POSITIVE, Process, Stages, once, ratio
 
 SOWN = -0.1
 _SLOWEST = 1e-6  # a day: a phase that stood quite still would end with a jump
 _NARROWEST = 1e-4  # of the stages over which a table is averaged
+_EVENTS = ("emergence", "anthesis", "maturity")
+_HALF_DAY = 0.5
+_USUAL_WARMTH = 15.0  # °Cd a day, which turns the way to an event into about so many days
 
 
 def _sown(crop: Any) -> bool:
@@ -82,6 +89,10 @@ class Phenology(Process):
     def check_phenology(self) -> None:
         if _sown(self) and self.TEFFMX <= self.TBASEM:
             raise InputError(f"TEFFMX ({self.TEFFMX:g}) must be above TBASEM ({self.TBASEM:g})")
+        if not _sown(self) and not SOWN <= self.DVSI < self.DVSEND:
+            raise InputError(
+                f"DVSI ({self.DVSI:g}) must be at least {SOWN}, and below DVSEND ({self.DVSEND:g})"
+            )
         if _photoperiodic(self) and (self.DLO == self.DLC or min(self.DLO, self.DLC) < 0):
             raise InputError(
                 f"with IDSL = {self.IDSL:g}, DLO ({self.DLO:g}) and DLC ({self.DLC:g}) must be "
@@ -90,6 +101,7 @@ class Phenology(Process):
 
     def initial_phenology(self) -> State:
         state = {"stage": SOWN if _sown(self) else self.DVSI, "VERN": 0.0}
+        state |= {f"since_{event}": 0.0 for event in _EVENTS}
         return state if self.exact else state | {"day_advance": 0.0, "two_day_advance": 0.0}
 
     def has_emerged(self, state: State) -> Array | bool:
@@ -97,6 +109,18 @@ class Phenology(Process):
 
     def dvs(self, state: State) -> Array:
         return jnp.minimum(state["stage"], self.DVSEND)
+
+    def events(self, state: State) -> Outputs:
+        """About the days since PCSE's date of each, and exactly so from the day before it."""
+        so_far = self._thermal_sum(state["stage"])
+        numbers, delay = {}, _HALF_DAY
+        for event, stage in self._event_stages().items():
+            # PCSE waits for the next morning at each change of phase that it has to work out.
+            if not self.exact and (_sown(self) or event != "emergence"):
+                delay += _HALF_DAY
+            to_come = jnp.maximum(self._thermal_sum(stage) - so_far, 0) / _USUAL_WARMTH
+            numbers[event] = state[f"since_{event}"] - to_come - delay
+        return numbers
 
     def development(
         self, state: State, tmean: Array, photoperiod: Array, in_field: Array, draw: Draw
@@ -115,10 +139,12 @@ class Phenology(Process):
         emerged = left
         stage, left = self._phase(stage, left, unvernalised / self.TSUM1, forced, 1)
         stage, left = self._phase(stage, left, warmth * by_day_length / self.TSUM1, 1, 1)
+        flowered = left
         stage, mature = self._phase(stage, left, warmth / self.TSUM2, self.DVSEND, self.DVSEND)
         stage += mature * warmth / self.TSUM2
 
         later = {"stage": stage, "VERN": state["VERN"] + emerged * self.VERNRTB(tmean)}
+        later |= self._times_since(state, (emerged, flowered, mature))
         first = last = self.dvs(state)
         if not self.exact:
             advance = self.dvs(later) - first
@@ -128,6 +154,25 @@ class Phenology(Process):
         return Development(
             state=later, stages=once(Stages(first, last)), emerged=emerged, mature=mature
         )
+
+    def _event_stages(self) -> dict[str, Any]:
+        emergence = 0.0 if _sown(self) else SOWN
+        return dict(zip(_EVENTS, (emergence, 1.0, self.DVSEND), strict=True))
+
+    def _thermal_sum(self, stage: Any) -> Array:
+        """From emergence to a stage."""
+        before = self.TSUMEM / -SOWN if _sown(self) else self.TSUM1
+        vegetative = before * jnp.minimum(stage, 0) + self.TSUM1 * jnp.clip(stage, 0, 1)
+        return vegetative + self.TSUM2 * jnp.maximum(stage - 1, 0)
+
+    def _times_since(self, state: State, parts: tuple[Array, ...]) -> State:
+        """`parts` of the day come after each event. These times go on after a harvest too."""
+        later = {}
+        for (event, stage), part in zip(self._event_stages().items(), parts, strict=True):
+            began = True if _sown(self) else state["since_emergence"] > 0
+            passed = began & (state["stage"] >= stage)
+            later[f"since_{event}"] = state[f"since_{event}"] + jnp.where(passed, 1, part)
+        return later
 
     def _phase(
         self, stage: Array, left: Array, rate: Array, until: Any, limit: Any

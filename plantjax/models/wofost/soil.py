@@ -12,7 +12,7 @@ from plantjax.core.exceptions import InputError
 from plantjax.core.model import State, parameter
 from plantjax.models.wofost.process import POSITIVE, SHARE, Process
 
-TOP_DEPTH = 10.0  # cm, of the root zone until the crop starts
+TOP_DEPTH = 10.0  # cm, of the root zone when there is no crop
 
 water_parameter = partial(parameter, when="water_limited")
 

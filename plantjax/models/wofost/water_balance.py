@@ -6,7 +6,7 @@ The root zone lies on a lower zone, which reaches down to RDMSOL. Amounts are in
 |---|---|---|
 | upper_saturation | | the root zone's water, as a share of its pores |
 | lower_saturation | | the lower zone's water, as a share of its pores |
-| rooted | | whether the root zone follows the roots. Until the crop starts it is 10 cm deep |
+| rooted | | whether the root zone follows the roots. With no crop it is 10 cm deep |
 | SS | cm | water on the surface |
 | DSLR | days | 1 more than the time since 1 cm of water last entered the soil |
 | DSOS | days | how long the root zone has had less air than CRAIRC, up to 4 |
@@ -32,6 +32,13 @@ from plantjax.models.wofost.soil import TOP_DEPTH, Soil, water_parameter
 
 _LIGHT_RAIN = 0.5  # cm, all of which enters the soil if IFUNRN is 1
 _HEAVY_RAIN = 1.5  # cm, of which the whole share NOTINF does not
+
+
+class Rooted(NamedTuple):
+    """Whether the root zone follows the roots."""
+
+    today: Array
+    tomorrow: Array
 
 
 class _Drainage(NamedTuple):
@@ -112,14 +119,14 @@ class WaterBalance(Soil):
         state: State,
         weather: Weather,
         demand: Demand,
-        started: Array,
+        rooted: Rooted,
         deeper: Array,
         draw: Draw,
     ) -> State:
-        """`started` says whether the crop has started, and `deeper` is tomorrow's rooting depth."""
+        """`deeper` is tomorrow's rooting depth."""
         rain = weather["rain"] / MM_PER_CM * draw.lognormal("rain", 1.0, self.rain_sd)
         irrigation = weather["irrigation"] / MM_PER_CM
-        depth = jnp.where(started, state["RD"], TOP_DEPTH)
+        depth = jnp.where(rooted.today, state["RD"], TOP_DEPTH)
         upper, lower = self._amounts(state)
 
         from_soil, from_water, dry_days = once(self._evaporation(state, demand))
@@ -135,11 +142,11 @@ class WaterBalance(Soil):
             jnp.maximum(upper, 0),
             lower + percolation - loss,
             self._zone_depth(state),
-            jnp.where(started, deeper, TOP_DEPTH),
+            jnp.where(rooted.tomorrow, deeper, TOP_DEPTH),
         )
         wet = self.at_least(self.moisture(zones), self.SM0 - self.CRAIRC, 0.005)
         return zones | {
-            "rooted": started,
+            "rooted": rooted.tomorrow,
             "SS": jnp.minimum(surface, self.SSMAX),
             "DSLR": dry_days,
             "DSOS": wet * jnp.minimum(state["DSOS"] + 1, WET_DAYS),
