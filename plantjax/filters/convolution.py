@@ -14,6 +14,7 @@ Each particle has a state and its own parameters, drawn from their prior. At eac
 - Step 4 multiplies the covariance by 1 + h², so the particles are also shrunk towards their mean
   (Liu and West 2001). They are then redrawn only when the effective sample size is low, and a sharp
   likelihood is applied in stages: see `tempering`.
+- A field of the state that is far from normal keeps its distribution through step 4.
 
 In every form, resampling is systematic, and the kernel of step 4 has the full covariance of the
 particles, on an unconstrained scale, so that none leaves its bounds.
@@ -37,7 +38,12 @@ from plantjax.filters.joint import Chart, Rows, particle_ssm, root, subkey
 from plantjax.filters.particle_diagnostics import likelihood_variance, worst_output
 from plantjax.filters.resampling import ESS_TRIGGER, Weights, systematic
 from plantjax.filters.sequential import Points
-from plantjax.filters.tempering import greatest_power, kernel_move, usual_bandwidth
+from plantjax.filters.tempering import (
+    greatest_power,
+    kernel_move,
+    usual_bandwidth,
+    with_marginals_kept,
+)
 from plantjax.ssm import noise
 from plantjax.ssm.batched_model import BatchedModel
 from plantjax.ssm.observation_model import Observation
@@ -172,7 +178,12 @@ class Convolution(Bootstrap):
             bandwidth = _or_usual(self.bandwidths.state, len(deviations), count)
             factor = root(deviations @ deviations.T / count)
             normals = noise.normals(key, 0, len(deviations), count, np.dtype(np.float32))
-            return kernel_move(deviations, factor, normals, bandwidth, self.kernel.shrink)
+            moves = kernel_move(deviations, factor, normals, bandwidth, self.kernel.shrink)
+            if not (self.kernel.shrink and self.chart.states):
+                return moves
+            states = slice(self.chart.states)  # parameters need new values, whatever their shape
+            kept = with_marginals_kept(deviations[states], moves[states], bandwidth)
+            return moves.at[states].set(kept)
 
         # The estimate of the model error makes up for the state, and so must move with it.
         belief = self._take(belief, ancestors)

@@ -20,13 +20,17 @@ likelihood that takes a compiled program of its own to evaluate.
 
 from typing import Any
 
+import jax
+import jax.numpy as jnp
 import numpy as np
+from jax import Array
 
 from plantjax.filters.joint import ON_BOUND
 from plantjax.filters.resampling import Weights, systematic
 
 _POWERS = 0.7 ** np.arange(60)
 _LEAST_ESS = 1 / 3  # as a share of the points whose likelihood is finite
+_MOST_DISTORTION = 0.5  # the change of skewness or of kurtosis that a kernel may make
 
 
 def usual_bandwidth(dimensions: Any, particles: int) -> Any:
@@ -52,6 +56,33 @@ def kernel_move(
     shrinkage = xp.sqrt(xp.maximum(1 - bandwidth**2, 0)) - 1 if shrink else 0
     jitter = (bandwidth * root).astype(normals.dtype) @ normals
     return (shrinkage * deviations + jitter).astype(deviations.dtype)
+
+
+def with_marginals_kept(deviations: Array, moves: Array, bandwidth: Array) -> Array:
+    """The `moves` of Liu and West's kernel, changed in each row whose shape they would distort.
+
+    The kernel keeps only the mean and the covariance, and makes the rest more normal. A stage of
+    development that slows at a threshold is far from normal, and would be carried well beyond it.
+    Such a row keeps its values, and gives them to the particles in their order after the move.
+    A deviation of exactly 0 is that of a value on its bound, which does not move.
+    """
+    moving = deviations != 0
+    scaled = deviations / abs(deviations).max(axis=1, keepdims=True)
+    second, third, fourth = ((scaled**power).sum(1) / moving.sum(1) for power in (2, 3, 4))
+    kept = jnp.sqrt(jnp.maximum(1 - bandwidth**2, 0))
+    skewness_lost = abs(third) / second**1.5 * (1 - kept**3)
+    flatness_lost = (3 - fourth / second**2) * (1 - kept**4)  # as of a row with two peaks
+    distorted = jnp.maximum(skewness_lost, flatness_lost) > _MOST_DISTORTION
+
+    def restore(todo: tuple[Array, Array]) -> tuple[Array, Array]:
+        rows, moves = todo
+        row = rows.argmax()
+        before = jnp.where(moving[row], deviations[row], jnp.inf)
+        after = before.at[jnp.argsort(before + moves[row])].set(jnp.sort(before))
+        return rows.at[row].set(False), moves.at[row].set(jnp.where(moving[row], after - before, 0))
+
+    # Sorting is slow, so only the rows that need it are sorted.
+    return jax.lax.while_loop(lambda todo: todo[0].any(), restore, (distorted, moves))[1]
 
 
 def tempered_stage(
