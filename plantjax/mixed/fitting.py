@@ -181,6 +181,7 @@ def _finish(
         converged=bool(error < 1),
         estimates=estimates,
         covariance=covariance,
+        degrees=_degrees_of_freedom(inference).degrees,
         findings=findings,
         diagnostics={
             "likelihood": f"importance sampling, {2 * fit.count:,} points for each unit",

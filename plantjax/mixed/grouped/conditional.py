@@ -6,6 +6,7 @@ from typing import NamedTuple, Self
 
 import numpy as np
 
+from plantjax.core.history import history_fields
 from plantjax.core.population import Population
 from plantjax.core.space import Coordinate, Space
 from plantjax.estimation.degrees_of_freedom import estimated_scales, of_scales
@@ -16,9 +17,10 @@ from plantjax.ssm.dependencies import switches
 from plantjax.ssm.inference_problem import InferenceProblem
 
 _CURVE_NODES, _MODEL_NODES = 2**14, 2**11  # over all units, if that is more than the least rule
+_LARGE_MODEL_NODES = 2**8  # for one that keeps a history
 _MOST_NODES = 64
 _JOBS_AT_ONCE = 2**17
-_LONGEST_DIFFERENCE = 0.01
+_SHARE_OF_SD, _LONGEST_DIFFERENCE = 0.5, 0.05
 _RIDGE = 0.01  # of the curvature that the data could detect
 
 
@@ -85,7 +87,7 @@ class Conditional:
 
     @cached_property
     def is_error_sd(self) -> np.ndarray:
-        scales = [own for own in estimated_scales(self.inference) if own.kind == "measurement"]
+        scales = [own for own in estimated_scales(self.inference) if own.kind != "nuisance"]
         return of_scales(scales, len(self.inference.space))[self.places[0]]
 
     @cached_property
@@ -110,10 +112,14 @@ class Conditional:
         return Terms(value.reshape(-1, count), gradient * slopes[:, None, self.shared], None)
 
     def expanded(
-        self, point: np.ndarray, means: np.ndarray, covariances: np.ndarray, curved: bool
+        self,
+        point: np.ndarray,
+        means: np.ndarray,
+        covariances: np.ndarray,
+        earlier: Expansion | None = None,
     ) -> Expansion:
-        """Over these distributions of the traits. Unless it is `curved`, it has no second
-        derivatives in the shared parameters, and serves only at the point itself.
+        """Over these distributions of the traits. An `earlier` expansion lends its second
+        derivatives in the shared parameters, which take most of the work.
         """
         # A floor keeps the nodes further apart than rounding when an sd goes to 0.
         floor = (1e-3 if self.is_precise else 0.05) * self.sizes
@@ -121,7 +127,7 @@ class Conditional:
         chunks = -(-len(means) * len(self.rule.weights) // _JOBS_AT_ONCE)
         with np.errstate(all="ignore"):
             parts = [
-                self._of_units(point, units, means[units], roots[units], curved)
+                self._of_units(point, units, means[units], roots[units], earlier)
                 for units in np.array_split(np.arange(len(means)), chunks)
             ]
         columns = zip(*(part[1:] for part in parts), strict=True)
@@ -133,68 +139,77 @@ class Conditional:
         units: np.ndarray,
         means: np.ndarray,
         roots: np.ndarray,
-        curved: bool,
+        earlier: Expansion | None,
     ) -> Expansion:
         traits = means[:, None] + self.rule.points @ roots.mT
         terms = self.terms(point, units, traits)
         match = quadratics.matched(self.rule, terms.value)
+        own = quadratics.in_traits(match.quadratics, roots)
         slopes = quadratics.derivatives(self.rule, match, terms.gradient)
-        count = len(self.shared)
-        expansion = Expansion(
+        # A curvature that changed in proportion to a move would soon change its sign.
+        inner = slopes[..., 1:, 1:] * ~self.is_error_sd[:, None, None]
+        slopes[..., 0, 0] += np.trace(inner, axis1=-2, axis2=-1)
+        slopes[..., 1:, 1:] -= inner
+        slopes = quadratics.in_traits(slopes, roots[:, None])
+        if earlier:
+            ridge, hessian = earlier.ridge[units], earlier.hessian[units]
+            counts = earlier.counts[units]
+        else:
+            ridge = self._ridge(np.nan_to_num(own), slopes)
+            hessian, counts = self._curvature(point, units, traits, terms.gradient, match.weights)
+            both = ridge @ slopes[..., 1:, 0].mT
+            hessian += both + both.mT + ridge @ own[:, 1:, 1:] @ ridge.mT
+        pulled = ridge @ own[:, 1:]
+        slopes[..., 0] += pulled
+        slopes[..., 0, :] += pulled
+        return Expansion(
             point=point,
             anchor=means,
-            quadratics=quadratics.in_traits(match.quadratics, roots),
-            ridge=np.zeros((len(units), count, means.shape[1])),
-            slopes=quadratics.in_traits(slopes, roots[:, None]),
-            hessian=np.zeros((len(units), count, count)),
-            counts=np.zeros((len(units), count)),
+            quadratics=own,
+            ridge=ridge,
+            slopes=slopes,
+            hessian=hessian,
+            counts=counts,
             gain=match.gain,
         )
-        if not (curved and count and np.isfinite(match.gain).all()):
-            return expansion
-        self._add_curvature(expansion, units, traits, terms.gradient, match.weights)
-        return self._along_ridge(expansion)
 
-    def _add_curvature(
+    def _ridge(self, own: np.ndarray, slopes: np.ndarray) -> np.ndarray:
+        steep = np.diag(_RIDGE / self.sizes**2) - quadratics.concave(own, self.sizes)[:, 1:, 1:]
+        return np.linalg.solve(steep, slopes[..., 1:, 0].mT).mT * ~self.is_error[:, None]
+
+    def _curvature(
         self,
-        expansion: Expansion,
+        point: np.ndarray,
         units: np.ndarray,
         traits: np.ndarray,
         gradients: np.ndarray,
         weights: np.ndarray,
-    ) -> None:
-        """By differences. For a parameter of the errors, the middle node is enough."""
-        space, point, hessian = self.inference.space, expansion.point, expansion.hessian
-        is_error, middle = self.is_error, expansion.anchor[:, None]
+    ) -> tuple[np.ndarray, np.ndarray]:
+        """The Hessian in the shared parameters at fixed traits, and the `counts`.
+
+        The differences in a model's parameter are about a standard error wide, since a daily model
+        has kinks. For a parameter of the errors, a short step at the middle node is enough.
+        """
+        space, is_error = self.inference.space, self.is_error
+        hessian = np.zeros((len(units), len(is_error), len(is_error)))
+        counts, middle = np.zeros(hessian.shape[:2]), traits.mean(1, keepdims=True)
         at_middle = self.terms(point, units, middle).gradient if is_error.any() else gradients
         scores = np.sqrt((weights[..., None] * gradients**2).sum((0, 1)))
-        steps = np.fmin((0.02 if self.is_precise else 0.5) / scores, _LONGEST_DIFFERENCE)
+        steps = np.fmin(_SHARE_OF_SD / scores, _LONGEST_DIFFERENCE)
+        steps[is_error] = 1e-4 if self.is_precise else 0.02
         for at, column in enumerate(self.shared):
-            moved = point + steps[at] * (space.column == column)
+            move = steps[at] * (space.column == column)
             if is_error[at]:
-                change = (self.terms(moved, units, middle).gradient - at_middle)[:, 0]
+                change = (self.terms(point + move, units, middle).gradient - at_middle)[:, 0]
             else:
-                change = self.terms(moved, units, traits).gradient - gradients
-                change = (weights[..., None] * change).sum(1)
+                above, below = (self.terms(point + side, units, traits) for side in (move, -move))
+                change = (weights[..., None] * (above.gradient - below.gradient)).sum(1) / 2
             hessian[:, at] = change / self.linked(steps)[at]
             if self.is_error_sd[at]:
-                expansion.counts[:, at] = -hessian[:, at, at] / 2 - at_middle[:, 0, at]
+                counts[:, at] = -hessian[:, at, at] / 2 - at_middle[:, 0, at]
                 hessian[:, at, at] = 0
-        hessian[:] = np.where(np.outer(is_error, ~is_error), hessian.mT, hessian)
-        hessian[:] = (hessian + hessian.mT) / 2
-
-    def _along_ridge(self, expansion: Expansion) -> Expansion:
-        curvature, crossed = -expansion.quadratics[:, 1:, 1:], expansion.slopes[..., 1:, 0]
-        steep = -quadratics.concave(expansion.quadratics, self.sizes)[:, 1:, 1:]
-        ridge = np.linalg.solve(steep + np.diag(_RIDGE / self.sizes**2), crossed.mT).mT
-        ridge[:, self.is_error] = 0
-        pulled = ridge @ expansion.quadratics[:, 1:]
-        slopes = expansion.slopes.copy()
-        slopes[..., 0] += pulled
-        slopes[..., 0, :] += pulled
-        both = ridge @ crossed.mT
-        hessian = expansion.hessian + both + both.mT - ridge @ curvature @ ridge.mT
-        return expansion._replace(ridge=ridge, slopes=slopes, hessian=hessian)
+        hessian = np.where(np.outer(is_error, ~is_error), hessian.mT, hessian)
+        return (hessian + hessian.mT) / 2, counts
 
     def linked(self, moves: np.ndarray) -> np.ndarray:
         """A normal log-likelihood is linear in 1 / sd², but for a term in the log of the sd."""
@@ -239,6 +254,8 @@ def nodes_wanted(inference: InferenceProblem) -> int:
     dataset, population = inference.dataset, inference.population
     assert population
     budget = _CURVE_NODES if dataset.structure.is_curve else _MODEL_NODES
+    if not dataset.structure.is_curve and history_fields(dataset.structure.static_model.kind):
+        budget = _LARGE_MODEL_NODES
     may_jump = switches(dataset.structure).parameters.intersection(population.names)
     most = _MOST_NODES if may_jump else min(5 ** len(population) + 2, _MOST_NODES)
     return min(budget // dataset.units, most)

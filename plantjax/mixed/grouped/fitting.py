@@ -116,6 +116,7 @@ def mle(
         converged=not (is_biased or is_unsettled),
         estimates=estimates,
         covariance=covariance,
+        degrees=search.dof.degrees,
         findings=findings,
         diagnostics={
             "likelihood": "expectation propagation, corrected by importance sampling",
@@ -188,9 +189,9 @@ class _Search:
     def refine(self, start: Optima, fits: np.ndarray) -> RefinedOptimum:
         likelihood, best = self.likelihood, self.best
         if (start.points[0] != best.point).any():
-            state = likelihood.moved(best.state, start.points[0])
+            state = likelihood.moved(best.state, start.points[0], afresh=True)
             best = likelihood.ascended(state) if state else best
-        state = likelihood.moved(best.state, best.point) or best.state
+        state = likelihood.moved(best.state, best.point, afresh=True) or best.state
         curvature = likelihood.objective(state.expansion).curvature(state.point, best.curvature)
         self.best = best._replace(state=state, point=state.point, curvature=curvature)
         self.dof = degrees_of_freedom(likelihood, state.expansion, curvature)
@@ -239,9 +240,9 @@ class _Search:
 
     def _from(self, point: np.ndarray, frozen: np.ndarray) -> Ascent | None:
         likelihood, best = self.likelihood, self.best
-        state: State | None = likelihood.moved(best.state, point, not frozen.all())
+        state: State | None = likelihood.moved(best.state, point)
         tolerance = _DIFFERENCE_ERROR + 2 * min(best.left, UNSETTLED)
-        return state and likelihood.ascended(state, frozen, tolerance, best.curvature, best.value)
+        return state and likelihood.ascended(state, frozen, tolerance, best)
 
 
 def _flag_vanishing(

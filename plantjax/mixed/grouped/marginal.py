@@ -35,7 +35,8 @@ from plantjax.runtime.compiling import program
 UNSETTLED = 0.5
 """A gain still to be had, beyond which the iteration has not converged."""
 
-_ITERATIONS = 60
+_ITERATIONS, _PATIENCE = 60, 5
+_SLIGHT, _NEAR = 0.05, 1.0  # gains at which it may stop, and at which second derivatives are kept
 _REACH, _REACH_OF_VARIANCES = 1.5, 4.0  # of one step, in the unconstrained space
 _LEAST_SHARE, _LEAST_TRUST = 1 / 32, 1e-3
 _WIDEST = 4.0  # a conditional variance of z that only an integral near to diverging has
@@ -114,6 +115,7 @@ class Ascent(NamedTuple):
     value: float
     left: float  # the gain that its last step predicted
     curvature: Curvature | None
+    trust: float  # the share of the usual reach that its steps had
 
 
 @dataclasses.dataclass(frozen=True, eq=False)
@@ -221,14 +223,16 @@ class GroupedLikelihood:
     def objective(self, expansion: Expansion) -> WholeObjective:
         return WholeObjective.of_function(partial(self.surrogate, expansion), self.space)
 
-    def state(self, point: np.ndarray, sites: Sites, curved: bool = True) -> State | None:
+    def state(
+        self, point: np.ndarray, sites: Sites, lender: Expansion | None = None
+    ) -> State | None:
         """Steps 2 and 1. None if the sites give no distribution, or the model fails all over it."""
         if (found := self.gaussian(point, sites)) is None:
             return None
         moves = found.moments[:, 1:, 0]
         covariances = found.moments[:, 1:, 1:] - moves[:, :, None] * moves[:, None]
         try:
-            expansion = self.conditional.expanded(point, sites[0] + moves, covariances, curved)
+            expansion = self.conditional.expanded(point, sites[0] + moves, covariances, lender)
         except np.linalg.LinAlgError:  # rounding, where an error's sd is all but 0
             return None
         earlier = shifted(sites[1], moves)
@@ -250,60 +254,59 @@ class GroupedLikelihood:
         size = 1 + anchor.shape[1]
         return self.state(point, (anchor, np.zeros((len(anchor), size, size))))
 
-    def moved(self, state: State, point: np.ndarray, curved: bool = True) -> State | None:
-        """The state at another point, with the quadratics that this one predicts there."""
+    def moved(self, state: State, point: np.ndarray, afresh: bool = False) -> State | None:
+        """The state at another point, from the quadratics that this one predicts there. It keeps
+        the second derivatives in the shared parameters, unless they are found `afresh`.
+        """
         within = state.point + (point - state.point).clip(-_REACH, _REACH)
         anchor, quadratics = self.conditional.at(state.expansion, within)
         if not self.gaussian(point, (anchor, quadratics)):
             quadratics = concave(quadratics, self.conditional.sizes)
-        return self.state(point, (anchor, quadratics), curved)
+        return self.state(point, (anchor, quadratics), None if afresh else state.expansion)
 
     def ascended(
         self,
         state: State,
         frozen: np.ndarray | bool = False,
         tolerance: float = 1e-5,
-        curvature: Curvature | None = None,
-        peak: float = -np.inf,
+        peak: Ascent | None = None,
     ) -> Ascent:
-        """Repeat the three steps until less than `tolerance` is left to gain.
-
-        A `curvature` that is given serves throughout. Far below a known `peak`, less care is taken.
+        """Repeat the three steps until less than `tolerance` is left to gain, or a slight gain
+        stops shrinking. A known `peak` lends its curvatures, and far below it less care is taken.
         """
         frozen = np.broadcast_to(frozen, len(self.space))
-        is_given, damping, trust, expected = curvature is not None, 1.0, 1.0, np.inf
-        gain, is_new = np.inf, True
+        curvature, trust = (peak.curvature, peak.trust) if peak else (None, 1.0)
+        damping, gains, is_new = 1.0, [], True
         for _ in range(_ITERATIONS):
-            if is_new and not (is_given or frozen.all()):
+            if is_new and not (peak or frozen.all()):
                 curvature = self.objective(state.expansion).curvature(state.point, curvature)
             target, value = self._step(state, frozen, curvature, tolerance / 10, trust)
-            gain = abs(value - state.value)
-            if gain < max(tolerance, 0.02 * (peak - value) - 0.1) * trust:
-                return Ascent(state, target, value, gain, curvature)
-            if gain > expected or not is_new:
-                if damping == _LEAST_SHARE and (is_new or trust < _LEAST_TRUST):
+            gains.append(gain := abs(value - state.value))
+            slack = 0.02 * (peak.value - value) - 0.1 if peak else 0
+            has_stalled = min(gains[-_PATIENCE:]) > min(gains[:-_PATIENCE], default=np.inf) / 2
+            if gain < max(tolerance, slack, _SLIGHT * has_stalled):
+                return Ascent(state, target, value, gain, curvature, trust)
+            sites = mixed(state.earlier, self.conditional.at(state.expansion, target), damping)
+            is_near = bool(peak) or frozen.all() or gain < _NEAR
+            point = state.point + damping * (target - state.point)
+            later = self.state(point, sites, state.expansion if is_near else None)
+            # The bound may fall by as much as it is loose.
+            least = state.bound - abs(state.expansion.gain).clip(max=1).sum() - 1e-3
+            if not (is_new := later is not None and later.bound > least):
+                if trust < _LEAST_TRUST:
                     break
-                damping = max(damping / 2, _LEAST_SHARE)
-            else:
-                damping = min(2 * damping, 1)
-            later = self._towards(state, target, damping, not frozen.all())
-            is_new = later is not None
-            if later is None:
-                trust, expected = trust / 4, np.inf
+                trust, damping = trust / 4, max(damping / 2, _LEAST_SHARE)
                 continue
-            has_risen = later.bound - state.bound > damping * gain / 4
-            expected = np.inf if has_risen else gain * (1 - damping / 4)
-            state, trust = later, min(4 * trust, 1)
-        return Ascent(state, state.point, state.value, gain, curvature)
-
-    def _towards(
-        self, state: State, target: np.ndarray, share: float, curved: bool
-    ) -> State | None:
-        """The state some way to the target, unless the bound falls by more than it is loose."""
-        sites = mixed(state.earlier, self.conditional.at(state.expansion, target), share)
-        later = self.state(state.point + share * (target - state.point), sites, curved)
-        least = state.bound - abs(state.expansion.gain).clip(max=1).sum() - 1e-3
-        return later if later and later.bound > least else None
+            assert later
+            achieved = (later.value - state.value) / (damping * gain)
+            if achieved > 0.25:
+                trust, damping = min(2 * trust, 1), min(2 * damping, 1)
+            elif gain > _NEAR:
+                trust /= 2
+            elif len(gains) > 1 and gain > gains[-2] * (1 - damping / 4):
+                damping = max(damping / 2, _LEAST_SHARE)
+            state = later
+        return Ascent(state, state.point, state.value, gains[-1], curvature, trust)
 
     def _step(
         self,
@@ -319,7 +322,8 @@ class GroupedLikelihood:
             return start, surrogate(start)[0]
         start = self._lifted(state, frozen)
         reach = np.where(self.is_variance, _REACH_OF_VARIANCES, _REACH * curvature.sizes.clip(1))
-        reach *= trust
+        is_shared = np.isin(np.arange(len(start)), self.conditional.places)
+        reach *= np.where(is_shared, trust, min(4 * trust, 1))
 
         def within_reach(point: np.ndarray) -> tuple[float, np.ndarray]:
             beyond = point - point.clip(start - reach, start + reach)

@@ -177,7 +177,7 @@ def nuts(
     point = space.unconstrain(with_peaks(outcome, whole).values(space))
     state = likelihood.moved(found.state, point) or found.state
     state = likelihood.ascended(state, frozen=True).state
-    expansion = (likelihood.moved(state, point) or state).expansion
+    expansion = (likelihood.moved(state, point, afresh=True) or state).expansion
     corrected = correction(likelihood, expansion, seed)
     covariance = np.atleast_2d(np.cov(space.unconstrain(np.concatenate(draws.values)).T))
     is_steady = ~(likelihood.is_variance & (np.diag(covariance) > WEAK**2))
