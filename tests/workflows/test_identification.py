@@ -127,6 +127,7 @@ def test_a_level_with_no_observation_is_named():
     ("arguments", "wanted"),
     [
         ({"parameters": CROSSED | {"c": {}}}, ["a[s000]", "b[g000]"]),
+        ({"parameters": CROSSED | {"b": {"per": "genotype", "bounds": [0.95, 1.05]}}}, ["a[s000]"]),
         ({"model": Late()}, ["a[s000]"]),
         ({"model": Noisy(relative=True)}, ["a[s000]"]),
         ({"precision": "float32"}, ["a[s000]"]),

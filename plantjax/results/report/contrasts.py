@@ -1,6 +1,7 @@
 """The levels of each parameter with `per`, against its reference level."""
 
 from functools import partial
+from typing import Any
 
 import numpy as np
 import pandas as pd
@@ -48,7 +49,7 @@ def p_value_text(p_value: float) -> str:
     return "< 0.0001" if p_value < 1e-4 else f"{p_value:.2g}"
 
 
-def _row(view: View, row: dict) -> list[Cell]:
+def _row(view: View, row: Any) -> list[Cell]:
     sign = "/" if row["kind"] == "ratio" else "−"
     worded = words.estimate("", row | {"unit": "", "doc": "", "status": ""})
     return [
@@ -59,7 +60,7 @@ def _row(view: View, row: dict) -> list[Cell]:
     ]
 
 
-def _unit(view: View, row: dict | pd.Series) -> str:
+def _unit(view: View, row: Any) -> str:
     return "" if row["kind"] == "ratio" else view.summary["parameters"][row["parameter"]]["unit"]
 
 

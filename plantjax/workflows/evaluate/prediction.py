@@ -36,7 +36,7 @@ from plantjax.ssm.inference_problem import InferenceProblem, Job, Progress
 from plantjax.ssm.outcome import Estimates, Trajectories
 from plantjax.ssm.trajectories import check_trajectory_size, from_bands
 from plantjax.workflows.saved_fit.effects import KnownEffects
-from plantjax.workflows.saved_fit.prior import through_intervals
+from plantjax.workflows.saved_fit.quantiles import through_intervals
 
 _RUNS, _FEWER_RUNS, _MANY_UNITS = 2000, 400, 100
 _STEP = 0.1  # of the way to the end of an estimate's interval

@@ -20,10 +20,8 @@ from typing import Self
 
 import numpy as np
 import pandas as pd
-from scipy.special import ndtri
 
 from plantjax.bayes.prior import PriorDraws
-from plantjax.core.discrepancy import DAYS, largest_draws
 from plantjax.core.exceptions import listed
 from plantjax.core.parameter_ids import ParameterId, Role
 from plantjax.core.population import UNIT
@@ -39,10 +37,10 @@ from plantjax.problem.problem import Problem
 from plantjax.problem.specification import Specification
 from plantjax.results.report import words
 from plantjax.results.result import Result
-from plantjax.ssm.batched_model import TAIL
 from plantjax.ssm.dataset import check_size
 from plantjax.workflows.saved_fit.correlations import Correlations
 from plantjax.workflows.saved_fit.effects import KnownEffects
+from plantjax.workflows.saved_fit.quantiles import through_intervals
 
 _NO_FIT = "The saved fit has no estimate of {name} {{where}}"
 
@@ -276,29 +274,6 @@ class PriorFromFit:
         rows = [self.result.summary["parameters"][self.sources[place]] for place in places]
         quantiles = [[row[key] for row in rows] for key in ("estimate", "lower", "upper")]
         return through_intervals(part_of(self.space, places), np.array(quantiles, float), normals)
-
-
-def through_intervals(own: Space, quantiles: np.ndarray, normals: np.ndarray) -> np.ndarray:
-    """Values whose median is each estimate, and whose 95% range is its interval.
-
-    Each side is Gaussian in the unconstrained space, as a Wald interval is. If the interval
-    reaches a bound, it is Gaussian on the parameter's own scale and clipped. The model error's
-    `days` spans several powers of ten, so that scale is its log.
-    """
-    quantiles = np.where(np.isfinite(quantiles), quantiles, quantiles[0])
-    quantiles = quantiles.clip(own.lower, own.upper)
-    points = own.unconstrain(quantiles)
-    ordinary = ((own.lower < quantiles) & (quantiles < own.upper)).all(0) & (
-        np.ptp(points, axis=0) < 8
-    )
-    logged = ~ordinary & [c.parameter == DAYS for c in own.coordinates]
-    plain = np.log(quantiles, out=quantiles.copy(), where=logged)
-    centre, lower, upper = np.where(ordinary, points, plain)
-    drawn = centre + normals / -ndtri(TAIL) * np.where(normals > 0, upper - centre, centre - lower)
-    np.exp(drawn, out=drawn, where=logged)
-    values = np.where(ordinary, own.constrain(drawn), drawn.clip(own.lower, own.upper))
-    values = np.minimum(values, largest_draws(own.ids, quantiles[0]))
-    return np.where(lower == upper, quantiles[0], values)
 
 
 def estimated(saved: Result | None) -> dict[str, float]:
