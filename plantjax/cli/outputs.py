@@ -7,6 +7,8 @@ _LEARNT = ("estimates", "covariance", "informed", "predictions", "residuals", "e
 _TREES = ("states", "zones", "vertices", "drawing", "laws", "states.mtg")
 _SEARCH = ("starts", "profiles", "health", "replicates", "passes", "em_trace", "protocol")
 _POPULATION = ("individuals", "population", "predictive_check", "contrasts", "tests", "iterations")
+_EFFECTS = ("variance_components", "effects", "effect_contrasts")
+_JOINT_EFFECTS = ("effect_origin", "effect_slopes", "effect_precision")
 _SCENARIOS = ("scenarios", "scenarios_by_time", "scenario_events", "scenario_management")
 _DIFFERENCES = ("differences", "differences_by_time", "total_differences")
 
@@ -15,6 +17,8 @@ WRITTEN: dict[str, tuple[str, ...]] = {
         *_LEARNT,
         *_SEARCH,
         *_POPULATION,
+        *_EFFECTS,
+        *_JOINT_EFFECTS,
         *_TREES,
         "knots",
         "loo",
