@@ -11,6 +11,7 @@ from typing import Any, NamedTuple
 import jax
 import jax.numpy as jnp
 import numpy as np
+from jax.experimental.xla_metadata import xla_metadata_call
 from jax.sharding import Mesh, NamedSharding, PartitionSpec
 
 from plantjax.core.behaviour import confirming_once
@@ -219,6 +220,17 @@ def batched(
     results = across_machines(run, range(0, count, capacity), threads)
     leaves = [np.concatenate(part)[:count] for part in zip(*results, strict=True)]
     return jax.tree.unflatten(executable.layout, leaves)
+
+
+def as_one_kernel(loop: Callable[..., Any]) -> Callable[..., Any]:
+    """A loop that a CPU runs as one function, as it does the loop of its gradient.
+
+    XLA does that by itself only for a body of up to about 8,000 operations. Beyond that it
+    dispatches each group of operations at each turn, which takes five times as long.
+    """
+    if not on_cpu():
+        return loop
+    return xla_metadata_call(loop, xla_cpu_small_call="true", inlineable="false")
 
 
 def batch_width(jobs: int, lanes: int = 1) -> int:

@@ -8,6 +8,7 @@ transition can be simulated and differentiated, although it may have no density.
 
 import dataclasses
 from collections.abc import Callable
+from functools import partial
 from typing import Any
 
 import jax
@@ -26,6 +27,7 @@ from plantjax.core.history import (
 )
 from plantjax.core.model import Outputs, State
 from plantjax.core.structure import ROW_KEY, ROW_TIME, Field
+from plantjax.runtime.compiling import as_one_kernel
 from plantjax.ssm import discrepancy_filter
 from plantjax.ssm.observation_model import ObservationModel, row
 
@@ -109,9 +111,10 @@ class StateSpaceModel(ObservationModel):
         def advance(state: State, inputs: tuple[Array, Array | None]) -> tuple[State, State]:
             return self.step_or_wait(state, *inputs), without_tables(state)
 
-        # A model with a history is a large one, whose gradient compiles faster if it stores less.
-        body = recomputing(advance) if self.history_fields else advance
-        return jax.lax.scan(body, self.initial(initial_noise), (self.clock, noise))[1]
+        season = partial(jax.lax.scan, advance)
+        if self.history_fields:  # a large model, whose gradient compiles faster if it stores less
+            season = as_one_kernel(partial(jax.lax.scan, recomputing(advance)))
+        return season(self.initial(initial_noise), (self.clock, noise))[1]
 
     @property
     def timeline(self) -> Array:
