@@ -35,7 +35,14 @@ def leading(summary: words.Summary, table: pd.DataFrame) -> pd.DataFrame:
     """The rows of the harvest or, if none is known, those of all scalar outputs."""
     rows = ordered(summary, table)
     is_harvest = rows["output"] == summary.get("harvest")
-    return rows[is_harvest] if is_harvest.any() else rows
+    if is_harvest.any():
+        return rows[is_harvest]
+    return rows if (kept := nonzero(rows)).empty else kept
+
+
+def nonzero(table: pd.DataFrame) -> pd.DataFrame:
+    """Less the outputs that are 0 in all rows, as are the differences in what nothing changes."""
+    return table[table["output"].isin(table["output"][table[["lower", "upper"]].any(axis=1)])]
 
 
 def ordered(summary: words.Summary, table: pd.DataFrame) -> pd.DataFrame:

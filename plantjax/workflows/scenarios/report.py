@@ -12,7 +12,7 @@ from plantjax.results.report import words
 from plantjax.results.report.curves import MAX_PANELS, MAX_POINTS, has_model_error
 from plantjax.results.report.drawing import COLOURS, time_axis
 from plantjax.results.report.view import Cell, Panel, ReportTable, Section, View, spread, subset
-from plantjax.workflows.scenarios.headlines import leading, ordered, rounded
+from plantjax.workflows.scenarios.headlines import leading, nonzero, ordered, rounded
 from plantjax.workflows.sentences import usable
 
 _MOST_ROWS = 40
@@ -124,11 +124,8 @@ def _pair(row: Any, key: str) -> tuple[str, str]:
 
 
 def _interval_panels(view: View, table: pd.DataFrame, key: str) -> list[Panel]:
-    """Outputs that no scenario changes need no plot."""
     numbers, panels = _numbers(table, key), []
-    changed = table["output"][table[["lower", "upper"]].any(axis=1)]
-    table = table[table["output"].isin(changed)]
-    for output, rows in list(table.groupby("output", sort=False))[: MAX_PANELS // 2]:
+    for output, rows in list(nonzero(table).groupby("output", sort=False))[: MAX_PANELS // 2]:
         rows = rows.head(_MOST_BARS)
         places = [numbers[_pair(row, key)] for row in rows.itertuples()]
         measure = (
