@@ -152,6 +152,20 @@ class Result:
             self.summary, knots, fspath(source), Path(destination), levels, force
         )
 
+    def compare_levels(
+        self, parameter: str, grouping: str, reference: str | None = None
+    ) -> DataFrame:
+        """The effect of each level of a grouping in `by`, against the `reference` or the first."""
+        import pandas as pd
+
+        from plantjax.core.exceptions import InputError
+        from plantjax.mixed.grouped.effects import FittedEffects
+
+        if "effects" not in self.tables:
+            raise InputError("compare_levels needs a fit with random effects `by` a grouping")
+        fitted = FittedEffects.of_tables(self.tables.__getitem__)
+        return pd.DataFrame(fitted.contrasts(parameter, grouping, reference))
+
     def __getattr__(self, name: str) -> DataFrame:
         tables = vars(self).get("tables", {})
         if name not in tables:
