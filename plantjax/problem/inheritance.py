@@ -54,7 +54,8 @@ def with_fixed_levels(spec: Specification, summary: Mapping[str, Any]) -> Specif
     """A level that a fit held fixed stays so, since the fit's other estimates rest on that."""
     fixed: dict[str, dict[str, float]] = {}
     for name, row in summary.get("fixed", {}).items():
-        if (own := ParameterId.parse(name)).level is not None:
+        own = ParameterId.parse(name)
+        if own.level is not None:
             fixed.setdefault(own.parameter, {})[own.level] = row["value"]
     choices = []
     for choice in spec.choices:

@@ -51,7 +51,7 @@ class Choice:
     @property
     def is_fixed(self) -> np.ndarray:
         """Whether the value is known, for all units or for each."""
-        return ~np.isnan(self.known)
+        return np.asarray(~np.isnan(self.known))
 
     @property
     def fixed_levels(self) -> dict[ParameterId, float]:

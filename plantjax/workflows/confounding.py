@@ -17,7 +17,7 @@ not cure that, so it is left to the fit, which reports them as not identified.
 """
 
 import dataclasses
-from typing import NamedTuple, Self
+from typing import Any, NamedTuple, Self
 
 import jax
 import numpy as np
@@ -100,7 +100,7 @@ class LevelDesign:
             self.grouping[self.space.column == column] = kinds.index(kind)
         count = len(self.columns) + _SPARE_DATA_SETS
         exact = ExactLikelihood.of(inference)
-        self.likelihoods = [
+        self.likelihoods: list[Any] = [
             dataclasses.replace(exact, dataset=_made_up(inference.dataset, self.random))
             for _ in range(count)
         ]

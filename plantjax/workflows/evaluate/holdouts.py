@@ -188,7 +188,7 @@ def by_saved_fit(problem: Problem, fit: Result, seed: int, progress: Progress) -
     fixed = {n: v for n, v in fixed_in_fit(problem._spec, summary).items() if pd.notna(v)}
     fixed = {name: fixed[name] for name in fixed if not ParameterId.parse(name).is_model_error}
     listed = {*problem.config.parameters, *problem.inference.free}
-    for name in fit.values:
+    for name in (*fit.values, *fixed):
         parameter = ParameterId.parse(name).parameter
         if parameter != name and parameter in {*problem.inference.dataset.parameters} - listed:
             raise InputError(f"the saved fit has {name}; list {parameter} here too, with its `per`")

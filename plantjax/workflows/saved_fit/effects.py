@@ -85,7 +85,7 @@ def _all_parameters(
     scores = random.standard_normal((count, len(sd))) @ (axes * np.sqrt(sizes.clip(0))).T
     present = np.array([name in drawn and np.isfinite(drawn[name]).all() for name in fitted.fixed])
     given = np.zeros((count, len(sd)))
-    for at in np.flatnonzero(present & (sd > 0)):
+    for at in np.flatnonzero(present & (sd > 0)).tolist():
         name, estimate = fitted.fixed[at], fitted.values[at]
         with np.errstate(divide="ignore"):  # an sd may be drawn at 0
             move = np.log(drawn[name] / estimate) if fitted.logged[at] else drawn[name] - estimate

@@ -96,7 +96,7 @@ class PriorFromFit:
             (c.id.role is Role.POPULATION or c.parameter in varying) and not c.prior
             for c in self.space.coordinates
         ]
-        follows = self.is_effect & np.equal(self.sources, None)
+        follows = self.is_effect & np.array([name is None for name in self.sources])
         first = np.flatnonzero(~follows & (self.is_estimated | np.logical_not(is_stated)))
         values[:, first] = self._draw_parameters(count, seed, first)
         values[:, follows] = self.known_effects.draw(

@@ -49,7 +49,7 @@ class UnitPopulations(NamedTuple):
             traits[population.names.index(effect.owner)] += own[effect.parameter]
             changes[effect.parameter] = 0.0
         changes |= population.individual(traits.mean(1), np)
-        changes |= zip(population.sd_names, traits.std(1), strict=True)
+        changes.update(zip(population.sd_names, traits.std(1).tolist(), strict=True))
         for (i, j), name in zip(population.pairs, population.correlation_names, strict=True):
             changes[name] = np.corrcoef(traits[i], traits[j])[0, 1]
         return {name: np.float64(value) for name, value in changes.items()}
