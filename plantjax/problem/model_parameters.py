@@ -65,7 +65,8 @@ class DeclaredModel(NamedTuple):
             model = with_settings(instance, with_calendars)
         scalars, tables = parameters_of(model), {own.name: own for own in table_fields(model)}
         known = [*scalars, *tables, *setting_names(model)]
-        notes = unused_values(config.data.parameter_files, files, known)
+        fields = [field.name for field in dataclasses.fields(model)]
+        notes = unused_values(config.data.parameter_files, files, known, fields)
         given = merged(files, known)
         for name in set_by_instance(model):
             given.pop(name, None)
