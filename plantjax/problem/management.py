@@ -96,12 +96,19 @@ class Management:
 
     def totals(self, steps: np.ndarray) -> pd.DataFrame:
         """For each unit and amount, the sum over the unit's steps and the number of its days."""
-        rows = [
-            (self.calendar.names[unit], name, daily.sum(), np.count_nonzero(daily), last)
-            for unit, last in enumerate(steps.tolist())
-            for name, daily in self.amounts(unit, last).items()
-        ]
+        rows = []
+        for unit, last in enumerate(steps.tolist()):
+            for name, daily in self.amounts(unit, last + 1).items():
+                rows.append((self.calendar.names[unit], name, *self.total(name, daily), last))
         return pd.DataFrame(rows, columns=["unit", "input", "total", "days", "end_time"])
+
+    def total(self, name: str, daily: np.ndarray) -> tuple[float, int]:
+        """The sum of a season's amounts and the number of their days.
+
+        The last date comes after the last step, so it counts only if the model reads it in advance.
+        """
+        read = daily if name + TO_COME in self.columns else daily[:-1]
+        return float(read.sum()), int(np.count_nonzero(read))
 
     def series(self, unit: int, steps: int) -> dict[str, np.ndarray]:
         """A unit's columns over its first steps."""

@@ -169,12 +169,26 @@ class ScenarioInputs:
         planned = dataclasses.replace(recorded, calendar=calendar)
         if config.management:
             planned = planned.replaced(config.management, self.sources, self.notes)
+            self._note_late_rows(config.name, planned, steps)
         for unit in np.flatnonzero(shifts).tolist():
             _check_dates(planned, recorded, unit, has_plan=bool(config.management))
         if self.past and config.management:
             for unit in np.flatnonzero(self.chosen & self.past.has_begun).tolist():
                 _check_past(planned, recorded, unit, int(self.past.as_of[unit]))
         return planned
+
+    def _note_late_rows(self, scenario: str, planned: Management, steps: np.ndarray) -> None:
+        late = {
+            name
+            for unit in np.flatnonzero(self.chosen).tolist()
+            for name, daily in planned.amounts(unit, int(planned.calendar.last[unit]) + 1).items()
+            if daily[steps[unit] + 1 :].any()
+        }
+        if late:
+            self.notes.append(
+                f"The scenario {scenario!r} has {', '.join(sorted(late))} after the end of a "
+                "season, which is not simulated. To include it, give the scenario a later `end`."
+            )
 
     def _check_calendar(self, file: str, shifts: np.ndarray) -> None:
         """A PCSE calendar says more than amounts, and none of that may be lost."""

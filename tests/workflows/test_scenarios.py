@@ -97,7 +97,9 @@ def test_plans_dates_and_parameters_change_what_they_name():
         REFERENCE,
         {"name": "plan", "management": plan(d10=100)},
         {"name": "none", "management": plan()},
+        {"name": "short", "management": plan(d28=5), "end": "2020-05-25"},
         {"name": "late", "start": "2020-05-04"},
+        {"name": "too late", "start": 20, "management": plan().assign(nitrogen=0)},
         {"name": "long", "start": -10, "end": "2020-06-20"},
         {"name": "sand", "parameters": {"catch[sand]": 2, "catch": {"plus": 0.5}}},
         {"name": "fixed", "parameters": {"catch": {"times": 2}, "uptake.factor": 3}},
@@ -115,6 +117,9 @@ def test_plans_dates_and_parameters_change_what_they_name():
     assert at_end(table, "sand", "water", "b") == pytest.approx([may])
     assert at_end(table, "fixed", "water") == pytest.approx([may])
     assert at_end(table, "fixed", "fed") == pytest.approx([14])
+    assert any("'short' has irrigation after the end" in note for note in result.summary["notes"])
+    assert ["'too late' often ends before full" in text for text in result.warnings] == [True]
+    assert np.isnan(at_end(table, "too late", "full")).all()
 
     dates = result.scenario_events.query("unit == 'a'").set_index("scenario")
     late = dates.loc["late", "time"] + 3 - dates.loc["usual", "time"]

@@ -1,7 +1,8 @@
 """The forecast of each event's date: the model's time, and the error of such a date.
 
-An event has no model error, so its error is all that says how far a real crop lies from the model.
-A forecast therefore includes it. An event that has been observed keeps its observed date.
+An estimated error also holds how far a real crop lies from the model, so a forecast includes it.
+Beside a stated one, the times have their model error already. An event that has been observed keeps
+its observed date.
 """
 
 from collections.abc import Mapping

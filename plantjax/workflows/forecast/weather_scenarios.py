@@ -91,9 +91,15 @@ def past_of(spec: Specification, as_of: Moment | None, until: Moment | None) -> 
 
 
 def _until(spec: Specification, until: Moment | None) -> Moment:
-    if (until := spec.config.data.end if until is None else until) is None:
+    if (until := spec.config.data.end if until is None else until) is not None:
+        return until
+    management, harvests = spec.seasons.management, []
+    for unit in range(len(spec.unit_names)):
+        dated = management.dates(unit) if management else ()
+        harvests += [day for name, days in dated if name == "harvest" for day in days.tolist()]
+    if not harvests:
         raise ConfigError("forecast.until", "say which date or time to forecast to")
-    return until
+    return max(harvests)
 
 
 def _known_times(spec: Specification, as_of: Moment | None, until: Moment) -> np.ndarray:

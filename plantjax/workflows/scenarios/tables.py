@@ -116,9 +116,9 @@ class ScenarioTables:
             own = dataclasses.replace(scenario, management=amounts)
             for unit in self.design.chosen.tolist():
                 as_of = int(past.as_of[unit]) if past and past.has_begun[unit] else None
-                columns = managed_columns(own, recorded, unit, int(own.steps[unit]), as_of)
+                columns = managed_columns(own, recorded, unit, int(own.steps[unit]) + 1, as_of)
                 rows += [
-                    (own.name, self.problem.unit_names[unit], name, daily.sum(), (daily > 0).sum())
+                    (own.name, self.problem.unit_names[unit], name, *recorded.total(name, daily))
                     for name, daily in columns.items()
                 ]
         return pd.DataFrame(rows, columns=["scenario", "unit", "input", "total", "days"])

@@ -121,9 +121,8 @@ def simulate(
         return result
     if saved and not problem.config.data.harvest:
         result.summary["harvest"] = saved.summary.get("harvest") or result.summary["harvest"]
-    return ScenarioRun(problem, design, ensemble, ForecastContext()).added_to(
-        result, seed, progress
-    )
+    run = ScenarioRun(problem, design, ensemble, ForecastContext())
+    return run.added_to(result, seed, progress)
 
 
 def _ensemble(
