@@ -235,3 +235,16 @@ def test_a_config_gives_scenarios_of_a_curve_and_their_report(tmp_path):
     page = (out / "report.html").read_text("utf-8")
     assert "Scenarios compared" in page
     assert "against &lt;small&gt;" in page
+
+
+@pytest.mark.slow
+def test_a_total_takes_only_the_weather_years_that_all_units_have():
+    files = {"long": WEATHER, "short": WEATHER[WEATHER["date"] >= "2018"]}
+    units = PLOTS.assign(weather=["long", "short"])
+    problem = pj.Problem(Tank(), weather=files, units=units, start="2020-05-01", end="2020-05-31")
+    result = pj.forecast(problem, as_of="2020-05-10", totals="area", draws=200)
+    years = [rain(f"{year}-05-11", f"{year}-05-30") for year in (2018, 2019)]
+    wanted = 4 * (rain("2020-05-01", "2020-05-10") + np.array(years))
+    total = result.totals.query("output == 'water'").iloc[0]
+    assert total[["lower", "upper", "sd"]].tolist() == pytest.approx([*wanted, wanted.std()])
+    assert any("2 weather years that all units have" in note for note in result.summary["notes"])
