@@ -23,7 +23,7 @@ class VaryingByLevel(Varying):
     levels: LevelEntries
 
 
-class Levels(NamedTuple):
+class ParameterLevels(NamedTuple):
     """The levels of a parameter with `per`."""
 
     names: list[str]  # sorted

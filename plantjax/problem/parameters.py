@@ -13,7 +13,7 @@ from plantjax.core.parameter_ids import ParameterId
 from plantjax.core.priors import Prior
 from plantjax.core.space import Coordinate, Space
 from plantjax.problem.config import ConfigError, Random, Varying
-from plantjax.problem.levels import Levels, entries_of_levels
+from plantjax.problem.levels import ParameterLevels, entries_of_levels
 from plantjax.problem.units import Units
 
 
@@ -38,7 +38,7 @@ class Choice:
     known: np.ndarray | float = math.nan  # one value, or one for each unit
     coordinates: tuple[Coordinate, ...] = ()
     level: np.ndarray | int = 0  # each unit's position in `coordinates`; see `ssm.fixed_levels`
-    levels: Levels | None = None  # if it has `per`
+    levels: ParameterLevels | None = None  # if it has `per`
 
     @property
     def values(self) -> np.ndarray:
@@ -119,7 +119,7 @@ def choose(request: Request, units: Units) -> Choice:
     if entry.random and len(names) == len(level) > 1:
         cause = "each unit has a level of its own, which leaves nothing for `random` to explain"
         raise ConfigError(f"{key}.per", cause)
-    levels, (common,) = Levels(names.tolist(), level, {}), choice.coordinates
+    levels, (common,) = ParameterLevels(names.tolist(), level, {}), choice.coordinates
     coordinates = {name: common._replace(id=own._replace(level=name)) for name in levels.names}
     fixed = {}
     for name, given in entries_of_levels(own.name, entry, levels.names, units.data).items():

@@ -66,7 +66,7 @@ class _GivenNoise:
         return ssm.log_likelihood(*(own[..., 0] for own in normals))
 
 
-class _Linearised(NamedTuple):
+class _UnitScores(NamedTuple):
     """Each unit's log-likelihood of each made-up data set, and how that changes with the point."""
 
     values: np.ndarray  # [units, data sets]
@@ -181,7 +181,7 @@ class LevelDesign:
             step[others] = _least_squares(now.jacobian[:, others], wanted).clip(-1, 1)
         return None
 
-    def _linearised(self, point: np.ndarray) -> _Linearised | None:
+    def _linearised(self, point: np.ndarray) -> _UnitScores | None:
         """None if the model fails there."""
         space, units = self.space, np.arange(len(self.space.index))
         local, chain = self._individuals(point[space.index])
@@ -193,7 +193,7 @@ class LevelDesign:
         scores = np.stack([own.gradient * chain for own in terms], axis=1)[..., self.columns]
         if not (np.isfinite(values).all() and np.isfinite(scores).all()):
             return None
-        return _Linearised.of(values, scores, space.index[:, self.columns], len(space))
+        return _UnitScores.of(values, scores, space.index[:, self.columns], len(space))
 
     def _individuals(self, local: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         """Each unit's coordinates with a small random effect, and their slopes in the plain ones.
