@@ -118,6 +118,10 @@ def _finished(out: Path, request: str, problems: Callable[[], list[Any]]) -> dic
         for name, checksum in problem._spec.checksums.items():
             if not name.endswith(".py") and record["checksums"].get(name) != checksum:
                 return None
+        # Plans and weather scenarios are read by the command, and not with the problem.
+        for name in record["checksums"].keys() - problem._spec.checksums.keys():
+            if problem._spec.sources.table(name).checksum != record["checksums"][name]:
+                return None
     return saved
 
 

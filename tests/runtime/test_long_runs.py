@@ -2,6 +2,7 @@
 
 import errno
 import os
+import shutil
 import signal
 import subprocess
 import sys
@@ -179,3 +180,17 @@ def test_chunks_are_narrowed_to_fit(monkeypatch):
     monkeypatch.setenv("PLANTJAX_MEMORY_GB", "0.00001")
     with pytest.raises(pj.InputError, match="too large"):
         batched(_sorted_middle, shared, jobs, 64)
+
+
+@pytest.mark.slow
+def test_a_finished_run_is_not_resumed_after_a_plan_has_changed(tmp_path):
+    folder = shutil.copytree(examples()["maize_water"], tmp_path / "maize")
+    with (folder / "config.toml").open("a", encoding="utf-8") as config:
+        config.write('\n[[scenarios]]\nname = "a"\n')
+        config.write('[[scenarios]]\nname = "b"\nmanagement = "plan.csv"\n')
+    (folder / "plan.csv").write_text("time,irrigation\n50,40\n")
+    line = ["simulate", str(folder / "config.toml"), "--out", str(tmp_path / "out"), "--resume"]
+    assert CliRunner().invoke(app, line).exit_code == 0
+    assert "had finished" in CliRunner().invoke(app, line).output
+    (folder / "plan.csv").write_text("time,irrigation\n50,60\n")
+    assert CliRunner().invoke(app, line).exit_code == 2
