@@ -223,10 +223,14 @@ class Specification:
         """
         table = self.config.model_error
         table = table if isinstance(table, ModelError) else ModelError()
-        known = [field.name for field in trace(self.static_model).own_outputs]
+        structure = trace(self.static_model)
+        known = [field.name for field in structure.outputs]
         for name in table.outputs.keys() - known:
             raise ConfigError("errors.model_error", unknown("output", name, known))
-        outputs = dict.fromkeys(table.outputs, Extent("positive", None)) | dict(others or {})
+        outputs = dict.fromkeys(table.outputs, Extent("positive", None))
+        named_events = outputs.keys() & structure.events
+        outputs |= dict.fromkeys(named_events, Extent.of_event(self.season_length))
+        outputs |= others or {}
         for name, own in extents(self.errors, self.observations).items():
             other = (others or {}).get(name)
             if other and "log" not in (own.support, other.support):
