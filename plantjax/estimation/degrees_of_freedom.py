@@ -98,10 +98,19 @@ def estimated_scales(inference: InferenceProblem) -> list[Scale]:
         units = inference.space.fit_of_unit[np.unique(observations.unit)]
         count = np.bincount(units, minlength=inference.space.fits)
         count = count.reshape(inference.space.start.shape[:-1])
-        sds = np.isin(parameters, [*map(discrepancy.sd_name, model_error.outputs)])
+        names = np.array([*map(discrepancy.sd_name, model_error.outputs)])
+        is_event = model_error.is_event[:-1]
+        sds = np.isin(parameters, names[~is_event])
         scales.append(Scale("", sds, count, False, "model error", partial(_per_unit, inference)))
+        for name in names[is_event]:
+            scales.append(Scale("", parameters == name, count, False, "model error", _one_per_unit))
         scales.append(Scale("", np.isin(parameters, discrepancy.SHAPE), count, False, "nuisance"))
     return [scale for scale in scales if scale.coordinates.any()]
+
+
+def _one_per_unit(values: np.ndarray) -> tuple[Any, Any, float]:
+    """`_per_unit` for an event, which happens once."""
+    return 1, 1, np.nan
 
 
 def _per_unit(inference: InferenceProblem, values: np.ndarray) -> tuple[Any, Any, float]:
@@ -116,7 +125,7 @@ def _per_unit(inference: InferenceProblem, values: np.ndarray) -> tuple[Any, Any
             return values[..., inference.space.index[:1, inference.free.index(name)]]
         return float(dataset.values[0, dataset.parameters.index(name)])
 
-    counts, outputs = np.asarray(dataset.observation_count), len(model_error.outputs)
+    counts, outputs = np.asarray(dataset.observation_count), (~model_error.is_event[:-1]).sum()
     span = np.median(np.ptp(np.asarray(dataset.times), axis=1)[counts > 0])
     stretches = np.minimum(1 + span / value(discrepancy.DAYS), counts.max())
     independent_outputs = outputs / (1 + (outputs - 1) * value(discrepancy.CORRELATION) ** 2)
@@ -203,7 +212,8 @@ def degrees_of_freedom(
             limit = observations / outputs / chdtri(np.maximum(left / outputs, fewest), 1 - TAIL)
             limit = np.sqrt(limit) * (1 + _SHAPE_ALLOWANCE * outputs / observations)
             result.up_to[..., own] = limit * values[..., own]
-            result.down_to[..., [c.parameter == discrepancy.DAYS for c in space.coordinates]] = span
+            days = [c.parameter == discrepancy.DAYS for c in space.coordinates]
+            result.down_to[..., days] = np.fmax(result.down_to[..., days], span)
             continue
         result.inflation[..., own] = 1 + spent / left
         result.bias[..., own] = np.sqrt(1 + spent / left)

@@ -2,7 +2,8 @@
 
 1. Fit without it, and standardise the residuals or, for a stochastic model, the innovations.
 2. Screen them by three one-sided tests at 5%: of the correlation between neighbours in time, of
-   the correlation within a unit, and of a variance above 1.
+   the correlation within a unit, and of a variance above 1. Dates of events have a test of their
+   own, of their variance, if their sd is stated.
 3. If any test rejects, fit with model error too, and keep the fit with the lower AICc.
 """
 
@@ -12,20 +13,20 @@ from functools import cache
 from typing import NamedTuple
 
 import numpy as np
-from scipy.special import ndtri
+from scipy.special import chdtri, ndtri
 
 from plantjax.core.parameter_ids import ParameterId
 from plantjax.estimation.criteria import criteria
 from plantjax.estimation.mle import AlternativeFit
 from plantjax.filters import innovations
 from plantjax.filters.running import filter_jobs
+from plantjax.problem.model_error import FEWEST_UNITS
 from plantjax.ssm import simulation, trajectories
 from plantjax.ssm.event_times import of_events
 from plantjax.ssm.inference_problem import InferenceProblem
 from plantjax.ssm.outcome import Outcome, Trajectories
 from plantjax.workflows.subproblems import narrowed
 
-FEWEST_UNITS = 3
 STARTS = 4
 """Of a fit with model error, which has the maximum without it to start from."""
 
@@ -80,15 +81,20 @@ def is_measurable(inference: InferenceProblem, of_unit: np.ndarray | None = None
     """Whether the data could tell model error from the model, and from measurement error.
 
     That takes three units, in each group `of_unit`; and an output that was measured twice in a
-    unit, or errors of known size.
+    unit, or errors of known size. If there are only dates, those with a stated sd count.
     """
-    kept = ~of_events(inference.observations, inference.dataset.errors)
+    errors = inference.dataset.errors
+    kept = ~of_events(inference.observations, errors)
+    if only_dates := not kept.any():
+        kept = np.array([error.stated for error in errors], bool)[inference.observations.output]
     unit, output = inference.observations.unit[kept], inference.observations.output[kept]
     measured = np.unique(unit)
     sizes = np.bincount(np.zeros_like(measured) if of_unit is None else of_unit[measured])
     if not len(measured) or sizes[sizes > 0].min() < FEWEST_UNITS:
         return False
-    repeated = np.bincount(unit.astype(int) * len(inference.dataset.errors) + output).max() > 1
+    if only_dates:
+        return True
+    repeated = np.bincount(unit.astype(int) * len(errors) + output).max() > 1
     return bool(repeated) or not any(own.is_error for own in inference.space.column_ids)
 
 
@@ -98,6 +104,10 @@ def is_suspected(inference: InferenceProblem, outcome: Outcome, seed: int) -> bo
         return False
     series, scores = _standardised_residuals(inference, outcome, seed)
     events = np.array([error.event for error in inference.dataset.errors])
+    stated = np.array([error.stated for error in inference.dataset.errors])
+    dates = scores[np.isfinite(scores) & stated[series % len(stated)]]
+    if len(dates) and np.square(dates).sum() > chdtri(len(dates), 0.05):
+        return True
     usable = np.isfinite(scores) & ~events[series % len(events)]
     series, scores = series[usable], scores[usable].clip(-4, 4)
     if len(scores) < 2 or not (variance := (scores**2).mean()):

@@ -13,12 +13,19 @@ import numpy as np
 from plantjax import methods
 from plantjax.core.discrepancy import SHAPE, sd_name, size_name
 from plantjax.core.exceptions import InputError
-from plantjax.core.parameter_ids import ParameterId
+from plantjax.core.parameter_ids import ParameterId, Role
 from plantjax.estimation.mle import AlternativeFit
 from plantjax.methods import Method
 from plantjax.problem.config import Varying
 from plantjax.problem.harvests import flagged
-from plantjax.problem.model_error import USUAL_SD, Extent, extents, usual_values
+from plantjax.problem.model_error import (
+    FEWEST_UNITS,
+    USUAL_DAYS,
+    USUAL_SD,
+    Extent,
+    extents,
+    usual_values,
+)
 from plantjax.problem.problem import Problem
 from plantjax.problem.specification import Specification
 from plantjax.results.report import words
@@ -32,8 +39,9 @@ LEFT_OUT, DEFAULT = "left out", "default"
 
 DEFAULT_NOTE = (
     "The fit could not measure how far a new unit is from the model, so a default model error of "
-    f"up to {USUAL_SD:.0%} was added for {{}}. To measure it, fit three or more units, each on "
-    "several dates. To leave it out, set model_error = false under [errors]."
+    f"up to {USUAL_SD:.0%} was added for {{}}, or of {USUAL_DAYS} days for the date of an event. "
+    "To measure it, fit three or more units, each on several dates. "
+    "To leave it out, set model_error = false under [errors]."
 )
 
 Run = Callable[[Problem, Method, Outcome | None, AlternativeFit | None], Outcome]
@@ -41,12 +49,12 @@ Run = Callable[[Problem, Method, Outcome | None, AlternativeFit | None], Outcome
 
 
 def is_undecided(problem: Problem) -> bool:
-    """An event has no model error, so with only events there is nothing to decide."""
-    dataset = problem.inference.dataset
+    """There is nothing to decide for dates whose estimated sds hold their model error."""
+    dataset, observations = problem.inference.dataset, problem.inference.observations
+    if problem.config.model_error != "auto" or dataset.structure.discrepancy:
+        return False
     only_events = bool(dataset.errors) and all(error.event for error in dataset.errors)
-    return problem.config.model_error == "auto" and not (
-        dataset.structure.discrepancy or only_events
-    )
+    return not only_events or bool(extents(dataset.errors, observations))
 
 
 def fit_choosing_model_error(
@@ -157,7 +165,7 @@ def _record(saved: Result) -> dict[str, Any]:
     """A result from before model error existed has none."""
     if "model_error" in saved.summary:
         return saved.summary["model_error"]
-    few = saved.summary["command"] == "fit" and saved.summary["units"] < model_choice.FEWEST_UNITS
+    few = saved.summary["command"] == "fit" and saved.summary["units"] < FEWEST_UNITS
     return {"status": NOT_MEASURABLE if few or "each" in saved.summary else None}
 
 
@@ -166,7 +174,10 @@ def _with_record(problem: Problem, record: dict[str, Any], note: str = "") -> Pr
 
 
 def _as_fitted(spec: Specification, saved: Result) -> Specification:
-    """An output that only this problem observes gets the root mean square of the fit's sds."""
+    """An output that only this problem observes gets the root mean square of the fit's sds.
+
+    An event that is new gets the default, if its sd is stated.
+    """
     fixed = {name: row["value"] for name, row in saved.summary["fixed"].items()}
     held: dict[str, Any] = {
         name: fixed[name] for name in fixed if ParameterId.parse(name).is_model_error
@@ -178,8 +189,13 @@ def _as_fitted(spec: Specification, saved: Result) -> Specification:
         output: Extent(support, held[size_name(output)])
         for output, support in record["outputs"].items()
     }
-    typical = np.sqrt(np.mean([(held | values)[sd_name(output)] ** 2 for output in outputs]))
-    held |= {sd_name(e.output): typical for e in spec.errors if e.output not in outputs}
+    sds = [(held | values)[sd_name(o)] for o, own in outputs.items() if own.support != "time"]
+    typical = np.sqrt(np.mean(np.square(sds))) if sds else USUAL_SD
+    usual = usual_values(extents(spec.errors, spec.observations), record["season_length"])
+    for error in spec.errors:
+        if error.output not in outputs:
+            name = sd_name(error.output)
+            held[name] = usual.get(name, 0) * error.stated if error.event else typical
     held |= {name: Varying(start=value) for name, value in values.items()}
     return spec.with_model_error(outputs, held, record["season_length"])
 
@@ -187,11 +203,14 @@ def _as_fitted(spec: Specification, saved: Result) -> Specification:
 def _with_default(spec: Specification, saved: Result, exempt: np.ndarray) -> Specification:
     """The config's own entries for the model error come before the default."""
     measured = saved.informed if "informed" in saved.tables else spec.observation_table()
-    measured = measured[~flagged(measured, "event")]
-    outputs = {
-        str(output): Extent.of(values.to_numpy(), abs(values).max() or None)
-        for output, values in measured.groupby("output", observed=True)["value"]
-    }
+    outputs = {}
+    for name, rows in measured.groupby("output", observed=True):
+        output, values = str(name), rows["value"].to_numpy()
+        is_stated = ParameterId(output, Role.MEASUREMENT_ERROR, "sd").name in saved.summary["fixed"]
+        if not flagged(rows, "event").any():
+            outputs[output] = Extent.of(values, abs(values).max() or None)
+        elif is_stated or rows["unit"].nunique() < FEWEST_UNITS:
+            outputs[output] = Extent.of_event(values)
     usual = usual_values(extents(spec.errors, spec.observations) | outputs, spec.season_length)
     spec = spec.with_model_error(outputs, usual)
     sds = usual.keys() - SHAPE if exempt.any() else ()
