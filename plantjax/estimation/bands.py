@@ -1,15 +1,15 @@
 """Bands on the true outputs after a fit: the smoothed spread, and the parameters' uncertainty."""
 
+from functools import partial
 from statistics import NormalDist
 
 import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import Array
-from jaxtyping import Float
 
 from plantjax.core.discrepancy import normal_scores
-from plantjax.core.model import Outputs
+from plantjax.estimation.band_draws import columns, redrawn_at_kinks
 from plantjax.estimation.curvature import unit_roots
 from plantjax.estimation.degrees_of_freedom import estimated_scales, of_scales
 from plantjax.filters.smoothing import lineages
@@ -22,6 +22,7 @@ from plantjax.ssm.outcome import Estimates, Trajectories
 from plantjax.ssm.trajectories import check_trajectory_size, from_bands
 
 _PARTICLES, _PATHS = 10_000, 1_000
+_DRAWS = 512
 _EDGE = NormalDist().inv_cdf(TAIL)
 _MANY_UNITS = 20  # beyond which a fifth as many are used
 
@@ -49,7 +50,8 @@ def fitted_bands(
 
     The parameters' part is by the delta method, which a curved ridge of equally good values does
     not mislead. It adds in squares to each side of the smoothed band. Outputs that jump have
-    no useful slope. Given their `checked` estimates, the differences span those intervals.
+    no useful slope. Given their `checked` estimates, the differences span those intervals. Nor has
+    an output at a kink, where `band_draws` takes over if the model is deterministic.
     """
     dataset, space = inference.dataset, inference.space
     check_trajectory_size(dataset)
@@ -72,6 +74,9 @@ def fitted_bands(
     times, whole, least, plain = batched(
         _bands, dataset, inputs, width, free=inference.free, **sizes
     )
+    if not (jumping or dataset.structure.is_stochastic):
+        draws = _DRAWS // 4 if dataset.units > _MANY_UNITS else _DRAWS
+        whole = redrawn_at_kinks(inference, jobs, centre, roots, whole, draws)
     bands, model, first = {}, {}, 0
     for field in dataset.structure.outputs:
         own, first = slice(first, first + field.size), first + field.size
@@ -96,10 +101,7 @@ def _bands(
     """
     job, nearby, shares, jumping = inputs
     ssm = dataset.ssm(job.unit, job.changes)
-    fields, stochastic = dataset.structure.outputs, dataset.structure.is_stochastic
-
-    def side_by_side(outputs: Outputs) -> Float[Array, "times numbers"]:
-        return jnp.concatenate([outputs[f.name].reshape(-1, f.size) for f in fields], axis=1)
+    stochastic, side_by_side = dataset.structure.is_stochastic, partial(columns, dataset.structure)
 
     def likeliest(values: Array) -> Array:
         """The outputs along the most probable path, at other parameter values."""

@@ -6,6 +6,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 from matplotlib.axes import Axes
+from matplotlib.dates import date2num
 
 from plantjax.problem.harvests import flagged
 from plantjax.results.events import EDGES
@@ -15,6 +16,7 @@ from plantjax.results.report.view import Cell, Panel, ReportTable, Section, View
 
 _MOST_UNITS = 36
 _MOST_EVENTS = 6
+_MARGIN = 5  # days
 _ONE_SEASON = 60  # days between the starts of units that share a calendar in a plot
 
 
@@ -94,16 +96,19 @@ def _draw(rows: pd.DataFrame, data: pd.DataFrame | None, axes: Axes) -> None:
     axes.hlines(places, along(left), along(right), COLOURS["band"], linewidth=4)
     axes.plot(along(middle[reached], reached), places[reached], marker="|", markersize=9, **leaf)
     axes.plot(along(ends[cut], cut), places[cut], marker="$→$", markersize=8, **leaf)
+    days = [*along(left), *along(right)]
     if data is not None:
         owners, times = places[data["unit"]].to_numpy() - 1, data["observed"].to_numpy()
         below, above = (flagged(data, side).to_numpy() for side in ("below", "above"))
         for own, marker in ((~below & ~above, "o"), (below, "<"), (above, ">")):
             dots(axes, along(times[own], owners[own]), owners[own] + 1, marker=marker)
+        days += [*along(times, owners)]
     if by_date:
-        first, last = axes.get_xlim()
-        axes.set_xlim(first - 3, last + 3)  # so that the ticks are whole days
+        # Matplotlib would spread a single date over years.
+        first, last = date2num([min(days), max(days)])
+        axes.set_xlim(first - _MARGIN, last + _MARGIN)  # so that the ticks are whole days
         edges = pd.to_datetime([first, last], unit="D")
-        time_axis(axes, pd.DataFrame({"date": edges, "time": [first - 3, last + 3]}))
+        time_axis(axes, pd.DataFrame({"date": edges, "time": [first - _MARGIN, last + _MARGIN]}))
     else:
         axes.set_xlabel("time since the start")
     axes.set(ylim=(len(rows) + 0.7, 0.3), ylabel="unit")
