@@ -34,6 +34,41 @@ def test_the_examples_run(page, tmp_path, monkeypatch):
                 assert done.exit_code == 0, f"{words}: {done.output}"
         else:
             subprocess.run(["bash", "-euc", code], check=True)
+    if page.name == "wofost-tutorial.md":
+        check_wofost_tutorial(page.read_text("utf-8"), names)
+
+
+def check_wofost_tutorial(text, names):
+    """The figures that the page states are those that its code gave."""
+
+    def assert_stated(stated, found):
+        for number, value in zip(stated, found, strict=True):
+            last_digit = 10.0 ** -len(number.partition(".")[2])
+            assert value == pytest.approx(float(number), rel=0.01, abs=0.6 * last_digit)
+
+    def numbers(sentence):
+        return re.search(sentence.replace("#", r"(\d+\.\d+)"), " ".join(text.split())).groups()
+
+    totals = names["totals"]
+    leaf_area, root, span = numbers(r"leaf area, with #, .* root, with #\. `SPAN` has at most #")
+    assert_stated([leaf_area], [totals.loc["SLATB.factor", "LAI"]])
+    assert_stated([root], [totals.loc["TSUM1", "TWSO"]])
+    assert_stated([span], [totals.loc["SPAN", ["LAI", "TWLV", "TWSO"]].max()])
+
+    estimates = names["fit"].estimates.set_index("parameter")[["estimate", "lower", "upper"]]
+    rows = re.findall(r"^\| `(\S+)` \| [\d.]+" + r" \| ([\d.]+)" * 3 + r" \|$", text, re.M)
+    assert {row[0] for row in rows} == {name for name in estimates.index if "error" not in name}
+    for name, *stated in rows:
+        assert_stated(stated, estimates.loc[name])
+
+    roots = names["later"].query("output == 'TWSO'").sort_values("date")
+    harvest = roots[["observed", "predicted", "lower", "upper"]].iloc[-1] / 1000
+    assert_stated(numbers("it was # t/ha, and the prediction is #, from # to #"), harvest)
+    assert roots["observed"].between(roots["lower"], roots["upper"]).iloc[:-1].all()
+
+    # Living leaves are a part of all the leaves.
+    upper = names["fit"].predictions.pivot(index="time", columns="output", values="upper")
+    assert (upper["WLV"] <= upper["TWLV"] * (1 + 1e-9)).all()
 
 
 @pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)

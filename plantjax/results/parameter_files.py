@@ -74,6 +74,9 @@ class _Fitted:
         for name, row in summary["parameters"].items():
             own = ParameterId.parse(name)
             self.estimates.setdefault(own.parameter, {})[own] = row["estimate"]
+        for name, row in summary["fixed"].items():
+            if (own := ParameterId.parse(name)).level is not None:
+                self.estimates.setdefault(own.parameter, {})[own] = row["value"]
         self.names = {*self.tables, *self.fixed, *self.estimates}
 
     def value(self, name: str) -> Replacement | None:

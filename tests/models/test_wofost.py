@@ -36,6 +36,53 @@ def test_the_exact_mode_gives_pcses_numbers_on_every_day(reference_data, name):
         np.testing.assert_allclose(
             ours[output][0, known.index], known, 0, tolerance, err_msg=output
         )
+    # PCSE dates an event on the first morning that has its stage.
+    for event, stage in {"emergence": 0, "anthesis": 1, "maturity": 2}.items():
+        for day in theirs.index[theirs["DVS"] >= stage][:1]:
+            assert ours[event][0, -1] == pytest.approx(day + 0.5), event
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("start_at", ["sowing", "emergence"])
+def test_the_continuous_mode_has_the_exact_modes_dates_on_average(start_at):
+    starts = np.arange(30)
+    shared = {
+        "units": pd.DataFrame({"unit": starts}),
+        "management": pd.DataFrame({"unit": starts, "time": starts, "crop_start": 1}),
+        "days": 200,
+        "water_limited": False,
+    }
+    exact, continuous = (
+        trajectories(cereal(settings={"start_at": start_at, "exact": mode}, **shared))
+        for mode in (True, False)
+    )
+    for event in ("emergence", "anthesis", "maturity"):
+        assert np.mean(continuous[event][:, -1] - exact[event][:, -1]) == pytest.approx(0, abs=0.4)
+    if start_at == "emergence":
+        np.testing.assert_allclose(np.sort(continuous["emergence"][:, -1]), starts + 0.5)
+
+
+@pytest.mark.slow
+def test_in_the_exact_mode_the_root_zone_is_10_cm_deep_again_after_the_harvest():
+    harvest = pd.DataFrame({"time": [100], "harvest": [1]})
+    run = trajectories(cereal(settings={"exact": True}, management=harvest))
+    depth = run["W"][0] / run["SM"][0]
+    assert depth[100] == pytest.approx(110)
+    np.testing.assert_allclose(depth[101:160], 10)
+
+
+@pytest.mark.slow
+def test_a_factor_on_the_leaves_share_leaves_the_roots_theirs():
+    plain, scaled = (
+        trajectories(cereal(None, {"FLTB": {"factor": factor}}, water_limited=False))
+        for factor in (1, 0.4)
+    )
+    assert scaled["TWRT"][0, 0] == pytest.approx(0.45 * 90)
+    assert scaled["TAGP"][0, 0] == pytest.approx(0.55 * 90)
+    for run in (plain, scaled):
+        roots, shoot = (np.diff(run[name][0, :100]) for name in ("TWRT", "TAGP"))
+        share = np.interp(run["DVS"][0, 30], CEREAL["FRTB"]["x"], CEREAL["FRTB"]["y"])
+        assert roots[30] / (roots + shoot)[30] == pytest.approx(share, abs=0.01)
 
 
 @pytest.mark.slow
@@ -166,6 +213,7 @@ def problem_without(*names, water_limited=True, **changes):
         ((), {"IOX": 1}, "CRAIRC"),
         ((), {"IDSL": 0.5}, "IDSL is a switch"),
         ((), {"SMW": 0.3}, "SMW < SMFCF"),
+        ((), {"FLTB": {"x": [0], "y": [0.1]}}, r"FLTB \+ FSTB \+ FOTB must be 1"),
     ],
 )
 def test_a_value_that_the_crop_needs_is_asked_for(missing, changes, message):
@@ -176,6 +224,17 @@ def test_a_value_that_the_crop_needs_is_asked_for(missing, changes, message):
 def test_potential_production_needs_no_soil():
     outputs = problem_without(*SOIL, water_limited=False).inference.dataset.structure.outputs
     assert "SM" not in [output.name for output in outputs]
+
+
+def test_potential_production_takes_a_site_file(tmp_path):
+    (site := tmp_path / "site.yaml").write_text("WAV: 10\nSMLIM: 0.3\n", "utf-8")
+    notes = cereal(water_limited=False, parameter_files=[site]).notes
+    assert "In the parameter files, but not in this model: WAV, SMLIM." in notes
+
+
+def test_a_first_stage_after_maturity_is_refused():
+    with pytest.raises(pj.InputError, match=r"DVSI \(2.5\)"):
+        cereal(None, {"DVSI": 2.5}, settings={"start_at": "emergence"})
 
 
 def test_an_unknown_setting_is_refused():

@@ -125,6 +125,29 @@ def test_the_variety_is_the_calendars_unless_the_config_names_one():
         problem_of("Late", "Other", parameter_files=["barley.yaml"])
 
 
+def test_a_file_about_another_crop_is_refused_unless_the_config_names_its_variety():
+    def problem(subject, variety=""):
+        Path("crop.yaml").write_text(f"Metadata: {{Subject: {subject}}}\n{VARIETIES}", "utf-8")
+        return problem_of(parameter_files=[f"crop.yaml{variety}"])
+
+    assert problem("Spring Barley").parameters["value"].tolist() == [3]
+    assert problem("potato", ":Early").parameters["value"].tolist() == [2]
+    with pytest.raises(pj.InputError, match=r"crop_name is barley, but crop.yaml is .*potato"):
+        problem("potato")
+
+
+def test_a_harvest_on_the_last_day_is_in_the_totals():
+    seasons = problem_of()._spec.seasons
+    totals = seasons.management.totals(seasons.steps).set_index("input")["total"]
+    assert totals.to_dict() == {"irrigation": 30, "crop_start": 1, "harvest": 1}
+
+
+@pytest.mark.slow
+def test_a_forecast_runs_to_the_calendars_harvest():
+    found = pj.forecast(problem_of(), as_of="2021-04-01", weathers=WEATHER).forecast
+    assert found["date"].tolist() == [pd.Timestamp("2021-06-09")]
+
+
 def test_each_unit_may_have_its_own_calendar():
     def problem(old, new, **keywords):
         files = [written(), written(old, new, "other.agro")]
