@@ -62,7 +62,7 @@ def build_groupings(
             if (column := known.get(name, known.get(name.casefold()))) is None:
                 raise ConfigError(key, unknown("covariate", name, [UNIT, *covariates]))
             if (blank := column == "").any():
-                raise ConfigError(key, f"unit {units[blank.argmax()]!r} has no {name}")
+                raise ConfigError(key, f"unit {units[int(blank.argmax())]!r} has no {name}")
             columns.append(column)
         combinations = list(zip(*columns, strict=True))
         labels = np.array([_JOINT.join(own) for own in combinations], object)

@@ -18,9 +18,10 @@ from plantjax.ssm.inference_problem import InferenceProblem
 
 _CURVE_NODES, _MODEL_NODES = 2**14, 2**11  # over all units, if that is more than the least rule
 _LARGE_MODEL_NODES = 2**8  # for one that keeps a history
-_MOST_NODES = 64
+_MOST_NODES, _MOST_AT_A_THRESHOLD = 64, 256
 _JOBS_AT_ONCE = 2**17
 _SHARE_OF_SD, _LONGEST_DIFFERENCE = 0.5, 0.05
+_POOLED = 0.5  # the weight of the mean unit in each unit's ridge
 _RIDGE = 0.01  # of the curvature that the data could detect
 
 
@@ -174,8 +175,11 @@ class Conditional:
         )
 
     def _ridge(self, own: np.ndarray, slopes: np.ndarray) -> np.ndarray:
+        """A unit whose data say little takes the others' ridge, since its own may run anywhere."""
         steep = np.diag(_RIDGE / self.sizes**2) - quadratics.concave(own, self.sizes)[:, 1:, 1:]
-        return np.linalg.solve(steep, slopes[..., 1:, 0].mT).mT * ~self.is_error[:, None]
+        crossed = np.nan_to_num(slopes[..., 1:, 0]).mT
+        pooled = (part + _POOLED * part.mean(0) for part in (steep, crossed))
+        return np.linalg.solve(*pooled).mT * ~self.is_error[:, None]
 
     def _curvature(
         self,
@@ -257,7 +261,7 @@ def nodes_wanted(inference: InferenceProblem) -> int:
     if not dataset.structure.is_curve and history_fields(dataset.structure.static_model.kind):
         budget = _LARGE_MODEL_NODES
     may_jump = switches(dataset.structure).parameters.intersection(population.names)
-    most = _MOST_NODES if may_jump else min(5 ** len(population) + 2, _MOST_NODES)
+    most = _MOST_AT_A_THRESHOLD if may_jump else min(5 ** len(population) + 2, _MOST_NODES)
     return min(budget // dataset.units, most)
 
 

@@ -10,6 +10,7 @@
 from functools import cache
 from typing import Any
 
+import jax
 import numpy as np
 from scipy.special import chdtrc
 
@@ -28,11 +29,11 @@ from plantjax.mixed.grouped.conditional import Conditional
 from plantjax.mixed.grouped.degrees import degrees_of_freedom
 from plantjax.mixed.grouped.design import check_design
 from plantjax.mixed.grouped.effects import Z
+from plantjax.mixed.grouped.elimination import Elimination
 from plantjax.mixed.grouped.marginal import (
     UNSETTLED,
     Ascent,
     GroupedLikelihood,
-    State,
     WholeObjective,
 )
 from plantjax.mixed.grouped.sampling import correction
@@ -135,7 +136,9 @@ def maximum(
 ) -> tuple[GroupedLikelihood, Ascent | None]:
     """Steps 1 and 2. There is no ascent if the model fails at the start."""
     check_design(inference)
+    assert inference.population
     space = inference.space
+    elimination = Elimination.of(inference.groupings, len(inference.population))
     starts = starts or (1 if inference.dataset.units >= _MANY_UNITS else None)
     pooled = PooledFit.of(inference, seed, progress, starts)
     _refuse_thresholds(inference, pooled)
@@ -143,10 +146,10 @@ def maximum(
     for term in terms_of(inference):
         own = inference.dataset.values[0, inference.dataset.parameters.index(term.sd_name)]
         given[term.parameter] = float(np.hypot(given.get(term.parameter, 0), own))
-    assert inference.population
     effects = inference.population.effects
     sizes = np.array([pooled.detectable(effect, given[effect.name])[0] for effect in effects])
-    likelihood = GroupedLikelihood.of(Conditional.of(inference, pooled.objective, sizes))
+    conditional = Conditional.of(inference, pooled.objective, sizes)
+    likelihood = GroupedLikelihood(conditional, jax.device_put(elimination))
     values = space.constrain(pooled.point)
     for place, size in likelihood.sd_sizes.items():
         values[place] = np.clip(values[place], size / 4, size / 2)
@@ -155,7 +158,7 @@ def maximum(
         values = to_partial(component, space, values)
     progress("maximising the marginal likelihood", 0, None)
     state = likelihood.first_state(space.unconstrain(values))
-    return likelihood, state and likelihood.ascended(state)
+    return likelihood, likelihood.ascended(state) if state else None
 
 
 def _refuse_thresholds(inference: InferenceProblem, pooled: PooledFit) -> None:
@@ -240,9 +243,9 @@ class _Search:
 
     def _from(self, point: np.ndarray, frozen: np.ndarray) -> Ascent | None:
         likelihood, best = self.likelihood, self.best
-        state: State | None = likelihood.moved(best.state, point)
+        state = likelihood.moved(best.state, point)
         tolerance = _DIFFERENCE_ERROR + 2 * min(best.left, UNSETTLED)
-        return state and likelihood.ascended(state, frozen, tolerance, best)
+        return likelihood.ascended(state, frozen, tolerance, best) if state else None
 
 
 def _flag_vanishing(

@@ -36,6 +36,8 @@ UNSETTLED = 0.5
 """A gain still to be had, beyond which the iteration has not converged."""
 
 _ITERATIONS, _PATIENCE = 60, 5
+_KEPT_FOR = 4  # iterations, after which second derivatives are found again
+_FIRST_TRUST = 0.25  # the least with which a search around a maximum begins
 _SLIGHT, _NEAR = 0.05, 1.0  # gains at which it may stop, and at which second derivatives are kept
 _REACH, _REACH_OF_VARIANCES = 1.5, 4.0  # of one step, in the unconstrained space
 _LEAST_SHARE, _LEAST_TRUST = 1 / 32, 1e-3
@@ -148,11 +150,6 @@ class GroupedLikelihood:
 
     conditional: Conditional
     elimination: Elimination
-
-    @classmethod
-    def of(cls, conditional: Conditional) -> Self:
-        elimination = Elimination.of(conditional.inference.groupings, len(conditional.population))
-        return cls(conditional, jax.device_put(elimination))
 
     @property
     def space(self) -> Space:
@@ -272,11 +269,12 @@ class GroupedLikelihood:
         peak: Ascent | None = None,
     ) -> Ascent:
         """Repeat the three steps until less than `tolerance` is left to gain, or a slight gain
-        stops shrinking. A known `peak` lends its curvatures, and far below it less care is taken.
+        stops shrinking. A known `peak` lends its curvature, and far below it less care is taken.
         """
         frozen = np.broadcast_to(frozen, len(self.space))
-        curvature, trust = (peak.curvature, peak.trust) if peak else (None, 1.0)
-        damping, gains, is_new = 1.0, [], True
+        curvature, trust = (peak.curvature, max(peak.trust, _FIRST_TRUST)) if peak else (None, 1.0)
+        damping, is_new = 1.0, True
+        gains, values = [], []
         for _ in range(_ITERATIONS):
             if is_new and not (peak or frozen.all()):
                 curvature = self.objective(state.expansion).curvature(state.point, curvature)
@@ -286,8 +284,11 @@ class GroupedLikelihood:
             has_stalled = min(gains[-_PATIENCE:]) > min(gains[:-_PATIENCE], default=np.inf) / 2
             if gain < max(tolerance, slack, _SLIGHT * has_stalled):
                 return Ascent(state, target, value, gain, curvature, trust)
+            values.append(state.value)
+            if peak and has_stalled and max(values) - max(values[:-_PATIENCE]) < _SLIGHT:
+                break
             sites = mixed(state.earlier, self.conditional.at(state.expansion, target), damping)
-            is_near = bool(peak) or frozen.all() or gain < _NEAR
+            is_near = frozen.all() or (gain < _NEAR and len(gains) % _KEPT_FOR)
             point = state.point + damping * (target - state.point)
             later = self.state(point, sites, state.expansion if is_near else None)
             # The bound may fall by as much as it is loose.

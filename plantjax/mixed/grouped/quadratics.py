@@ -19,6 +19,7 @@ import numpy as np
 from plantjax.mixed.quadrature import nodes
 
 _MOST_ON_A_GRID = 3  # effects
+_EVEN_FROM, _WIDTH = 16, 4.5  # nodes along an axis, and how far an even grid reaches
 _NEWTON_STEPS = 5
 _LARGEST_LOG_WEIGHT = 5.0
 _FAILED = 20.0  # how far below its unit's other values a failed run is put
@@ -38,8 +39,12 @@ def rule(effects: int, wanted: int) -> Rule:
     """With about so many nodes, but always enough to determine a quadratic."""
     rows, columns = np.triu_indices(1 + effects)
     if effects <= _MOST_ON_A_GRID:
-        along = int(np.clip(wanted ** (1 / effects) + 1e-9, 3 + (effects == 1), 40))
-        line, shares = np.polynomial.hermite_e.hermegauss(along)
+        along = int(np.clip(wanted ** (1 / effects) + 1e-9, 3 + (effects == 1), None))
+        if along < _EVEN_FROM:
+            line, shares = np.polynomial.hermite_e.hermegauss(along)
+        else:  # as exact by then, and closer together at a threshold
+            line = np.linspace(-_WIDTH, _WIDTH, along)
+            shares = np.exp(-(line**2) / 2)
         points = np.array(list(product(line, repeat=effects)))
         weights = np.prod(list(product(shares, repeat=effects)), axis=1)
     else:

@@ -5,7 +5,8 @@
 3. The log of the mean weight is the correction.
 
 Departure: the variance of a log weight grows with the number of units. Where few draws then carry
-the weight, the log weights are taken as normal, as a sum of many small terms is.
+the weight, the log weights are taken as normal, as a sum of many small terms is, unless they are
+plainly skewed.
 """
 
 from typing import NamedTuple
@@ -23,6 +24,7 @@ from plantjax.runtime.compiling import batched
 _CURVE_RUNS, _MODEL_RUNS = 2**18, 2**15
 _LEAST_PAIRS, _MOST_PAIRS = 32, 1024
 _RUNS_AT_ONCE = 2**16
+_MOST_SKEW = 3.0  # in its standard errors
 _EVEN = 0.1  # the effective share of the draws from which their mean weight is trusted
 
 
@@ -65,10 +67,13 @@ def _mean_weight(logs: np.ndarray) -> Correction:
     value = logsumexp(logs) - np.log(logs.size)
     weights = np.exp(logs - value)
     ess = logs.size / (weights**2).mean()
+    direct = Correction(value, weights.mean(0).std(ddof=1) / np.sqrt(pairs), logs.size, ess)
     if ess > _EVEN * logs.size or not np.isfinite(logs).all():
-        return Correction(value, weights.mean(0).std(ddof=1) / np.sqrt(pairs), logs.size, ess)
+        return direct
+    if abs((((logs - logs.mean()) / logs.std()) ** 3).mean()) > _MOST_SKEW * np.sqrt(6 / pairs):
+        return direct._replace(se=max(direct.se, np.log(_EVEN * logs.size / ess) / 2))
     terms = (logs + (logs - logs.mean()) ** 2 / 2).mean(0)
-    return Correction(terms.mean(), terms.std(ddof=1) / np.sqrt(pairs), logs.size, ess)
+    return direct._replace(value=terms.mean(), se=terms.std(ddof=1) / np.sqrt(pairs))
 
 
 def _deviations(

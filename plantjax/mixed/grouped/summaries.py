@@ -107,13 +107,15 @@ class Summary:
         # A correlation's slope is in the partial one, which draws of the plain one cannot give.
         moving = np.diag(self.covariance) > 0
         moving &= ~np.isin(space.names, population.correlation_names)
+        sds = dict(zip(self.estimates.names, self.estimates.value, strict=True))
+        has_spread = [sds.get(term.sd_name) != 0 for term in terms]
         by_point = self.flat(self._slopes[0]).T * moving
         return FittedEffects(
             parameter=np.repeat([term.parameter for term in terms], counts).astype(object),
             grouping=np.repeat([term.grouping.name for term in terms], counts).astype(object),
             level=np.array([level for term in terms for level in term.grouping.levels], object),
             lognormal=np.repeat([population.effects[t.trait].lognormal for t in terms], counts),
-            estimate=self.flat(self._at_estimates.effects),
+            estimate=self.flat(self._at_estimates.effects) * np.repeat(has_spread, counts),
             conditional_sd=np.sqrt(self._variances(self._at_widened, self.widened)),
             precision=self._precision(),
             fixed=space.names,

@@ -72,7 +72,7 @@ def _total(
                 changes |= population.individual(means[unit] + roots[unit] @ normals)
                 return dataset.ssm(unit, changes).log_likelihood().astype(float)
 
-            return jax.vmap(at)(rule.points)
+            return jax.vmap(at)(jnp.asarray(rule.points))
 
         together = min(max(_RUNS_AT_ONCE // len(rule.points), 1), units)
         found = jax.lax.map(at_nodes, jnp.arange(units), batch_size=together)

@@ -24,7 +24,7 @@ def sections(view: View) -> list[Section]:
 def _components(view: View, table: pd.DataFrame) -> Section:
     rows = []
     for row in table.head(MAX_ROWS).to_dict("records"):
-        worded = words.estimate("", row | {"estimate": row["sd"], "unit": "", "doc": ""})
+        worded = _worded(row["sd"], row["lower"], row["upper"])
         rows.append(
             [
                 Cell(f"{row['parameter']} by {row['grouping']}", f"{row['levels']:,} levels"),
@@ -69,7 +69,7 @@ def _contrasts(view: View, table: pd.DataFrame) -> Section:
     for (parameter, grouping, reference), own in groups[:MAX_PANELS]:
         kind, rows = own["kind"].iloc[0], []
         for row in own.nlargest(MAX_ROWS, "estimate").to_dict("records"):
-            worded = words.estimate("", row | {"unit": "", "doc": "", "status": ""})
+            worded = _worded(row["estimate"], row["lower"], row["upper"])
             chance = _percent(row["chance_higher"])
             rows.append([row["level"], worded.value, worded.interval, chance])
         headings = [str(grouping), kind.capitalize(), _interval_heading(view), "Chance higher"]
@@ -83,6 +83,11 @@ def _contrasts(view: View, table: pd.DataFrame) -> Section:
         "effect_contrasts.csv has them all."
     )
     return Section("Contrasts between levels", text, tables=tables)
+
+
+def _worded(value: float, lower: float, upper: float) -> words.Estimate:
+    row = {"estimate": value, "lower": lower, "upper": upper}
+    return words.estimate("", row | {"unit": "", "doc": "", "status": ""})
 
 
 def _interval_heading(view: View) -> str:
