@@ -96,7 +96,7 @@ class Conditional:
         return self.inference.dataset.dtype == np.float64
 
     @cached_property
-    def rule(self) -> quadratics.Rule:
+    def rule(self) -> quadratics.QuadraticRule:
         return quadratics.rule(len(self.population), nodes_wanted(self.inference))
 
     def terms(self, point: np.ndarray, units: np.ndarray, traits: np.ndarray) -> Terms:

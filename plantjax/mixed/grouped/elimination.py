@@ -134,7 +134,10 @@ def integrate(
     if precisions is None:
         precisions = jnp.tile(jnp.eye(size), (levels, 1, 1))
     noise = elimination.split(jnp.zeros((levels, size)) if normals is None else normals)
-    terms = [_Term(*own) for own in zip(roots, elimination.split(precisions), noise, strict=True)]
+    terms = [
+        _GroupingPrior(*own)
+        for own in zip(roots, elimination.split(precisions), noise, strict=True)
+    ]
     ordered = [terms[at] for at in elimination.order]
     slope, curvature = quadratics[:, 1:, 0], -quadratics[:, 1:, 1:]
     found = _nested(elimination.nested, elimination.crossing, ordered, slope, curvature)
@@ -160,7 +163,7 @@ def shifted(quadratics: Any, move: Any) -> Any:
     return xp.concat([first[..., None, :], others], axis=-2)
 
 
-class _Term(NamedTuple):
+class _GroupingPrior(NamedTuple):
     """One grouping."""
 
     root: Array
@@ -186,13 +189,15 @@ class _Pivots(NamedTuple):
     log_determinant: Array
 
     @classmethod
-    def of(cls, term: _Term, slope: Array, curvature: Array) -> Self:
+    def of(cls, term: _GroupingPrior, slope: Array, curvature: Array) -> Self:
         blocks = term.precisions + _product(term.root.T, _product(curvature, term.root))
         inverses, log_determinant = _inverse_factors(blocks)
         weights = _product(inverses, term.root.T)
         return cls(inverses, weights, _times(weights, slope), log_determinant)
 
-    def joined(self, later: _Solved, term: _Term, explained: Array, level: Array) -> _Solved:
+    def joined(
+        self, later: _Solved, term: _GroupingPrior, explained: Array, level: Array
+    ) -> _Solved:
         """Back-substitution, given the part of `solved` that the later groupings explain."""
         scores = _times(self.inverses.mT, self.solved - explained + term.normals)
         return _Solved(
@@ -206,7 +211,7 @@ class _Pivots(NamedTuple):
 def _nested(
     nested: Sequence[Array],
     crossing: Crossing | None,
-    terms: Sequence[_Term],
+    terms: Sequence[_GroupingPrior],
     slope: Array,
     curvature: Array,
 ) -> _Solved:
@@ -226,7 +231,9 @@ def _nested(
     return pivots.joined(later._replace(deviations=later.deviations[level]), term, explained, level)
 
 
-def _crossed(crossing: Crossing, terms: Sequence[_Term], slope: Array, curvature: Array) -> _Solved:
+def _crossed(
+    crossing: Crossing, terms: Sequence[_GroupingPrior], slope: Array, curvature: Array
+) -> _Solved:
     """Step 2."""
     (level, others, slots, neighbours), (term, *rest) = crossing, terms
     size, levels = slope.shape[1], len(term.normals)
@@ -256,7 +263,7 @@ def _crossed(crossing: Crossing, terms: Sequence[_Term], slope: Array, curvature
     return pivots.joined(later, term, explained, level)
 
 
-def _dense(terms: Sequence[_Term], slopes: Array, blocks: Array) -> _Solved:
+def _dense(terms: Sequence[_GroupingPrior], slopes: Array, blocks: Array) -> _Solved:
     """Step 3, whose rows are the levels themselves."""
     roots = jnp.concatenate([jnp.broadcast_to(own.root, own.precisions.shape) for own in terms])
     blocks = _product(roots.mT[:, None], _product(blocks, roots))
@@ -274,7 +281,7 @@ def _dense(terms: Sequence[_Term], slopes: Array, blocks: Array) -> _Solved:
     )
 
 
-def _summer(level: Array, term: _Term) -> Callable[[Array], Array]:
+def _summer(level: Array, term: _GroupingPrior) -> Callable[[Array], Array]:
     return lambda rows: jax.ops.segment_sum(rows, level, len(term.normals))
 
 

@@ -72,7 +72,7 @@ def mle(
     likelihood, first = maximum(inference, seed, progress, starts)
     if first is None:
         return failed_fit(space, NO_START)
-    search = _Search(likelihood, first)
+    search = _GroupedSearch(likelihood, first)
     found = Check(space, search.refine, seed, profile=profile, progress=progress)(search.peak)
     assessed, expansion = found.best.assessed, search.best.state.expansion
 
@@ -178,7 +178,7 @@ def _refuse_thresholds(inference: InferenceProblem, pooled: PooledFit) -> None:
         )
 
 
-class _Search:
+class _GroupedSearch:
     """The marginal likelihood around its highest point so far, as the check needs it."""
 
     def __init__(self, likelihood: GroupedLikelihood, first: Ascent) -> None:
@@ -288,7 +288,11 @@ def _tests(likelihood: GroupedLikelihood, test: Any) -> Columns:
 
 
 def _summary(
-    search: _Search, estimates: Estimates, covariance: np.ndarray, reference: str | None, seed: int
+    search: _GroupedSearch,
+    estimates: Estimates,
+    covariance: np.ndarray,
+    reference: str | None,
+    seed: int,
 ) -> Summary:
     """For the effects' intervals, each sd is raised as Student's t would raise it, and to at least
     half its upper limit. An sd that is estimated at 0 would otherwise give them no width.

@@ -48,7 +48,7 @@ Sites = tuple[np.ndarray, np.ndarray]
 """Each unit's anchor, and its quadratic about that."""
 
 
-class Gaussian(NamedTuple):
+class GaussianIntegral(NamedTuple):
     """The integral over the effects, its derivatives, and the effects' conditional moments."""
 
     value: Any
@@ -72,7 +72,7 @@ def _gaussian(
     variances: Array,
     offsets: Array,
     quadratics: Array,
-) -> Gaussian:
+) -> GaussianIntegral:
     def log_integral(variances: Array, offsets: Array, quadratics: Array, precisions: Array) -> Any:
         roots, centred = roots_of(population, variances), shifted(quadratics, offsets)
         found = integrate(elimination, roots, centred, precisions=precisions)
@@ -82,7 +82,7 @@ def _gaussian(
     differentiated = jax.grad(log_integral, (0, 1, 2, 3), has_aux=True)
     slopes, found = differentiated(variances, offsets, quadratics, identities)
     squares = found.scores[:, :, None] * found.scores[:, None]
-    return Gaussian(
+    return GaussianIntegral(
         value=found.log_value,
         by_variances=slopes[0],
         by_centres=slopes[1],
@@ -192,12 +192,12 @@ class GroupedLikelihood:
         named = dict(zip(population.names, medians, strict=True))
         return np.asarray(population.centre(named, np)).T
 
-    def gaussian(self, point: np.ndarray, sites: Sites) -> Gaussian | None:
+    def gaussian(self, point: np.ndarray, sites: Sites) -> GaussianIntegral | None:
         """None if the integral diverges, or nearly so."""
         values, (anchor, quadratics) = self.space.constrain(point), sites
         arguments = self.variances(values), self.centres(values) - anchor, quadratics
         found = _gaussian(self.conditional.population, self.elimination, *arguments)
-        found = Gaussian(*map(np.asarray, found))
+        found = GaussianIntegral(*map(np.asarray, found))
         is_proper = np.isfinite(found.moments).all() and found.score_covariances.max() < _WIDEST
         return found if is_proper and np.isfinite(found.value) else None
 

@@ -33,7 +33,7 @@ from plantjax.mixed.grouped.fitting import NO_START, maximum
 from plantjax.mixed.grouped.marginal import GroupedLikelihood
 from plantjax.mixed.grouped.quadratics import concave
 from plantjax.mixed.grouped.sampling import correction
-from plantjax.mixed.grouped.summaries import Summary, Term
+from plantjax.mixed.grouped.summaries import Summary, EffectTerm
 from plantjax.runtime.compiling import batched
 from plantjax.ssm.batched_model import TAIL
 from plantjax.ssm.inference_problem import InferenceProblem, Progress
@@ -122,7 +122,7 @@ class PosteriorSummary(Summary):
         lower, upper = np.quantile(self._drawn, [TAIL, 1 - TAIL], axis=0)
         return super().effects() | {"sd": self._drawn.std(0), "lower": lower, "upper": upper}
 
-    def contrasts_of(self, term: Term) -> Columns:
+    def contrasts_of(self, term: EffectTerm) -> Columns:
         rows, base = self.fitted.compared(term.parameter, term.grouping.name, self.base_of(term))
         differences = self._drawn[:, rows] - self._drawn[:, [base]]
         ends = np.vstack([differences.mean(0), np.quantile(differences, [TAIL, 1 - TAIL], axis=0)])

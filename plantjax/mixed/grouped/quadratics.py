@@ -25,7 +25,7 @@ _LARGEST_LOG_WEIGHT = 5.0
 _FAILED = 20.0  # how far below its unit's other values a failed run is put
 
 
-class Rule(NamedTuple):
+class QuadraticRule(NamedTuple):
     """A quadrature for standard normals, with an orthonormal basis of quadratics."""
 
     points: np.ndarray  # [nodes, effects]
@@ -35,7 +35,7 @@ class Rule(NamedTuple):
 
 
 @lru_cache(maxsize=8)
-def rule(effects: int, wanted: int) -> Rule:
+def rule(effects: int, wanted: int) -> QuadraticRule:
     """With about so many nodes, but always enough to determine a quadratic."""
     rows, columns = np.triu_indices(1 + effects)
     if effects <= _MOST_ON_A_GRID:
@@ -58,7 +58,7 @@ def rule(effects: int, wanted: int) -> Rule:
     coefficients = np.linalg.inv(np.linalg.cholesky(monomials.T * weights @ monomials))
     matrices = np.zeros((len(rows), 1 + effects, 1 + effects))
     matrices[:, rows, columns] = coefficients
-    return Rule(points, weights, monomials @ coefficients.T, matrices + matrices.mT)
+    return QuadraticRule(points, weights, monomials @ coefficients.T, matrices + matrices.mT)
 
 
 class Matched(NamedTuple):
@@ -70,7 +70,7 @@ class Matched(NamedTuple):
     regression: Any  # [units, terms, terms], the normal equations under those weights
 
 
-def matched(rule: Rule, values: Any) -> Matched:
+def matched(rule: QuadraticRule, values: Any) -> Matched:
     """From log-likelihoods [units, nodes], in NumPy or in JAX. NaN if all of a unit's fail."""
     xp, basis = values.__array_namespace__(), rule.basis
     finite = xp.isfinite(values)
@@ -94,7 +94,7 @@ def matched(rule: Rule, values: Any) -> Matched:
     return Matched(quadratics, (change / power)[:, 0], weights, regression)
 
 
-def derivatives(rule: Rule, match: Matched, slopes: Any) -> Any:
+def derivatives(rule: QuadraticRule, match: Matched, slopes: Any) -> Any:
     """How the quadratics change [units, parameters, …], given the slopes of the log-likelihoods in
     some parameters [units, nodes, parameters].
     """

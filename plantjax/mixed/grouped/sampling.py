@@ -28,14 +28,14 @@ _MOST_SKEW = 3.0  # in its standard errors
 _EVEN = 0.1  # the effective share of the draws from which their mean weight is trusted
 
 
-class Correction(NamedTuple):
+class SampledCorrection(NamedTuple):
     value: float
     se: float
     draws: int
     ess: float
 
 
-def correction(likelihood: GroupedLikelihood, expansion: Expansion, seed: int) -> Correction:
+def correction(likelihood: GroupedLikelihood, expansion: Expansion, seed: int) -> SampledCorrection:
     """What to add to the surrogate at the expansion's own point."""
     conditional, random = likelihood.conditional, np.random.default_rng(seed)
     dataset, population = conditional.inference.dataset, conditional.population
@@ -59,15 +59,15 @@ def correction(likelihood: GroupedLikelihood, expansion: Expansion, seed: int) -
     return _mean_weight(np.hstack(log_weights))
 
 
-def _mean_weight(logs: np.ndarray) -> Correction:
+def _mean_weight(logs: np.ndarray) -> SampledCorrection:
     """From log weights [2, pairs]."""
     pairs = logs.shape[1]
     if not np.isfinite(logs).any():
-        return Correction(np.nan, np.nan, logs.size, 0.0)
+        return SampledCorrection(np.nan, np.nan, logs.size, 0.0)
     value = logsumexp(logs) - np.log(logs.size)
     weights = np.exp(logs - value)
     ess = logs.size / (weights**2).mean()
-    direct = Correction(value, weights.mean(0).std(ddof=1) / np.sqrt(pairs), logs.size, ess)
+    direct = SampledCorrection(value, weights.mean(0).std(ddof=1) / np.sqrt(pairs), logs.size, ess)
     if ess > _EVEN * logs.size or not np.isfinite(logs).all():
         return direct
     if abs((((logs - logs.mean()) / logs.std()) ** 3).mean()) > _MOST_SKEW * np.sqrt(6 / pairs):

@@ -14,7 +14,7 @@ from plantjax.core.space import Coordinate, Space
 from plantjax.estimation.bands import fitted_bands
 from plantjax.mixed.grouped.conditional import Expansion
 from plantjax.mixed.grouped.effects import FittedEffects, Z
-from plantjax.mixed.grouped.marginal import Gaussian, GroupedLikelihood, Sites, roots_of
+from plantjax.mixed.grouped.marginal import GaussianIntegral, GroupedLikelihood, Sites, roots_of
 from plantjax.mixed.grouped.quadratics import concave
 from plantjax.ssm.inference_problem import InferenceProblem
 from plantjax.ssm.outcome import Columns, Estimates, Outcome, Trajectories
@@ -22,7 +22,7 @@ from plantjax.ssm.outcome import Columns, Estimates, Outcome, Trajectories
 _SHARE_OF_SD, _LONGEST_STEP = 0.01, 1e-3
 
 
-class Term(NamedTuple):
+class EffectTerm(NamedTuple):
     """The effects of one grouping on one parameter."""
 
     grouping: Grouping
@@ -32,7 +32,7 @@ class Term(NamedTuple):
     sd_name: str
 
 
-def terms_of(inference: InferenceProblem) -> Iterator[Term]:
+def terms_of(inference: InferenceProblem) -> Iterator[EffectTerm]:
     """In the order of the table `effects`."""
     assert inference.population
     starts = np.cumsum([0, *(len(grouping.levels) for grouping in inference.groupings)])
@@ -40,7 +40,7 @@ def terms_of(inference: InferenceProblem) -> Iterator[Term]:
         for grouping, start in zip(inference.groupings, starts, strict=False):
             if name in (own := grouping.population).names:
                 levels = start + np.arange(len(grouping.levels))
-                yield Term(grouping, name, trait, levels, own.sd_names[own.names.index(name)])
+                yield EffectTerm(grouping, name, trait, levels, own.sd_names[own.names.index(name)])
 
 
 def check_reference(inference: InferenceProblem, reference: str | None) -> None:
@@ -51,7 +51,7 @@ def check_reference(inference: InferenceProblem, reference: str | None) -> None:
         raise InputError(f"reference: {unknown('level', reference, dict.fromkeys(levels))}")
 
 
-def _contrasted(inference: InferenceProblem) -> list[Term]:
+def _contrasted(inference: InferenceProblem) -> list[EffectTerm]:
     """Those of one column. Levels of an interaction, and single units, are compared on request."""
     return [
         t for t in terms_of(inference) if t.grouping.name != UNIT and ":" not in t.grouping.name
@@ -147,10 +147,10 @@ class Summary:
         tables = [self.contrasts_of(term) for term in _contrasted(self.inference)]
         return {key: np.concatenate([table[key] for table in tables]) for key in tables[0]}
 
-    def contrasts_of(self, term: Term) -> Columns:
+    def contrasts_of(self, term: EffectTerm) -> Columns:
         return self.fitted.contrasts(term.parameter, term.grouping.name, self.base_of(term))
 
-    def base_of(self, term: Term) -> str | None:
+    def base_of(self, term: EffectTerm) -> str | None:
         return self.reference if self.reference in term.grouping.levels else None
 
     def variance_components(self) -> Columns:
@@ -229,20 +229,20 @@ class Summary:
         found = self.likelihood.gaussian(self.widened, sites)
         return found is not None and found.score_covariances.max() < 2
 
-    def _gaussian(self, point: np.ndarray) -> Gaussian:
+    def _gaussian(self, point: np.ndarray) -> GaussianIntegral:
         found = self.likelihood.gaussian(point, self.sites(point))
         assert found
         return found
 
     @cached_property
-    def _at_estimates(self) -> Gaussian:
+    def _at_estimates(self) -> GaussianIntegral:
         expansion = self.expansion
         found = self.likelihood.gaussian(expansion.point, (expansion.anchor, expansion.quadratics))
         assert found
         return found
 
     @cached_property
-    def _at_widened(self) -> Gaussian:
+    def _at_widened(self) -> GaussianIntegral:
         return self._gaussian(self.widened)
 
     @cached_property
@@ -269,7 +269,7 @@ class Summary:
         roots = roots_of(likelihood.conditional.population, variances, np)
         return np.repeat(roots, likelihood.elimination.sizes, axis=0)
 
-    def _variances(self, gaussian: Gaussian, point: np.ndarray) -> np.ndarray:
+    def _variances(self, gaussian: GaussianIntegral, point: np.ndarray) -> np.ndarray:
         roots = self._roots(point)
         return self.flat((roots @ gaussian.score_covariances * roots).sum(-1))
 

@@ -46,21 +46,31 @@ def _components(view: View, table: pd.DataFrame) -> Section:
 
 def _levels(view: View, table: pd.DataFrame) -> Section:
     groups = list(table.groupby(["parameter", "grouping"], sort=False))
-    panels = []
+    panels, tables = [], []
     for (parameter, grouping), rows in groups[:MAX_PANELS]:
         is_logged = rows["law"].iloc[0] == "lognormal"
         shown = rows[["estimate", "lower", "upper"]]
         shown = 100 * pd.DataFrame(np.expm1(shown)) if is_logged else shown
-        note = "% from the median" if is_logged else "from the median"
-        panels.append(Panel(f"{parameter} · {grouping}", note, partial(_ranked, shown)))
+        title, unit = f"{parameter} · {grouping}", "%" if is_logged else ""
+        panels.append(Panel(title, unit, partial(_ranked, shown)))
+        if len(rows) <= MAX_ROWS:
+            tables.append(_level_table(view, shown.assign(level=rows["level"]), title, unit))
     text = (
-        "The effect of each level, from the lowest to the highest. The intervals include the "
-        "uncertainty of the median, which all the levels share. So two levels may clearly differ "
-        "although their intervals overlap: compare them by their contrast."
+        "How far each level is from the median, from the lowest to the highest. The intervals "
+        "include the uncertainty of the median, which all the levels share. So two levels may "
+        "clearly differ although their intervals overlap: compare them by their contrast."
     )
     text += subset(len(panels), len(groups), "plots", "effects.csv", "the first")
     key = {"band": _interval_heading(view)}
-    return Section("The effects of the levels", text, panels, key)
+    return Section("The effects of the levels", text, panels, key, tables)
+
+
+def _level_table(view: View, shown: pd.DataFrame, title: str, unit: str) -> ReportTable:
+    rows = []
+    for row in shown.sort_values("estimate").to_dict("records"):
+        worded = _worded(row["estimate"], row["lower"], row["upper"])
+        rows.append([Cell(row["level"]), Cell(worded.value, unit), Cell(worded.interval)])
+    return ReportTable(["Level", "Effect", _interval_heading(view)], rows, title, folded=True)
 
 
 def _contrasts(view: View, table: pd.DataFrame) -> Section:
