@@ -34,6 +34,7 @@ def model_error_id(field: str, output: str = "") -> ParameterId:
 
 SHAPE = tuple(model_error_id(field).name for field in ("days", "power", "correlation"))
 DAYS, POWER, CORRELATION = SHAPE
+FEWEST_UNITS = 3  # that can measure model error
 LEAST_LEVEL = 1e-3
 """It is added to the level in squares, so that a prediction of 0 has a gradient."""
 NEEDS_INDEPENDENCE = (

@@ -69,8 +69,12 @@ class TableLayout:
     def record(self) -> dict[str, Any]:
         """Plain data for a result's summary."""
         links = [link and list(link) for link in self.links] if any(self.links) else None
-        optional = {"links": links, "order": self.order, "has_factor": self.has_factor}
-        optional["share_of"] = self.share_of
+        optional = {
+            "links": links,
+            "order": self.order,
+            "has_factor": self.has_factor,
+            "share_of": self.share_of,
+        }
         said = {key: value for key, value in optional.items() if value}
         return {"x": list(self.x), "y": list(self.y)} | said
 

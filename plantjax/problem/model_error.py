@@ -5,7 +5,15 @@ from typing import NamedTuple, Self
 
 import numpy as np
 
-from plantjax.core.discrepancy import CORRELATION, DAYS, POWER, Support, model_error_id, sd_name
+from plantjax.core.discrepancy import (
+    CORRELATION,
+    DAYS,
+    FEWEST_UNITS,
+    POWER,
+    Support,
+    model_error_id,
+    sd_name,
+)
 from plantjax.core.error_laws import ErrorModel
 from plantjax.core.model import Parameter
 from plantjax.core.parameter_ids import ParameterId
@@ -15,7 +23,6 @@ from plantjax.ssm.dataset import Observations
 
 USUAL_SD, USUAL_CORRELATION = 0.3, 0.5
 USUAL_DAYS = 7  # the sd of an event's date
-FEWEST_UNITS = 3  # that can measure model error
 _SHORTEST, _LONGEST = 0.1, 100  # `days`, in seasons. Any shorter would be measurement error.
 _MOST_CORRELATION = 0.99
 _FEW_VALUES = 4
