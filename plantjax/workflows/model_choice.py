@@ -15,12 +15,12 @@ from typing import NamedTuple
 import numpy as np
 from scipy.special import chdtri, ndtri
 
+from plantjax.core.discrepancy import FEWEST_UNITS
 from plantjax.core.parameter_ids import ParameterId
 from plantjax.estimation.criteria import criteria
 from plantjax.estimation.mle import AlternativeFit
 from plantjax.filters import innovations
 from plantjax.filters.running import filter_jobs
-from plantjax.problem.model_error import FEWEST_UNITS
 from plantjax.ssm import simulation, trajectories
 from plantjax.ssm.event_times import of_events
 from plantjax.ssm.inference_problem import InferenceProblem
