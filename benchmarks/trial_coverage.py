@@ -1,8 +1,10 @@
 """How often the 95% intervals of a fit with groupings hold the truth, in simulated beet trials."""
 
 from collections import defaultdict
+from itertools import product
 
 import numpy as np
+import pandas as pd
 
 import plantjax as pj
 from benchmarks.harness import Row
@@ -12,7 +14,7 @@ STUDY = True
 
 
 def coverage(genotypes: int, sites: int, trials: int) -> list[Row]:
-    """Each trial and parameter gives the share of its intervals that cover."""
+    """Each trial and parameter gives the share of its intervals that cover, for all pairs."""
     shares = defaultdict(list)
     for seed in range(trials):
         trial = simulated(genotypes, sites, seed)
@@ -21,11 +23,12 @@ def coverage(genotypes: int, sites: int, trials: int) -> list[Row]:
         for (name, grouping), rows in result.effects.groupby(["parameter", "grouping"]):
             truth = rows["level"].map(trial.effects[name, grouping])
             shares[f"{grouping} effects"].append(truth.between(rows["lower"], rows["upper"]).mean())
-        for (name, grouping), rows in result.effect_contrasts.groupby(["parameter", "grouping"]):
+        for name, grouping in product(MEDIANS, ["genotype", "site"]):
             effects = trial.effects[name, grouping]
+            rows = pd.concat([result.compare_levels(name, grouping, at) for at in effects.index])
             truth = np.exp(rows["level"].map(effects) - rows["reference"].map(effects))
-            covered = truth.between(rows["lower"], rows["upper"]).mean()
-            shares[f"{grouping} contrasts"].append(covered)
+            covered = (rows["lower"] <= truth) & (truth <= rows["upper"])
+            shares[f"{grouping} contrasts"].append(covered.mean())
         ends = result.summary["parameters"]
         for name, median in MEDIANS.items():
             shares["medians"].append(ends[name]["lower"] <= median <= ends[name]["upper"])
@@ -44,4 +47,4 @@ def coverage(genotypes: int, sites: int, trials: int) -> list[Row]:
 
 
 def run() -> list[Row]:
-    return coverage(20, 4, 100) + coverage(20, 20, 100)
+    return coverage(20, 20, 20) + coverage(20, 4, 40)

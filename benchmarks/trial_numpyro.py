@@ -22,7 +22,7 @@ def predictor(trial: VarietyTrial) -> Callable[[Any, Any], Any]:
     """From each plot's `rue` and `allocation_median` to its masses, as [outputs, times, plots]."""
     weather = trial.weather.set_index("date")
     seasons = [weather.loc[pd.date_range(day, periods=TIMES[-1])] for day in trial.units["start"]]
-    warmth = np.array([own["tmean"] for own in seasons]).T.clip(0)
+    warmth = np.array([(own["tmin"] + own["tmax"]) / 2 for own in seasons]).T.clip(0)
     clock = warmth.cumsum(0) - warmth
     log_clock = np.log(clock.clip(1e-100))
     emerged = ((clock + warmth - 200) / warmth.clip(1e-9)).clip(0, 1)

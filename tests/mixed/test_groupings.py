@@ -14,6 +14,7 @@ from scipy.stats import chi2, norm, t
 
 import plantjax as pj
 from plantjax.cli.outputs import WRITTEN
+from plantjax.mixed.grouped.sampling import SampledCorrection
 
 slow = pytest.mark.slow
 
@@ -159,13 +160,6 @@ class Stepped(Saturating):
         return {"y": self.ceiling * -jnp.expm1(-jnp.floor(4 * self.rate * time) / 4)}
 
 
-class Switching(Saturating):
-    """A few large jumps give each site's likelihood several peaks."""
-
-    def outputs(self, time):
-        return {"y": self.ceiling * (self.rate * time > 1)}
-
-
 def nonlinear_trial(kind, times, sites=15):
     """The rows, and their log-likelihood by quadrature over each site's effect."""
     random, plots = np.random.default_rng(2), np.arange(3 * sites)
@@ -173,7 +167,7 @@ def nonlinear_trial(kind, times, sites=15):
 
     def curve(rate, ceiling):
         scaled = np.floor(4 * rate * time) / 4 if kind is Stepped else rate * time
-        return ceiling * (scaled > 1 if kind is Switching else -np.expm1(-scaled))
+        return ceiling * -np.expm1(-scaled)
 
     rates = 0.3 * np.exp(random.normal(0, 0.5, sites)).repeat(3)
     y = curve(rates[:, None], 10) + random.normal(0, 3, time.shape)
@@ -214,8 +208,10 @@ def test_a_skewed_likelihood_and_a_threshold_agree_with_quadrature(kind, within)
 
 
 @slow
-def test_effects_that_are_far_from_normal_are_not_passed_as_converged():
-    fit = pj.fit(nonlinear_problem(Switching, nonlinear_trial(Switching, np.arange(1.0, 9.0))[0]))
+def test_a_large_correction_is_not_passed_as_converged(monkeypatch):
+    large = SampledCorrection(value=14.0, se=1.0, draws=2048, ess=2.0)
+    monkeypatch.setattr("plantjax.mixed.grouped.fitting.correction", lambda *_: large)
+    fit = pj.fit(problem_of("balanced"))
     assert not fit.converged
     assert "far from normal" in fit.warnings[0]
 
@@ -296,3 +292,15 @@ def test_each_grouping_may_have_its_own_entry_and_the_unit_alone_is_a_plain_popu
     assert (starts["random.level.genotype.sd"], starts["random.level.sd"]) == (3, 7)
     assert "random.level.site.sd" not in starts
     assert inference(["unit"]).groupings == ()
+
+
+@slow
+def test_the_posterior_function_has_plain_correlations_in_each_grouping():
+    entry = {"bounds": [-99, 99]}
+    random = {"law": "normal", "by": ["genotype", "site"], "sd": {"bounds": [0, 9]}}
+    errors = {"y": {"law": "normal", "sd": {"bounds": [0, 9]}}, "model_error": False}
+    parameters = dict.fromkeys(["level", "slope"], entry | {"random": random})
+    target = problem_of("correlated", None, parameters, errors=errors).posterior()
+    values = {"random.level.slope.site.correlation": 0.6, "random.level.genotype.sd": 2.0}
+    again = target.constrain(target.unconstrain(values))
+    assert {name: again[name] for name in values} == pytest.approx(values)

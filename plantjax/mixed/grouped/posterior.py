@@ -33,7 +33,7 @@ from plantjax.mixed.grouped.fitting import NO_START, maximum
 from plantjax.mixed.grouped.marginal import GroupedLikelihood
 from plantjax.mixed.grouped.quadratics import concave
 from plantjax.mixed.grouped.sampling import correction
-from plantjax.mixed.grouped.summaries import Summary, EffectTerm
+from plantjax.mixed.grouped.summaries import EffectTerm, Summary
 from plantjax.runtime.compiling import batched
 from plantjax.ssm.batched_model import TAIL
 from plantjax.ssm.inference_problem import InferenceProblem, Progress
