@@ -80,16 +80,22 @@ def race(trial: VarietyTrial, ess: float, most_seconds: float) -> Race:
     step = jax.jit(lambda state: kernel.sample(state, (), {}))
     draws: list[list[np.ndarray]] = [[] for _ in states]
 
+    def is_late() -> bool:
+        return time.perf_counter() - began > most_seconds
+
     def advance(chain: int) -> None:
         for _ in range(_BLOCK):
             states[chain] = state = step(states[chain])
             own = [np.ravel(state.z[name]) for name in ("medians", "sds", "errors")]
             draws[chain].append(np.concatenate(own))
+            if is_late():
+                return
 
-    reached = 0.0
+    reached, length = 0.0, 0
     with ThreadPoolExecutor(CORES) as threads:
-        while reached < ess and time.perf_counter() - began < most_seconds:
+        while reached < ess and not is_late():
             list(threads.map(advance, range(CORES)))
-            if len(draws[0]) > _WARM_UP:
-                reached = float(mixing(np.array(draws)[:, _WARM_UP:]).ess.min())
-    return Race(time.perf_counter() - began, reached, len(draws[0]))
+            if (length := min(map(len, draws))) >= _WARM_UP + _BLOCK:
+                kept = np.array([own[_WARM_UP:length] for own in draws])
+                reached = float(mixing(kept).ess.min())
+    return Race(time.perf_counter() - began, reached, length)
