@@ -7,7 +7,7 @@ import numpy as np
 from plantjax.core.exceptions import unknown
 from plantjax.core.population import UNIT, Grouping, Population
 from plantjax.problem import letter_case
-from plantjax.problem.config import ConfigError, Varying
+from plantjax.problem.config import ConfigError, Random, Varying
 from plantjax.problem.parameters import Choice
 from plantjax.problem.units import Units
 
@@ -24,17 +24,30 @@ def grouping_entries(choices: Sequence[Choice]) -> dict[str, dict[str, float | V
     for choice in choices:
         if not (random := choice.random):
             continue
-        key, by = f"{choice.request.key}.random.by", getattr(random, "by", None) or [UNIT]
-        for given in by:
+        key = f"{choice.request.key}.random.by"
+        for given, entry in sd_entries(random):
             columns = _columns(given, key)
-            name = spellings.setdefault(frozenset(map(str.casefold, columns)), _JOINT.join(columns))
+            name = spellings.setdefault(column_set(given), _JOINT.join(columns))
             if choice.request.name in entries.setdefault(name, {}):
                 raise ConfigError(key, f"{given!r} repeats {name!r}; list each grouping once")
-            entry = by[given] if isinstance(by, Mapping) else Varying()
-            if entry == Varying() and random.sd is not None:
-                entry = random.sd
             entries[name][choice.request.name] = entry
     return entries
+
+
+def sd_entries(random: Random) -> list[tuple[str, float | Varying]]:
+    """Each grouping of a random parameter as it is written, with the entry for its sd."""
+    by, entries = getattr(random, "by", None) or [UNIT], []
+    for given in by:
+        entry = by[given] if isinstance(by, Mapping) else Varying()
+        if entry == Varying() and random.sd is not None:
+            entry = random.sd
+        entries.append((given, entry))
+    return entries
+
+
+def column_set(grouping: str) -> frozenset[str]:
+    """What all spellings of a grouping have in common."""
+    return frozenset(column.strip().casefold() for column in grouping.split(_JOINT))
 
 
 def read_grouping_columns(choices: Sequence[Choice], units: Units) -> None:

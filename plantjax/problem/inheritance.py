@@ -7,7 +7,9 @@ from typing import Any
 
 from plantjax.core.exceptions import InputError
 from plantjax.core.parameter_ids import ParameterId, Role
+from plantjax.core.population import UNIT
 from plantjax.problem.config import Config, Varying
+from plantjax.problem.groupings import column_set, sd_entries
 from plantjax.problem.parameters import Choice, choose_shared
 from plantjax.problem.specification import Specification
 from plantjax.problem.table_entries import KnotEntries
@@ -26,6 +28,11 @@ def inherit(spec: Specification, fitted: Config, values: Mapping[str, float]) ->
             choices.append(choice)
             if isinstance(source, Varying) and source.random:
                 notes.append(f"{name} varies between plants in the fit, but this config fixes it.")
+    spellings = _spellings(values)
+    choices = [
+        _with_fitted_groupings(spec, choice, entries.get(choice.request.name), spellings)
+        for choice in choices
+    ]
     random = {choice.request.name for choice in choices if choice.random}
     groups = list(spec.config.random.correlated)
     for group in fitted.random.correlated:
@@ -59,6 +66,7 @@ def with_fixed_levels(spec: Specification, summary: Mapping[str, Any]) -> Specif
             fixed.setdefault(own.parameter, {})[own.level] = row["value"]
     choices = []
     for choice in spec.choices:
+        _check_order(choice, summary["config"].get("parameters", {}).get(choice.request.name))
         held = fixed.get(choice.request.name, {})
         levels = (c.id.level for c in choice.coordinates if c.id.group is None)
         with_entry = getattr(choice.request.entry, "levels", {})
@@ -69,6 +77,53 @@ def with_fixed_levels(spec: Specification, summary: Mapping[str, Any]) -> Specif
             )
         choices.append(choice.fixing_levels(own_values) if own_values else choice)
     return spec if choices == spec.choices else dataclasses.replace(spec, choices=choices)
+
+
+def _check_order(choice: Choice, fitted_entry: Any) -> None:
+    """A level's name follows the order of `per`, so in another order it would pass for new."""
+    fitted = fitted_entry.get("per") if isinstance(fitted_entry, Mapping) else None
+    if not isinstance(fitted, list):
+        return
+    here, there = ([column.casefold() for column in per] for per in (choice.per, fitted))
+    if here != there and set(here) == set(there):
+        per = json.dumps(fitted, ensure_ascii=False)
+        raise InputError(
+            f"the fit names the levels of {choice.request.name} as {':'.join(fitted)}, and this "
+            f"config as {':'.join(choice.per)}; write per = {per}"
+        )
+
+
+def _spellings(values: Mapping[str, float]) -> dict[frozenset[str], str]:
+    """How the names of a fit's sds spell each of its groupings."""
+    ids = map(ParameterId.parse, values)
+    names = (own.qualifier for own in ids if own.role is Role.POPULATION and own.field == "sd")
+    return {column_set(name): name for name in names if name}
+
+
+def _with_fitted_groupings(
+    spec: Specification, choice: Choice, source: Any, spellings: Mapping[frozenset[str], str]
+) -> Choice:
+    """With all the fit's groupings, in its spelling. Without one it would vary too little."""
+    if not (random := choice.random):
+        return choice
+    fitted = source.random if isinstance(source, Varying) else None
+    if not (random.by or (fitted and fitted.by)):
+        return choice
+    inherited = sd_entries(fitted) if fitted else []
+    by, names = {}, {column_set(UNIT): UNIT, **spellings}
+    for given, entry in [*inherited, *sd_entries(random)]:
+        by[names.setdefault(column_set(given), given)] = entry
+    present = {UNIT, *map(str.casefold, spec.covariates)}
+    for grouping, _ in inherited:
+        for column in sorted(column_set(grouping) - present):
+            raise InputError(
+                f"{choice.request.name} varies by {grouping} in the fit, but the units have no "
+                f"column {column!r}. Add it, with a new name for a level that the fit has not seen"
+            )
+    assert isinstance(choice.request.entry, Varying)
+    random = random.model_copy(update={"by": by, "sd": None})
+    entry = choice.request.entry.model_copy(update={"random": random})
+    return dataclasses.replace(choice, request=choice.request._replace(entry=entry))
 
 
 def _entries(spec: Specification, fitted: Config) -> dict[str, Any]:

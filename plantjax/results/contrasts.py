@@ -1,13 +1,15 @@
 """The table `contrasts`: each level of a parameter with `per`, against the reference level.
 
-A contrast is a difference, or a ratio if the parameter is log-normal.
+A contrast is a difference, or a ratio if the parameter is log-normal. Sets of levels that cannot be
+compared with each other have a reference each.
 
 - Under a sampler it is computed in every draw, and its interval is the quantiles of that.
-- Otherwise its variance comes from the covariance of the two estimates. The multiplier is the one
-  that the levels' own intervals have, which is Student's t where an error was estimated.
-- A variance says little of a level that is fixed, on a bound or not identified. The two levels'
-  own intervals are then combined instead, by the method of variance estimates recovery (Zou and
-  Donner 2008). Against a fixed level, that gives the other level's interval, shifted.
+- Otherwise it comes from the covariance of the two estimates. Each sd has the multiplier of its own
+  level's interval, which is Student's t where an error was estimated.
+- A variance says little of a level that is fixed, on a bound or not identified, or whose interval
+  is skewed, as at a kink. The two levels' own intervals are then combined instead, by the method of
+  variance estimates recovery (Zou and Donner 2008). Against a fixed level, that gives the other
+  level's interval, shifted.
 """
 
 from collections.abc import Iterator
@@ -19,6 +21,7 @@ from scipy.special import ndtri, stdtr, stdtridf, stdtrit
 from plantjax.core.parameter_ids import ParameterId
 from plantjax.core.space import Space
 from plantjax.estimation.checking.intervals import ESTIMATED
+from plantjax.problem.level_sets import level_sets, observed_fixed_levels
 from plantjax.problem.parameters import Choice
 from plantjax.problem.problem import Problem
 from plantjax.ssm.batched_model import TAIL
@@ -26,6 +29,7 @@ from plantjax.ssm.outcome import Columns, Estimates, Outcome
 
 _NORMAL_QUANTILE = -ndtri(TAIL)
 _MOST_DEGREES = 1e7
+_SKEWED = 1.5  # the ratio of an interval's longer half to its shorter one
 
 
 class Comparison(NamedTuple):
@@ -53,7 +57,7 @@ def comparisons(problem: Problem, estimates: Estimates) -> list[Comparison]:
     return [
         own
         for choice in problem._spec.choices
-        for own in _of_parameter(choice)
+        for own in _of_parameter(problem, choice)
         if all(side.name in estimated or side in fixed for side in own[:2])
     ]
 
@@ -84,16 +88,22 @@ def _fixed(problem: Problem) -> dict[ParameterId, float]:
     return {own: value for c in problem._spec.choices for own, value in c.fixed_levels.items()}
 
 
-def _of_parameter(choice: Choice) -> Iterator[Comparison]:
+def _of_parameter(problem: Problem, choice: Choice) -> Iterator[Comparison]:
     """Separate fits share nothing but a fixed level, so each has its own reference otherwise."""
     if not choice.levels:
         return
     is_ratio = bool(choice.random and choice.random.law == "lognormal")
-    fixed = next(iter(choice.fixed_levels), None)
-    firsts: dict[str | None, ParameterId] = {}
+    observed = np.unique(problem.inference.observations.unit)
+    sets = level_sets(choice, problem._spec.choices, observed)
+    fixed = {
+        sets[level]: choice.request.id._replace(level=level)
+        for level in reversed(observed_fixed_levels(choice.levels, observed))
+    }
+    firsts: dict[tuple, ParameterId] = {}
     for coordinate in choice.coordinates:
         own = coordinate.id
-        reference = fixed or firsts.setdefault(own.group if own.level else None, own)
+        label, group = sets.get(own.level or "", ()), own.group if own.level else None
+        reference = fixed.get(label) or firsts.setdefault((label, group), own)
         if own != reference:
             yield Comparison(own, reference, is_ratio)
 
@@ -110,7 +120,7 @@ def _side(
     ends = np.where(is_estimated, ends, known)
     sd = np.where(is_estimated, estimates.sd[place], 0)
     with np.errstate(all="ignore"):
-        multiplier = _multipliers(problem.inference.space, outcome)[place]
+        multiplier, is_skewed = (own[place] for own in _shapes(problem.inference.space, outcome))
         sd = np.where(is_ratio, sd / ends[0], sd)
         value, lower, upper = np.where(is_ratio, np.log(ends), ends)
         below, above = value - lower, upper - value
@@ -124,13 +134,16 @@ def _side(
         above=above,
         multiplier=multiplier,
         degrees=np.fmin(np.where(is_estimated, degrees, np.inf), _MOST_DEGREES),
-        is_ordinary=is_estimated & (np.array(estimates.status)[place] == ESTIMATED),
+        is_ordinary=is_estimated & ~is_skewed & (np.array(estimates.status)[place] == ESTIMATED),
     )
 
 
-def _multipliers(space: Space, outcome: Outcome) -> np.ndarray:
-    """An interval is symmetric on the parameter's own scale or in the unconstrained space, and
-    looks wider on the other.
+def _shapes(space: Space, outcome: Outcome) -> tuple[np.ndarray, np.ndarray]:
+    """Each interval's multiplier, and whether it is skewed.
+
+    An ordinary interval is symmetric on the parameter's own scale or in the unconstrained space,
+    and looks wider on the other. The width of a skewed one says nothing of the degrees of freedom,
+    so it takes the usual multiplier of the others.
     """
     estimates = outcome.estimates
     assert estimates
@@ -140,9 +153,16 @@ def _multipliers(space: Space, outcome: Outcome) -> np.ndarray:
     points[:, own] = estimates.value, estimates.lower, estimates.upper
     points = space.unconstrain(points)
     slopes = space.constrain_with_slope(points[0])[1]
-    unconstrained = abs((points[2] - points[1]) * slopes)[own]
-    found = np.fmin(unconstrained, estimates.upper - estimates.lower) / (2 * estimates.sd)
-    return np.where(np.isfinite(found), np.maximum(found, _NORMAL_QUANTILE), _NORMAL_QUANTILE)
+    unconstrained = abs((points[1:] - points[0]) * slopes)[:, own]
+    plain = abs(np.array([estimates.lower, estimates.upper]) - estimates.value)
+    halves = np.array([unconstrained, plain])
+    is_skewed = ~(halves.max(1) <= _SKEWED * halves.min(1)).any(0)
+    found = np.fmin(*halves.mean(1)) / estimates.sd
+    is_error = np.array([ParameterId.parse(name).is_error for name in estimates.names])
+    usual = found[np.isfinite(found) & ~is_skewed & ~is_error]
+    found[is_skewed] = np.median(usual) if len(usual) else np.nan
+    found = np.where(np.isfinite(found), np.maximum(found, _NORMAL_QUANTILE), _NORMAL_QUANTILE)
+    return found, is_skewed
 
 
 def _correlation(
@@ -179,9 +199,8 @@ def _from_intervals(level: _Side, reference: _Side, correlation: np.ndarray) -> 
         return np.where(np.isinf(first + second), np.inf, np.sqrt(variance.clip(0)))
 
     difference = level.value - reference.value
-    multiplier = np.maximum(level.multiplier, reference.multiplier)
     is_ordinary = level.is_ordinary & reference.is_ordinary
-    margin = multiplier * combined(level.sd, reference.sd)
+    margin = combined(level.multiplier * level.sd, reference.multiplier * reference.sd)
     below = np.where(is_ordinary, margin, combined(level.below, reference.above))
     above = np.where(is_ordinary, margin, combined(level.above, reference.below))
     # The p-value is 0.05 exactly where an end of the interval is 0.

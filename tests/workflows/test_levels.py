@@ -1,6 +1,9 @@
 """`per` on several columns, entries for single levels, and contrasts."""
 
+import itertools
+
 import additive
+import jax.numpy as jnp
 import numpy as np
 import pandas as pd
 import pytest
@@ -215,3 +218,71 @@ def test_a_level_of_a_knot_or_of_a_factor_is_fixed():
     assert table.loc["b", "estimate"].tolist() == pytest.approx(exact, abs=1e-4)
     with pytest.raises(pj.InputError, match=r'parameters: "share\(0\)\[a\]", "share\(10\)'):
         fitted({"share": {"per": "unit"}, "share[a]": 0.5})
+
+
+def two_sets():
+    first = additive.trial(["n", "s"], [2020], "AB")
+    return pd.concat([first, additive.trial(["e", "w"], [2020], "CD", seed=1)], ignore_index=True)
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize(
+    ("fixed", "pairs"),
+    [
+        ({"environment[n:2020]": 10, "environment[w:2020]": 10}, ["e-w", "s-n", "B-A", "D-C"]),
+        ({"variety[B]": 0, "environment[w:2020]": 10}, ["e-w", "s-n", "A-B", "D-C"]),
+    ],
+)
+def test_sets_that_share_no_level_have_a_reference_each(fixed, pairs):
+    table = pj.fit(problem(two_sets(), **fixed)).contrasts
+    initials = [table[key].str.extract(r"\[(.)")[0] for key in ("parameter", "reference")]
+    assert (initials[0] + "-" + initials[1]).tolist() == pairs
+    assert_contrasts(table, LeastSquares(two_sets(), fixed), 0.02)
+
+
+@pytest.mark.slow
+def test_a_fixed_level_with_no_observation_is_no_reference():
+    units = ROWS.drop(columns=["time", "mass"]).drop_duplicates()
+    rows = ROWS[ROWS["genotype"] != "A"]
+    parameters = {"environment": {"per": ["site", "year"]}, "variety": {"per": "genotype"}}
+    parameters |= {"rate": {}} | {"variety[A]": 9} | FIXED
+    errors = {"mass": "normal", "model_error": False}
+    unseen = pj.Problem(Additive(), rows, units=units, parameters=parameters, errors=errors)
+    table = pj.fit(unseen).contrasts
+    assert table["reference"].tolist()[-1] == "variety[B]"
+
+
+class Kinked(pj.Curve):
+    site: float = pj.parameter(10.0, bounds=(0, None))
+    speed: float = pj.parameter(1.0, bounds=(0, None))
+
+    def outputs(self, time):
+        late = 100 * jnp.maximum(self.speed * time - 30, 0)
+        return {"y": self.site * self.speed * jnp.minimum(time, 8) + late}
+
+
+@pytest.mark.slow
+def test_a_level_at_a_kink_does_not_inflate_its_contrast():
+    cells = itertools.product((10, 11), (2, 2.5, 3), (1, 3, 9, 12))
+    rows = pd.DataFrame(cells, columns=["s", "g", "time"])
+    true = rows.eval("s * g") * rows["time"].clip(upper=8)
+    true += 100 * rows.eval("g * time - 30").clip(lower=0)
+    rows["y"] = true + np.random.default_rng(0).normal(0, 0.2, len(rows))
+    rows["unit"] = rows["s"].astype(str) + rows["g"].astype(str)
+    parameters = {"site": {"per": "s"}, "speed": {"per": "g"}}
+    errors = {"y": "normal", "model_error": False}
+    result = pj.fit(pj.Problem(Kinked(), rows, parameters=parameters, errors=errors))
+    row = result.contrasts.iloc[1]
+    level, reference = result.estimates.iloc[3], result.estimates.iloc[2]
+    assert (row["parameter"], row["reference"]) == (level["parameter"], reference["parameter"])
+    # The reference is much less certain than the level, so it decides the width.
+    width = reference["upper"] - reference["lower"]
+    assert row["upper"] - row["lower"] == pytest.approx(width, rel=0.1)
+    assert row["p_value"] < 1e-20
+
+
+@pytest.mark.slow
+def test_a_saved_fit_is_not_read_with_its_columns_in_another_order(fit):
+    turned = problem(environment={"per": ["year", "site"], **WIDE})
+    with pytest.raises(pj.InputError, match=r'write per = \["site", "year"\]'):
+        pj.simulate(turned, start_from=fit)

@@ -158,3 +158,18 @@ def test_evaluation_and_simulation_agree_when_an_sd_is_on_its_bound():
         )
     )
     np.testing.assert_allclose(np.diff(scored), np.diff(simulated), rtol=0.12)
+
+
+@pytest.mark.parametrize("by", [["Site:genotype", "genotype", "site"], ["genotype"]])
+def test_the_groupings_of_a_fit_are_kept_however_the_config_lists_them(fit, by):
+    result = pj.simulate(problem(sds=by, units=PLANNED, end=END), start_from=fit, runs=4000)
+    assert_bands(result.predictions, PLANNED, *exact(PLANNED), 0.15)
+    assert not result.summary["warnings"]
+    scored = pj.evaluate(problem(PLANNED.assign(time=END, mass=14.0), by), start_from=fit)
+    assert_bands(scored.predictions, PLANNED, *exact(PLANNED), 0.2)
+
+
+def test_units_need_a_column_for_each_grouping_of_the_fit(fit):
+    lacking = problem(sds=["genotype"], units=PLANNED.drop(columns="site"), end=END)
+    with pytest.raises(pj.InputError, match="in the fit, but the units have no column 'site'"):
+        pj.simulate(lacking, start_from=fit)

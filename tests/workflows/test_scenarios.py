@@ -1,15 +1,21 @@
 """Scenarios: what they share, what they change, and what they may not."""
 
+import base64
 from typing import ClassVar
+from xml.etree import ElementTree
 
 import jax.numpy as jnp
 import numpy as np
 import pandas as pd
 import pytest
+from matplotlib.figure import Figure
 from typer.testing import CliRunner
 
 import plantjax as pj
 from plantjax.cli.commands import app
+from plantjax.results.report.drawing import image, time_axis
+from plantjax.results.report.view import View
+from plantjax.workflows.scenarios.report import _interval_panels
 
 DAYS = pd.date_range("2016-01-01", "2020-12-31")
 WEATHER = pd.DataFrame({"date": DAYS, "rain": DAYS.year - 2015 + DAYS.day / 100})
@@ -248,3 +254,42 @@ def test_a_total_takes_only_the_weather_years_that_all_units_have():
     total = result.totals.query("output == 'water'").iloc[0]
     assert total[["lower", "upper", "sd"]].tolist() == pytest.approx([*wanted, wanted.std()])
     assert any("2 weather years that all units have" in note for note in result.summary["notes"])
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize(("volume", "has_happened"), [(30, True), (100, False)])
+def test_a_changed_threshold_moves_no_event_in_or_into_the_past(volume, has_happened):
+    others = [{"name": str(own), "parameters": {"volume": own}} for own in (5, 130)]
+    problem = tank(parameters={"volume": volume})
+    result = pj.forecast(problem, as_of="2020-05-10", scenarios=[REFERENCE, *others], draws=200)
+    usual, lower, higher = result.scenario_events.query("unit == 'a'")["time"]
+    if has_happened:
+        assert usual == lower == higher == pytest.approx(4 + (30 - 20.1) / 15.05)
+    else:
+        assert lower == 9 < usual < higher
+
+
+def test_a_plot_names_its_rows_and_its_unit_of_measurement():
+    numbers = dict.fromkeys(["lower", "q25", "median", "q75", "upper"], 1.0)
+    table = pd.DataFrame(
+        {"scenario": scenario, "unit": unit, "output": "water", **numbers}
+        for scenario in ("wet", "dry")
+        for unit in ("a", "$b$", "北\x00<c>")
+    )
+    panels = _interval_panels(
+        View({"units": 3, "output_units": {"water": "mm"}}, {}), table, "unit"
+    )
+    assert [panel.title for panel in panels] == ["water · wet", "water · dry"]
+    picture = ElementTree.fromstring(base64.b64decode(image(panels[0]).partition(",")[2]))
+    assert {"a", "$b$", "北 <c>", "difference (mm)"} <= set(picture.itertext())
+
+
+@pytest.mark.parametrize("days", [4, 9, 22, 37, 50, 75, 110, 130, 200])
+def test_the_dates_on_an_axis_have_room(days):
+    rows = pd.DataFrame({"date": pd.date_range("2020-04-25", periods=days + 1)})
+    rows["time"] = rows.index
+    axes = Figure().add_subplot()
+    axes.plot(rows[time_axis(axes, rows)], rows["time"])
+    labels = [label.get_text() for label in axes.get_xticklabels()]
+    assert len(labels) >= 2
+    assert np.diff(axes.get_xticks()).min() / days > 0.028 * (max(map(len, labels)) + 1)

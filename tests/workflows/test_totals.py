@@ -150,3 +150,27 @@ def test_units_share_the_effects_of_their_site_and_not_their_model_error():
     own = 400**2 + 0.03**2 * (16_000**2 + 500**2)
     variance = 300**2 * (3.5**2 + 4.5**2) + own * AREAS @ AREAS
     assert_exact(total, stats.norm(8 * 16_000, variance**0.5), 10_000)
+
+
+def sampled(**columns):
+    rows = pd.DataFrame({"unit": ["a", "b"], "time": [2, 5], "carbon": 100.0})
+    parameters = {"initial_carbon": 100, "decay": 0.1, "humification": 0, "process_sd": 0}
+    errors = {"carbon": {"law": "normal", "sd": 1}, "model_error": False}
+    units = rows[["unit"]].assign(**columns)
+    return pj.Problem("soil_carbon", rows, units=units, parameters=parameters, errors=errors)
+
+
+def test_the_days_of_the_last_samples_are_no_harvests():
+    with pytest.raises(pj.InputError, match=r"no `end`.*'a' at time 2, and 'b' at time 5"):
+        pj.simulate(sampled(), totals={})
+
+
+@pytest.mark.slow
+def test_a_total_says_when_its_units_end():
+    result = pj.simulate(sampled(end=[3, 6]), totals={})
+    total = result.totals.iloc[0]
+    assert total["mean"] == pytest.approx(100 * (0.9**3 + 0.9**6))
+    assert total[["first_end", "last_end"]].tolist() == [3, 6]
+    assert "the first ending at time 3 and the last at time 6" in result.summary["highlights"][-1]
+    apart = pj.simulate(sampled(), totals={"by": "unit"}).totals
+    assert apart["last_end"].tolist() == [2, 2, 5, 5]

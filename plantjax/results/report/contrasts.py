@@ -35,8 +35,9 @@ def contrasts(view: View) -> Section | None:
     )
     text = (
         "Each level is compared with the reference, which is the level that the config fixes, or "
-        f"else the first. The interval allows for what the two estimates share. {meaning}. It is "
-        "not adjusted for the number of contrasts."
+        "else the first. Sets of units that share no level, and have a fixed level each, are not "
+        "compared with each other. The interval allows for what the two estimates share. "
+        f"{meaning}. It is not adjusted for the number of contrasts."
     )
     text += subset(len(shown), len(table), "contrasts", "contrasts.csv", "those with the least p")
     headings = ["Contrast", "Estimate", f"95% {kind} interval", "p"]

@@ -2,6 +2,7 @@
 
 import base64
 import io
+import warnings
 from collections.abc import Sequence
 from typing import Any
 
@@ -23,6 +24,11 @@ COLOURS = {
     "alarm": "#b3261e",
 }
 MAX_RANKED = 200
+MAX_NAMED_ROWS = 12
+_LONGEST_NAME = 20
+_LETTER_WIDTH = 0.02  # of a panel's width
+_DAYS_BETWEEN_TICKS = (1, 2, 4, 7, 14, 21, 28)
+_MOST_DATES = 4
 _SIZE = (3.5, 2.35)
 _STYLE: dict[str, Any] = {
     "axes.axisbelow": True,
@@ -62,7 +68,9 @@ class NotebookFigure(Figure):
 
 def image(panel: Panel) -> str:
     """A panel as an SVG data address. The page gives it its title and its place."""
-    with style.context(["default", _STYLE]):
+    with style.context(["default", _STYLE]), warnings.catch_warnings():
+        # The text stays text, so the browser finds a font for a name in any script.
+        warnings.filterwarnings("ignore", "Glyph .* missing|Matplotlib currently does not support")
         figure = Figure((_SIZE[0], _SIZE[not panel.tall]))
         # Fixed margins, because a layout engine would draw every panel twice.
         _draw(panel, figure.add_axes((0, 0, 1, 1) if panel.tall else (0.15, 0.19, 0.81, 0.78)))
@@ -95,6 +103,10 @@ def time_axis(axes: Axes, rows: pd.DataFrame) -> str:
         axes.set_xlabel("time")
         return "time"
     locator = dates.AutoDateLocator(minticks=3, maxticks=7)
+    if (length := (days.max() - days.min()).days) <= _DAYS_BETWEEN_TICKS[-1] * _MOST_DATES:
+        # Ticks on fixed days of the month crowd each other, above all where a month ends.
+        step = next(own for own in _DAYS_BETWEEN_TICKS if length <= own * _MOST_DATES)
+        locator = dates.DayLocator(interval=step)
     axes.xaxis.set_major_locator(locator)
     axes.xaxis.set_major_formatter(formatter := dates.AutoDateFormatter(locator))
     formatter.scaled = {1: "%d %b", 30: "%b", 365: "%Y"}  # by the days between ticks
@@ -108,6 +120,25 @@ def dots(axes: Axes, x: Any, y: Any, colour: Any = COLOURS["ink"], **options: An
     if len(x) > 150:
         look |= {"markersize": 2.6, "markeredgewidth": 0, "alpha": 0.5}
     axes.plot(x, y, linestyle="", color=colour, zorder=3, **look | options)
+
+
+def name_rows(axes: Axes, names: Sequence[str]) -> None:
+    """Label the rows at 0, 1, … from the top, and make room for their names."""
+    labels = [_shortened(name) for name in names]
+    axes.set_yticks(range(len(labels)), labels, fontsize=8)
+    axes.set_ylim(len(labels) - 0.4, -0.6)
+    figure, box = axes.get_figure(root=True), axes.get_position()
+    if figure and not figure.get_layout_engine():
+        left = max(box.x0, _LETTER_WIDTH * (max(map(len, labels)) + 2))
+        axes.set_position((left, box.y0, box.x1 - left, box.height))
+        axes.locator_params(axis="x", nbins=4)
+
+
+def _shortened(name: str) -> str:
+    """Names often differ only at one end, so the middle is left out."""
+    name = "".join(letter if letter.isprintable() else " " for letter in name)
+    half = _LONGEST_NAME // 2
+    return name if len(name) <= _LONGEST_NAME else f"{name[:half]}…{name[1 - half :]}"
 
 
 def ranked_intervals(rows: pd.DataFrame, axes: Axes) -> None:

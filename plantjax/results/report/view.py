@@ -39,7 +39,7 @@ class View(NamedTuple):
 
 
 class Panel(NamedTuple):
-    """One small plot. The user's names go in `title` and `note`, and are never drawn by `draw`."""
+    """One small plot. The user's names go in `title` and `note`, or through `name_rows`."""
 
     title: str
     note: str

@@ -50,6 +50,11 @@ def event_moment(time: float, date: Any) -> str:
     return f"{date:%Y-%m-%d}" if date == date else f"time {number(time, 1)}"
 
 
+def on_or_at(moment: Any) -> str:
+    """A date or a time, with its preposition."""
+    return f"on {moment:%Y-%m-%d}" if hasattr(moment, "year") else f"at time {number(moment)}"
+
+
 def event_interval(row: Any) -> str:
     """The 95% interval in a row of the table `events`."""
     if not known(row.time_lower):

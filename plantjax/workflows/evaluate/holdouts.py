@@ -37,7 +37,11 @@ from plantjax.workflows.model_error import (
     with_fitted_model_error,
 )
 from plantjax.workflows.running import refuse_separate_fits, resolve_call
-from plantjax.workflows.saved_fit.population import with_effects_free, with_levels_of
+from plantjax.workflows.saved_fit.population import (
+    with_effects_free,
+    with_groupings_of,
+    with_levels_of,
+)
 from plantjax.workflows.saved_fit.prior import PriorFromFit, with_estimates_free
 
 MOST_SINGLE_FOLDS = 100
@@ -175,6 +179,7 @@ def _with_model_error(problem: Problem, fold: Fold) -> FittedParameters:
 def by_saved_fit(problem: Problem, fit: Result, seed: int, progress: Progress) -> Holdout:
     """Predict with a fit's parameters, whether it estimated or fixed them."""
     refuse_separate_fits(fit, "evaluate")
+    problem = with_groupings_of(problem, fit)
     _check_compatible(problem, fit)
     summary, scored = fit.summary, unseen(problem, fit)
     if not scored.any():

@@ -56,10 +56,13 @@ def event_forecast(
 
 
 def observed_events(problem: Problem, units: np.ndarray) -> np.ndarray:
-    """Which events have a date already, as [units, events]."""
+    """Which events were seen to have happened, on a date or by one, as [units, events]."""
     names = problem.inference.dataset.structure.events
-    times = [_observed(problem, units, event)[0] for event in names]
-    return ~np.isnan(np.hstack([np.zeros((len(units), 0)), *times]))
+    seen = np.zeros((len(units), len(names)), bool)
+    for place, event in enumerate(names):
+        time, _, latest = _observed(problem, units, event)[..., 0]
+        seen[:, place] = np.isfinite(time) | np.isfinite(latest)
+    return seen
 
 
 def _with_error(

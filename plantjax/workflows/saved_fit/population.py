@@ -89,6 +89,18 @@ def with_levels_of(problem: Problem, start: Start) -> Problem:
     return problem if spec is problem._spec else Problem._of(spec)
 
 
+def with_groupings_of(problem: Problem, saved: Result) -> Problem:
+    """The problem, whose random parameters vary by the groupings that they had in a fit."""
+    if "effects" not in saved.tables:
+        return problem
+    with error_context(None):
+        fitted = parse_config(saved.summary["config"])
+    random = {choice.request.name for choice in problem._spec.choices if choice.random}
+    entries = {name: entry for name, entry in fitted.parameters.items() if name in random}
+    fitted = fitted.model_copy(update={"parameters": entries})
+    return Problem._of(_with_population(problem._spec, fitted, saved)[0])
+
+
 def _with_population(
     spec: Specification, fitted: Config, saved: Result
 ) -> tuple[Specification, dict[str, float]]:

@@ -3,7 +3,7 @@
 import dataclasses
 import os
 from collections.abc import Mapping, Sequence
-from functools import partial
+from functools import cached_property, partial
 from pathlib import Path
 from typing import Any, NamedTuple, Self
 
@@ -22,6 +22,8 @@ from plantjax.problem.sources import Sources
 from plantjax.problem.specification import Specification
 from plantjax.problem.totals import UnitWeights
 from plantjax.problem.units import Units, read_units
+from plantjax.results.report import words
+from plantjax.ssm import simulation
 
 type ScenarioEntries = Sequence[Mapping[str, Any]] | None
 type TotalsEntry = Mapping[str, Any] | str | None
@@ -96,7 +98,7 @@ class ScenarioDesign:
         inputs = ScenarioInputs(
             spec=spec, units=units, sources=sources, chosen=mask, past=past, notes=notes
         )
-        return cls(
+        design = cls(
             request=request,
             spec=spec,
             units=units,
@@ -107,6 +109,8 @@ class ScenarioDesign:
             weights=UnitWeights.read(request.totals, units) if request.totals else None,
             notes=notes,
         )
+        design._check_ends()
+        return design
 
     @property
     def names(self) -> list[str]:
@@ -125,6 +129,44 @@ class ScenarioDesign:
     def first_times(self) -> np.ndarray:
         """From which each unit needs weather."""
         return np.minimum(self.shifts.min(0), 0)
+
+    def end_moments(self, scenario: int) -> pd.Series:
+        """The date on which each chosen unit ends or, unless all have dates, the time."""
+        spec, chosen = self.spec, self.chosen
+        is_curve = trace(spec.static_model).is_curve
+        times = self._ends_of_curves if is_curve else self.ends[scenario, chosen]
+        moments = pd.DataFrame(spec.moments(chosen, times))
+        return moments["time" if moments["date"].isna().any() else "date"]
+
+    @cached_property
+    def _ends_of_curves(self) -> np.ndarray:
+        dataset = self.spec.inference().dataset
+        return np.array([simulation.timeline(dataset, unit)[0][-1] for unit in self.chosen])
+
+    def _check_ends(self) -> None:
+        """With no `end` a unit stops at its last sample, and that day is no harvest."""
+        if not self.weights or self.past:
+            return
+        units, levels = self.units, self.weights.level_of_unit[self.chosen]
+        is_stated = ~np.isnan(units.ends) | (units.calendar_ends == self.spec.seasons.steps)
+        is_open = ~is_stated[self.chosen]
+        for place, config in enumerate(self.request.scenarios or [None]):
+            if not is_open.any() or (config and config.end is not None):
+                continue
+            ends = self.end_moments(place)
+            differs = ends.groupby(levels).transform("nunique").to_numpy() > 1
+            if (faulty := differs & is_open).any():
+                one = faulty.argmax()
+                other = ((levels == levels[one]) & (ends != ends[one]).to_numpy()).argmax()
+                first, second = (
+                    f"{units.names[self.chosen[at]]!r} {words.on_or_at(ends[at])}"
+                    for at in (one, other)
+                )
+                raise InputError(
+                    f"totals: with no `end`, the units stop where their data do: {first}, and "
+                    f"{second}. Give an `end` under [data], or each unit's harvest in a column "
+                    "`end` of the units"
+                )
 
 
 def _units(spec: Specification, sources: Sources) -> Units:

@@ -90,10 +90,15 @@ def _of_units(summary: words.Summary, rows: pd.DataFrame) -> str:
     )
 
 
+def _ending(row: Any) -> str:
+    first, last = words.on_or_at(row.first_end), words.on_or_at(row.last_end)
+    return f" {first}" if first == last else f", the first ending {first} and the last {last}"
+
+
 def _of_total(summary: words.Summary, row: Any) -> str:
     text, is_difference = f"Total {row.output}", hasattr(row, "chance")
     text += f" in {row.level}" if hasattr(row, "level") else ""
-    text += f" over {words.count(row.units, 'unit')}"
+    text += f" over {words.count(row.units, 'unit')}{_ending(row)}"
     if hasattr(row, "scenario"):
         text += f", {_against(summary, row.scenario) if is_difference else row.scenario}"
     return f"{text}: {_value(row, row.measured_in, is_difference)}"

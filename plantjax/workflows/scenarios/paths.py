@@ -6,6 +6,7 @@ For each draw of the parameters:
 2. Take one weather year and one path of the process noise. Both belong to calendar days, so
    scenarios that start on different days share them by date.
 3. Run each scenario from that state, with its own management and its changes to the parameters.
+   An event that has happened keeps its time, and no other can fall before `as_of`.
 4. Add model error, at the same number of sds from its mean at all times. Each time then has the
    right distribution. A path of it would make a ripe crop differ from itself on another end date.
 
@@ -68,6 +69,7 @@ class _Present(NamedTuple):
     """What a unit's past says, in one draw."""
 
     state: State | None
+    event_times: Outputs  # later than `as_of` if the event is still to come
     error_mean: Any  # of the standardised model error, at the unit's `times`
     error_sd: Any
     log_likelihood: Array
@@ -80,7 +82,9 @@ def scenario_paths(
 
     def of_draw(changes: dict[str, Array], key: Array, number: Array) -> ScenarioPaths:
         real = shared.dataset.ssm(jobs.unit, changes)
-        present = _Present(state=None, error_mean=0, error_sd=1, log_likelihood=jnp.zeros(()))
+        present = _Present(
+            state=None, event_times={}, error_mean=0, error_sd=1, log_likelihood=jnp.zeros(())
+        )
         if particles:
             present = _filtered(real, subkey(key, 0), particles, plan)
         year = plan.weather_years[number]
@@ -102,6 +106,7 @@ def scenario_paths(
                     state = jax.tree.map(partial(jnp.where, plan.has_begun), present.state, state)
                 own_times = jnp.clip(plan.times - scenario.shift, 0, scenario.steps)
                 outputs = _continued(ssm, state, later[days, :, 0], plan.branch_time, own_times)
+                outputs = _with_past_events(outputs, present, plan)
             if discrepancy := ssm.structure.discrepancy:
                 outputs = jax.vmap(partial(discrepancy.true, ssm.values))(outputs, errors)
             return _packed(ssm, outputs, scenario.end_place)
@@ -119,12 +124,24 @@ def _filtered(ssm: StateSpaceModel, key: Array, particles: int, plan: UnitPlan) 
     if ssm.structure.discrepancy:
         observed = outputs_observed(ssm, first, later)
         mean, sd = discrepancy_filter.smoothed(ssm, observed, plan.times)
+    state = advanced(ssm, ssm.initial(first), later, 0 * as_of, as_of)
+    outputs = ssm.outputs(state)
     return _Present(
-        state=advanced(ssm, ssm.initial(first), later, 0 * as_of, as_of),
+        state=state,
+        event_times={name: outputs[name] for name in ssm.structure.events},
         error_mean=mean,
         error_sd=sd,
         log_likelihood=log_likelihood,
     )
+
+
+def _with_past_events(outputs: Outputs, present: _Present, plan: UnitPlan) -> Outputs:
+    """A model takes a changed threshold for a correction of its state, and dates its event anew."""
+    as_of, times = plan.branch_time, {}
+    for name, past in present.event_times.items():
+        kept = jnp.where(past <= as_of, past, jnp.maximum(outputs[name], as_of))
+        times[name] = jnp.where(plan.has_begun, kept, outputs[name])
+    return outputs | times
 
 
 def _model_errors(ssm: StateSpaceModel, key: Array, present: _Present, count: int) -> Any:

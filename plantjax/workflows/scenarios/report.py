@@ -1,6 +1,5 @@
 """The report's sections on scenarios and totals."""
 
-from collections.abc import Sequence
 from functools import partial
 from typing import Any
 
@@ -10,13 +9,12 @@ from matplotlib.axes import Axes
 
 from plantjax.results.report import words
 from plantjax.results.report.curves import MAX_PANELS, MAX_POINTS, has_model_error
-from plantjax.results.report.drawing import COLOURS, time_axis
+from plantjax.results.report.drawing import COLOURS, MAX_NAMED_ROWS, name_rows, time_axis
 from plantjax.results.report.view import Cell, Panel, ReportTable, Section, View, spread, subset
 from plantjax.workflows.scenarios.headlines import leading, nonzero, ordered, rounded
 from plantjax.workflows.sentences import usable
 
 _MOST_ROWS = 40
-_MOST_BARS = 30
 _OPEN_ROWS = 12
 
 
@@ -32,8 +30,7 @@ def differences(view: View) -> Section | None:
     text = (
         f"Each scenario less {reference}, at the end of each one's season. Both had the same "
         "draws of all that is uncertain. The mark "
-        "is the median, the thick bar holds 50% of the draws, and the thin one 95%. The rows of a "
-        "plot are numbered as in the table. "
+        "is the median, the thick bar holds 50% of the draws, and the thin one 95%. "
     )
     if has_model_error(view):
         text += "The model is taken to miss in the same proportion under every scenario, so the "
@@ -41,7 +38,7 @@ def differences(view: View) -> Section | None:
         text += "The model is taken to be right, so the "
     text += "intervals do not allow for a wrong response to what a scenario changes."
     text += subset(len(rows), len(table), "rows", "differences.csv", "the first")
-    grid = _table(view, rows, table, "unit", "Differences")
+    grid = _table(view, rows, "unit", "Differences")
     return Section("Scenarios compared", text, panels, tables=[grid])
 
 
@@ -58,7 +55,8 @@ def differences_by_time(view: View) -> Section | None:
             title = " · ".join(
                 [row.output, row.scenario, *[row.unit] * (view.summary["units"] > 1)]
             )
-            panels.append(Panel(title, view.unit_of(row.output), partial(_band, rows)))
+            measure = view.unit_of(row.output)
+            panels.append(Panel(title, measure, partial(_band, rows)))
     text = (
         "The line is the median difference on each date that both seasons hold, and the band is "
         "its 95% interval."
@@ -72,7 +70,7 @@ def scenarios(view: View) -> Section | None:
     if (table := view.rows("scenarios")) is None or (table := ordered(view.summary, table)).empty:
         return None
     rows = table.head(_MOST_ROWS)
-    tables = [_table(view, rows, None, "unit", "Outputs at the end")]
+    tables = [_table(view, rows, "unit", "Outputs at the end")]
     if (amounts := view.rows("scenario_management")) is not None:
         records: list[Any] = list(amounts.head(_MOST_ROWS).itertuples())
         cells = [
@@ -93,77 +91,89 @@ def totals(view: View) -> Section | None:
     if (table := view.rows("totals")) is None or (table := ordered(view.summary, table)).empty:
         return None
     rows = table.head(_MOST_ROWS)
-    tables, panels = [_table(view, rows, None, "level", "Totals and means")], []
+    tables, panels = [_table(view, rows, "level", "Totals and means")], []
     if (changes := view.rows("total_differences")) is not None:
         changes = ordered(view.summary, changes)
         sums = changes[changes["statistic"] == "total"]
         panels = _interval_panels(view, sums, "level")[: MAX_PANELS // 4]
         caption = f"Differences from {view.summary['scenarios'][0]['name']}"
-        tables.insert(0, _table(view, changes.head(_MOST_ROWS), changes, "level", caption))
+        tables.insert(0, _table(view, changes.head(_MOST_ROWS), "level", caption))
     weight = view.summary["totals"].get("weight")
     text = (
         f"Each unit's value at the end of its season{f', weighted by {weight}' if weight else ''}. "
         "In each draw all units have the same shared parameters and the same weather year, but "
         "their own process noise and model error."
     )
-    text += " The plots show differences, and their rows are numbered as in the table." * bool(
-        panels
-    )
+    text += " The plots show the differences between the totals." * bool(panels)
     text += subset(len(rows), len(table), "rows", "totals.csv", "the first")
     return Section("Totals over the units", text, panels, tables=tables)
 
 
-def _numbers(table: pd.DataFrame, key: str) -> dict[tuple[str, str], int]:
-    """A number for each scenario in each unit or level, since a plot never draws a user's names."""
-    pairs = dict.fromkeys(_pair(row, key) for row in table.itertuples())
-    return {pair: place + 1 for place, pair in enumerate(pairs)}
-
-
-def _pair(row: Any, key: str) -> tuple[str, str]:
-    return getattr(row, "scenario", ""), getattr(row, key, "")
-
-
 def _interval_panels(view: View, table: pd.DataFrame, key: str) -> list[Panel]:
-    numbers, panels = _numbers(table, key), []
-    for output, rows in list(nonzero(table).groupby("output", sort=False))[: MAX_PANELS // 2]:
-        rows = rows.head(_MOST_BARS)
-        places = [numbers[_pair(row, key)] for row in rows.itertuples()]
-        measure = (
-            rows["measured_in"].iloc[0] if "measured_in" in rows else view.unit_of(str(output))
-        )
-        panels.append(Panel(str(output), measure, partial(_intervals, rows, places)))
+    """A plot compares units or levels under one scenario or, if those are fewer, the scenarios."""
+    if key not in table:
+        table = table.assign(**{key: ""})
+    has_more_scenarios = table["scenario"].nunique() > table[key].nunique()
+    by_row, by_panel = ("scenario", key) if has_more_scenarios else (key, "scenario")
+    if table[key].nunique() == 1:
+        by_row, by_panel = "scenario", key
+    panels = []
+    for output, of_output in nonzero(table).groupby("output", sort=False):
+        measure = str(of_output.iloc[0].get("measured_in", view.unit_of(str(output))))
+        span = [of_output["lower"].min(), of_output["upper"].max()]
+        for name, rows in of_output.groupby(by_panel, sort=False):
+            is_named = by_panel == "scenario" or view.summary["units"] > 1
+            title = " · ".join(filter(None, [str(output), str(name) * is_named]))
+            shown = _evenly_by_median(rows)
+            note = f"{len(shown)} of {len(rows):,}" if len(shown) < len(rows) else measure
+            panels.append(Panel(title, note, partial(_intervals, shown, by_row, span, measure)))
+            if len(panels) == MAX_PANELS // 2:
+                return panels
     return panels
 
 
-def _table(
-    view: View, rows: pd.DataFrame, plotted: pd.DataFrame | None, key: str, caption: str
-) -> ReportTable:
-    """Differences are `plotted`, and so have their rows' numbers and their chances."""
-    numbers = {} if plotted is None else _numbers(plotted, key)
+def _evenly_by_median(rows: pd.DataFrame) -> pd.DataFrame:
+    """As many rows as can be named. They include the largest difference and the least."""
+    if len(rows) <= MAX_NAMED_ROWS:
+        return rows
+    ranked = rows.sort_values("median", ascending=False)
+    return ranked.iloc[spread(range(len(rows)), MAX_NAMED_ROWS)]
+
+
+def _table(view: View, rows: pd.DataFrame, key: str, caption: str) -> ReportTable:
+    """Differences also have their chances."""
+    are_differences = "chance" in rows and "threshold" not in rows
     labels = [name for name in ("scenario", key, "statistic") if name in rows]
     records: list[Any] = list(rows.itertuples())
     cells = []
     for row in records:
         names = [getattr(row, label) for label in labels]
-        chance = []
-        if numbers:
-            names[0] = f"{numbers[_pair(row, key)]}. {names[0]}"
-            chance = [words.percent(row.chance)]
+        chance = [words.percent(row.chance)] if are_differences else []
         output = Cell(row.output, getattr(row, "measured_in", view.unit_of(row.output)))
         estimate = rounded(row)
         cells.append([output, *names, estimate.value, estimate.interval, *chance])
     headings = ["Output", *map(str.capitalize, labels), "Median", "95% interval"]
-    headings += ["Chance that it is positive"] * bool(numbers)
-    return ReportTable(headings, cells, caption, folded=not numbers and len(cells) > _OPEN_ROWS)
+    headings += ["Chance that it is positive"] * are_differences
+    is_folded = not are_differences and len(cells) > _OPEN_ROWS
+    return ReportTable(headings, cells, caption, folded=is_folded)
 
 
-def _intervals(rows: pd.DataFrame, places: Sequence[int], axes: Axes) -> None:
+def _axis_label(measure: str) -> str:
+    return f"difference ({measure})" if measure else "difference"
+
+
+def _intervals(
+    rows: pd.DataFrame, by_row: str, span: list[float], measure: str, axes: Axes
+) -> None:
+    """All plots of an output reach over the same `span`, so that they can be compared."""
+    places = range(len(rows))
+    axes.update_datalim([(end, 0) for end in span])
     axes.axvline(0, color=COLOURS["muted"], linewidth=0.8)
     axes.hlines(places, rows["lower"], rows["upper"], COLOURS["leaf"], linewidth=1)
     axes.hlines(places, rows["q25"], rows["q75"], COLOURS["leaf"], linewidth=3.5)
     axes.plot(rows["median"], places, "|", color=COLOURS["ink"], markersize=8)
-    axes.set(ylim=(max(places) + 0.7, min(places) - 0.7), xlabel="difference", ylabel="row")
-    axes.set_yticks(spread(list(places), 12))
+    axes.set_xlabel(_axis_label(measure))
+    name_rows(axes, rows[by_row].tolist())
 
 
 def _band(rows: pd.DataFrame, axes: Axes) -> None:

@@ -58,6 +58,7 @@ def summarised(unit: UnitPaths, limits: np.ndarray, observed_events: np.ndarray)
 
     shifts, first_event = plan.scenarios.shift, end.shape[1] - len(observed_events)
     event_times = end[:, first_event:]
+    event_times[1:, observed_events] = event_times[0, observed_events]
     differences = end[1:] - end[0]
     differences[:, first_event:] += (shifts[1:] - shifts[0])[:, None, None]
     reached = event_times <= plan.scenarios.steps[:, None, None]

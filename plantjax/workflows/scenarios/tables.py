@@ -135,6 +135,18 @@ def total_tables(problem: Problem, design: ScenarioDesign, totals: Totals) -> Ta
     return makers
 
 
+def _ends(design: ScenarioDesign, scenario: np.ndarray, level: np.ndarray) -> Columns:
+    """The first and the last end among the units of each row's scenario and level."""
+    assert design.weights
+    levels = design.weights.level_of_unit[design.chosen]
+    spans = {
+        place: design.end_moments(place).groupby(levels).agg(["min", "max"])
+        for place in np.unique(scenario).tolist()
+    }
+    rows = pd.concat(spans).reindex(pd.MultiIndex.from_arrays([scenario, level]))
+    return {"first_end": rows["min"].to_numpy(), "last_end": rows["max"].to_numpy()}
+
+
 def _totals(
     problem: Problem, design: ScenarioDesign, totals: Totals, are_differences: bool
 ) -> pd.DataFrame:
@@ -159,5 +171,6 @@ def _totals(
     }
     columns = _columns(numbers, STATISTICS if are_differences else STATISTICS[:-1])
     sizes = {"units": totals.units[level], "weight": totals.weights[level]}
-    table = frame(problem, keys | columns | sizes)
+    ends = _ends(design, scenario + are_differences, level)
+    table = frame(problem, keys | columns | sizes | ends)
     return table[np.isin(level, weights.level_of_unit[design.chosen])].reset_index(drop=True)
