@@ -91,6 +91,12 @@ def _check_replicates(value: Any) -> Any:
     return value
 
 
+def _check_level(value: Any) -> Any:
+    """A level such as 2021 is naturally written as a number."""
+    is_whole = isinstance(value, numbers.Integral) and not isinstance(value, bool)
+    return str(value) if is_whole else value
+
+
 STARTS = Option("starts", int, most=10_000)
 PROFILE = Option("profile", bool)
 ITERATIONS = Option("iterations", int, most=1_000_000)
@@ -99,7 +105,7 @@ BOOTSTRAP = Option("bootstrap", int, check=_check_replicates)
 PUBLISHED = Option("published", bool)
 GROUPS = Option("groups", list)  # `FitConfig` has the keys of its tables
 TESTS = Option("tests", bool)
-REFERENCE = Option("reference", str)
+REFERENCE = Option("reference", str, check=_check_level)
 ESS = Option("ess", int, least=100, most=1_000_000)
 CHAINS = Option("chains", int, most=10_000)
 PROPOSAL = Option("proposal", Literal["adapted", "prior"])

@@ -153,7 +153,7 @@ class Result:
         )
 
     def compare_levels(
-        self, parameter: str, grouping: str, reference: str | None = None
+        self, parameter: str, grouping: str, reference: str | int | None = None
     ) -> DataFrame:
         """The effect of each level of a grouping in `by`, against the `reference` or the first."""
         import pandas as pd

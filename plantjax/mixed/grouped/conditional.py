@@ -19,6 +19,7 @@ from plantjax.ssm.inference_problem import InferenceProblem
 _CURVE_NODES, _MODEL_NODES = 2**14, 2**11  # over all units, if that is more than the least rule
 _LARGE_MODEL_NODES = 2**8  # for one that keeps a history
 _MOST_NODES, _MOST_AT_A_THRESHOLD = 64, 256
+_ONE_EFFECT_NODES = 24  # enough for the moments of a likelihood that is level on one side
 _JOBS_AT_ONCE = 2**17
 _SHARE_OF_SD, _LONGEST_DIFFERENCE = 0.5, 0.05
 _POOLED = 0.5  # the weight of the mean unit in each unit's ridge
@@ -261,7 +262,8 @@ def nodes_wanted(inference: InferenceProblem) -> int:
     if not dataset.structure.is_curve and history_fields(dataset.structure.static_model.kind):
         budget = _LARGE_MODEL_NODES
     may_jump = switches(dataset.structure).parameters.intersection(population.names)
-    most = _MOST_AT_A_THRESHOLD if may_jump else min(5 ** len(population) + 2, _MOST_NODES)
+    usual = int(np.clip(5 ** len(population) + 2, _ONE_EFFECT_NODES, _MOST_NODES))
+    most = _MOST_AT_A_THRESHOLD if may_jump else usual
     return min(budget // dataset.units, most)
 
 

@@ -6,6 +6,9 @@ import numpy as np
 
 from plantjax.core.exceptions import InputError, listed
 from plantjax.core.population import Grouping
+from plantjax.estimation.degrees_of_freedom import estimated_scales
+from plantjax.ssm.batched_model import outputs_moved
+from plantjax.ssm.dataset import ABOVE, BELOW
 from plantjax.ssm.inference_problem import InferenceProblem
 
 
@@ -57,6 +60,38 @@ def check_design(inference: InferenceProblem) -> None:
                     f"{second.name} divides the measured units just as {first.name} does, so their "
                     f"effects on {name} cannot be told apart; take one of them out of `by`"
                 )
+        for grouping in own:
+            _refuse_residual(inference, grouping, name)
+
+
+def _refuse_residual(inference: InferenceProblem, grouping: Grouping, parameter: str) -> None:
+    """With one value for each level, a grouping's effects are the errors of those values."""
+    errors, observations = inference.dataset.errors, inference.observations
+    places = np.unique(observations.output).tolist()
+    if not any(_has_single_values(inference, grouping, [place]) for place in places):
+        return
+    outputs = outputs_moved(inference.dataset.structure, (parameter,))
+    moved = [place for place in places if errors[place].output in outputs]
+    if not moved or not _has_single_values(inference, grouping, moved):
+        return
+    # An output that the parameter does not move measures the error that it shares.
+    unknown_errors = {scale.owner for scale in estimated_scales(inference)}
+    unknown_errors -= {errors[place].owner for place in places if place not in moved}
+    if all(errors[place].owner in unknown_errors for place in moved):
+        raise InputError(
+            f"each level of {grouping.name} has only one value of "
+            f"{listed([errors[place].output for place in moved])}, so its effect on {parameter} "
+            f"cannot be told from the error of that value; take {grouping.name} out of `by`, and "
+            "the error's sd will hold both. Or state that sd under [errors]"
+        )
+
+
+def _has_single_values(inference: InferenceProblem, grouping: Grouping, outputs: list[int]) -> bool:
+    """A lower and an upper limit, such as two visits around an event, count as one value."""
+    observations = inference.observations
+    own, level = np.isin(observations.output, outputs), grouping.of_unit[observations.unit]
+    counts = (np.bincount(level[own & (observations.side != side)]) for side in (ABOVE, BELOW))
+    return all((count <= 1).all() for count in counts)
 
 
 def _is_estimated(inference: InferenceProblem, grouping: Grouping, parameter: str) -> bool:

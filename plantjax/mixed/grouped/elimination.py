@@ -23,6 +23,7 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array
 from jax.scipy.linalg import solve_triangular
+from scipy import sparse
 
 from plantjax.core.exceptions import InputError, listed
 from plantjax.core.population import Grouping
@@ -31,6 +32,7 @@ MOST_DENSE = 4_000
 """How many effects step 3 may be left with."""
 
 _MOST_CELLS = 30_000_000  # in any array of step 2
+_MOST_ROUNDING = 1e-3  # of the log of the integral
 _STATIC = {"static": True}
 
 
@@ -72,6 +74,13 @@ class Elimination:
             nested=tuple(nested),
             crossing=_crossing(left, units, effects) if left else None,
         )
+
+    def incidence(self) -> sparse.csr_array:
+        """Which levels each unit has, as [units, levels]."""
+        of_unit = np.asarray(self.of_unit)
+        units = np.arange(len(of_unit)).repeat(of_unit.shape[1])
+        shape = len(of_unit), sum(self.sizes)
+        return sparse.csr_array((np.ones(len(units)), (units, of_unit.ravel())), shape)
 
     def split(self, by_level: Array) -> list[Array]:
         """An array with a row for each level, as one array for each grouping."""
@@ -150,6 +159,18 @@ def integrate(
         effects=effects,
         deviations=effects[elimination.of_unit].sum(1),
     )
+
+
+def keeps_its_digits(roots: Sequence[Any], quadratics: Any) -> Any:
+    """Whether rounding leaves the value of `integrate` precise, in NumPy or in JAX.
+
+    The value is a small difference between terms that grow as 1 / sd² of the errors.
+    """
+    xp = quadratics.__array_namespace__()
+    variances = sum((root**2).sum(1) for root in roots)
+    terms = abs(xp.linalg.diagonal(quadratics)).sum(0)
+    largest = terms[0] + terms[1:] @ variances
+    return largest * xp.finfo(quadratics.dtype).eps < _MOST_ROUNDING
 
 
 def shifted(quadratics: Any, move: Any) -> Any:

@@ -3,8 +3,8 @@
 1. Start from the pooled fit, in which all units have the same parameters.
 2. Maximise the marginal likelihood (see `marginal`).
 3. Take intervals from the observed information, and check them by values of that likelihood.
-4. Test each imprecise sd against 0.
-5. Correct the log-likelihood by importance sampling (see `sampling`).
+4. Correct the log-likelihood by importance sampling (see `sampling`).
+5. Test each imprecise sd against 0.
 """
 
 from functools import cache
@@ -37,6 +37,7 @@ from plantjax.mixed.grouped.marginal import (
     WholeObjective,
 )
 from plantjax.mixed.grouped.sampling import correction
+from plantjax.mixed.grouped.skewness import Asymmetry
 from plantjax.mixed.grouped.summaries import Summary, terms_of
 from plantjax.mixed.hypotheses import MAY_BE_ZERO
 from plantjax.mixed.pooled import PooledFit
@@ -46,7 +47,7 @@ from plantjax.ssm.outcome import Columns, Estimates, Finding, Outcome
 NO_START = Finding(
     "At the pooled estimates, no values of the random parameters could give the data of some unit. "
     "Check its values, and whether the error law allows them: under a log-normal law a prediction "
-    "of 0 allows only 0."
+    "of 0 allows only 0. A fixed error sd must not be negligible beside the random effects."
 )
 _MANY_UNITS = 1_000  # from which the pooled fit has one start
 _DIFFERENCE_ERROR = 0.02  # between two values, each found to that tolerance
@@ -76,6 +77,9 @@ def mle(
     found = Check(space, search.refine, seed, profile=profile, progress=progress)(search.peak)
     assessed, expansion = found.best.assessed, search.best.state.expansion
 
+    progress("importance sampling", 0, None)
+    corrected = correction(likelihood, expansion, seed)
+
     progress("testing", 0, None)
     ratio_test = cache(search.test_against_zero)
     estimates, findings = _flag_vanishing(likelihood, assessed.alone(), ratio_test)
@@ -83,14 +87,15 @@ def mle(
     widening = np.sqrt(search.dof.inflation)
     estimates = estimates._replace(sd=estimates.sd / widening)
     covariance = assessed.covariance[0] / np.outer(widening, widening)
-    summary = _summary(search, estimates, assessed.covariance[0], reference, seed)
+    summary = _summary(
+        search, estimates, assessed.covariance[0], corrected.asymmetry, reference, seed
+    )
     for component in likelihood.conditional.population.components:
         estimates, covariance = plain_estimates(component, space, estimates, covariance)
 
-    progress("importance sampling", 0, None)
-    corrected = correction(likelihood, expansion, seed)
     # The correction is a sum over the levels, and changes about as fast as their variances do.
-    levels = sum(likelihood.elimination.sizes)
+    measured = np.unique(inference.observations.unit)
+    levels = len(np.unique(np.asarray(likelihood.elimination.of_unit)[measured]))
     bias = (abs(corrected.value) - 2 * corrected.se) * np.sqrt(2 / levels)
     if is_biased := not bias < _TOLERATED_BIAS:
         findings.append(
@@ -291,6 +296,7 @@ def _summary(
     search: _GroupedSearch,
     estimates: Estimates,
     covariance: np.ndarray,
+    asymmetry: Asymmetry,
     reference: str | None,
     seed: int,
 ) -> Summary:
@@ -321,6 +327,7 @@ def _summary(
         expansion=search.best.state.expansion,
         widened=widened,
         covariance=covariance * np.outer(factors, factors),
+        asymmetry=asymmetry,
         estimates=estimates,
         reference=reference,
         seed=seed,

@@ -28,7 +28,7 @@ from plantjax.estimation.curvature import Curvature, observed_information
 from plantjax.estimation.lbfgs import maximise
 from plantjax.estimation.objective import Objective, Terms
 from plantjax.mixed.grouped.conditional import Conditional, Expansion, mixed
-from plantjax.mixed.grouped.elimination import Elimination, integrate, shifted
+from plantjax.mixed.grouped.elimination import Elimination, integrate, keeps_its_digits, shifted
 from plantjax.mixed.grouped.quadratics import concave
 from plantjax.runtime.compiling import program
 
@@ -223,7 +223,9 @@ class GroupedLikelihood:
     def state(
         self, point: np.ndarray, sites: Sites, lender: Expansion | None = None
     ) -> State | None:
-        """Steps 2 and 1. None if the sites give no distribution, or the model fails all over it."""
+        """Steps 2 and 1. None if the sites give no distribution, if the model fails all over it,
+        or if rounding would decide the value.
+        """
         if (found := self.gaussian(point, sites)) is None:
             return None
         moves = found.moments[:, 1:, 0]
@@ -235,9 +237,15 @@ class GroupedLikelihood:
         earlier = shifted(sites[1], moves)
         change = expansion.quadratics - earlier
         value = found.value + (change[:, 0, 0].sum() + (change[:, 1:, 1:] * covariances).sum()) / 2
-        if not np.isfinite(value):
+        if not (np.isfinite(value) and self._keeps_its_digits(expansion)):
             return None
         return State(self._proper(expansion), (expansion.anchor, earlier), float(value))
+
+    def _keeps_its_digits(self, expansion: Expansion) -> bool:
+        values = self.space.constrain(expansion.point)
+        roots = roots_of(self.conditional.population, self.variances(values), np)
+        centred = shifted(expansion.quadratics, self.centres(values) - expansion.anchor)
+        return bool(keeps_its_digits(roots, centred))
 
     def _proper(self, expansion: Expansion) -> Expansion:
         """Far from the fixed point, the units' upward curvatures may outweigh the prior."""

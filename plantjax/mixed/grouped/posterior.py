@@ -189,6 +189,7 @@ def nuts(
         expansion=expansion,
         widened=expansion.point,
         covariance=covariance * np.outer(is_steady, is_steady),
+        asymmetry=corrected.asymmetry,
         estimates=estimates,
         reference=reference,
         seed=seed,

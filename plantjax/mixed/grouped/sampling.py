@@ -3,12 +3,14 @@
 1. Draw the effects from their Gaussian conditional distribution, in antithetic pairs.
 2. Weight each draw by the model's likelihood over that of the quadratics.
 3. The log of the mean weight is the correction.
+4. The same draws give the skewness of each effect (see `skewness`).
 
 Departure: the variance of a log weight grows with the number of units. Where few draws then carry
 the weight, the log weights are taken as normal, as a sum of many small terms is, unless they are
 plainly skewed.
 """
 
+from functools import partial
 from typing import NamedTuple
 
 import numpy as np
@@ -16,9 +18,10 @@ from jax import Array
 from scipy.special import logsumexp
 
 from plantjax.core.population import Population
-from plantjax.mixed.grouped.conditional import Expansion
+from plantjax.mixed.grouped.conditional import Conditional, Expansion
 from plantjax.mixed.grouped.elimination import Elimination, integrate, shifted
 from plantjax.mixed.grouped.marginal import GroupedLikelihood, roots_of
+from plantjax.mixed.grouped.skewness import Asymmetry, asymmetry_of
 from plantjax.runtime.compiling import batched
 
 _CURVE_RUNS, _MODEL_RUNS = 2**18, 2**15
@@ -33,6 +36,7 @@ class SampledCorrection(NamedTuple):
     se: float
     draws: int
     ess: float
+    asymmetry: Asymmetry = Asymmetry()  # given the fixed parameters
 
 
 def correction(likelihood: GroupedLikelihood, expansion: Expansion, seed: int) -> SampledCorrection:
@@ -46,17 +50,35 @@ def correction(likelihood: GroupedLikelihood, expansion: Expansion, seed: int) -
     quadratics = shifted(expansion.quadratics, centres - expansion.anchor)
     shared = likelihood.elimination, likelihood.variances(values), quadratics
     shape = sum(likelihood.elimination.sizes), len(population)
-    log_weights, block = [], max(_RUNS_AT_ONCE // (2 * dataset.units), 1)
+    effects, deviations = [], []
+    block = max(_RUNS_AT_ONCE // (2 * dataset.units), 1)
     for first in range(0, pairs, block):
         normals = random.standard_normal((min(block, pairs - first), *shape))
         both = np.concatenate([normals, -normals])
-        deviations = batched(_deviations, shared, both, 1, population=population)
-        traits = centres[:, None] + deviations.swapaxes(0, 1)
-        exact = conditional.terms(expansion.point, np.arange(dataset.units), traits).value
-        extended = np.insert(traits - expansion.anchor[:, None], 0, 1, axis=-1)
-        fitted = (extended @ expansion.quadratics * extended).sum(-1) / 2
-        log_weights.append((exact - fitted).sum(0).reshape(2, -1))
-    return _mean_weight(np.hstack(log_weights))
+        drawn = batched(_drawn, shared, both, 1, population=population)
+        effects.append(drawn[0].reshape(2, -1, *shape))
+        deviations.append(drawn[1].reshape(2, -1, *centres.shape))
+    traits = centres[:, None] + _joined(deviations)
+    weigh = partial(_log_weights, conditional, expansion)
+    log_weights = weigh(np.arange(dataset.units), traits)
+    asymmetry = asymmetry_of(likelihood.elimination, _joined(effects), traits, log_weights, weigh)
+    return _mean_weight(log_weights.sum(0).reshape(2, pairs))._replace(asymmetry=asymmetry)
+
+
+def _joined(blocks: list[np.ndarray]) -> np.ndarray:
+    """From blocks [2, pairs, rows, effects] to [rows, draws, effects]."""
+    return np.concatenate(np.hstack(blocks)).swapaxes(0, 1)
+
+
+def _log_weights(
+    conditional: Conditional, expansion: Expansion, units: np.ndarray, traits: np.ndarray
+) -> np.ndarray:
+    """Step 2, for each unit and each of its traits [units, draws, effects]."""
+    blocks = min(-(-traits[..., 0].size // _RUNS_AT_ONCE), traits.shape[1])
+    parts = np.array_split(traits, blocks, axis=1)
+    exact = np.hstack([conditional.terms(expansion.point, units, part).value for part in parts])
+    extended = np.insert(traits - expansion.anchor[units, None], 0, 1, axis=-1)
+    return exact - (extended @ expansion.quadratics[units] * extended).sum(-1) / 2
 
 
 def _mean_weight(logs: np.ndarray) -> SampledCorrection:
@@ -76,8 +98,9 @@ def _mean_weight(logs: np.ndarray) -> SampledCorrection:
     return direct._replace(value=terms.mean(), se=terms.std(ddof=1) / np.sqrt(pairs))
 
 
-def _deviations(
+def _drawn(
     shared: tuple[Elimination, Array, Array], normals: Array, population: Population
-) -> Array:
+) -> tuple[Array, Array]:
     elimination, variances, quadratics = shared
-    return integrate(elimination, roots_of(population, variances), quadratics, normals).deviations
+    found = integrate(elimination, roots_of(population, variances), quadratics, normals)
+    return found.effects, found.deviations

@@ -13,9 +13,10 @@ from plantjax.core.population import UNIT, Grouping
 from plantjax.core.space import Coordinate, Space
 from plantjax.estimation.bands import fitted_bands
 from plantjax.mixed.grouped.conditional import Expansion
-from plantjax.mixed.grouped.effects import FittedEffects, Z
+from plantjax.mixed.grouped.effects import FittedEffects
 from plantjax.mixed.grouped.marginal import GaussianIntegral, GroupedLikelihood, Sites, roots_of
 from plantjax.mixed.grouped.quadratics import concave
+from plantjax.mixed.grouped.skewness import Asymmetry
 from plantjax.ssm.inference_problem import InferenceProblem
 from plantjax.ssm.outcome import Columns, Estimates, Outcome, Trajectories
 
@@ -66,6 +67,7 @@ class Summary:
     expansion: Expansion
     widened: np.ndarray  # a point with sds that allow for their uncertainty, for the intervals
     covariance: np.ndarray  # of the coordinates, with zeros for those that `widened` stands for
+    asymmetry: Asymmetry
     estimates: Estimates
     reference: str | None
     seed: int
@@ -110,13 +112,17 @@ class Summary:
         sds = dict(zip(self.estimates.names, self.estimates.value, strict=True))
         has_spread = [sds.get(term.sd_name) != 0 for term in terms]
         by_point = self.flat(self._slopes[0]).T * moving
+        shape = self._at_estimates.effects.shape
+        skewness, widening = (self.flat(np.broadcast_to(own, shape)) for own in self.asymmetry)
         return FittedEffects(
             parameter=np.repeat([term.parameter for term in terms], counts).astype(object),
             grouping=np.repeat([term.grouping.name for term in terms], counts).astype(object),
             level=np.array([level for term in terms for level in term.grouping.levels], object),
             lognormal=np.repeat([population.effects[t.trait].lognormal for t in terms], counts),
+            units=np.concatenate([self._units[term.levels] for term in terms]),
             estimate=self.flat(self._at_estimates.effects) * np.repeat(has_spread, counts),
-            conditional_sd=np.sqrt(self._variances(self._at_widened, self.widened)),
+            conditional_sd=widening * np.sqrt(self._variances(self._at_widened, self.widened)),
+            skewness=skewness,
             precision=self._precision(),
             fixed=space.names,
             logged=logged,
@@ -126,21 +132,21 @@ class Summary:
         )
 
     def effects(self) -> Columns:
-        fitted, measured = self.fitted, np.unique(self.inference.observations.unit)
-        terms, sd = list(terms_of(self.inference)), fitted.sd
-        units = [np.bincount(t.grouping.of_unit[measured], minlength=len(t.levels)) for t in terms]
+        fitted = self.fitted
+        lower, upper = fitted.intervals
         return {
             "parameter": fitted.parameter,
             "grouping": fitted.grouping,
             "level": fitted.level,
             "law": np.where(fitted.lognormal, "lognormal", "normal").astype(object),
-            "units": np.concatenate(units),
+            "units": fitted.units,
             "estimate": fitted.estimate,
-            "sd": sd,
-            "lower": fitted.estimate - Z * sd,
-            "upper": fitted.estimate + Z * sd,
+            "sd": fitted.sd,
+            "lower": lower,
+            "upper": upper,
             "shrinkage": self._shrinkage,
             "conditional_sd": fitted.conditional_sd,
+            "conditional_skewness": fitted.skewness,
         }
 
     def contrasts(self) -> Columns:
@@ -154,7 +160,9 @@ class Summary:
         return self.reference if self.reference in term.grouping.levels else None
 
     def variance_components(self) -> Columns:
-        """A share is of the variance of the parameter's trait between units."""
+        """A share is of the variance of the parameter's trait between units. Only levels with
+        measurements count.
+        """
         terms, estimates = list(terms_of(self.inference)), self.estimates
         population, names = self.likelihood.conditional.population, list(estimates.names)
         fixed = dict(zip(population.sd_names, self.likelihood.fixed_variances, strict=False))
@@ -173,10 +181,11 @@ class Summary:
         variances, trait = np.square(columns["sd"]), np.array([term.trait for term in terms])
         totals = np.bincount(trait, variances)[trait]
         by_term = np.split(self._shrinkage, np.cumsum([len(term.levels) for term in terms[:-1]]))
+        by_term = [own[self._units[t.levels] > 0] for own, t in zip(by_term, terms, strict=True)]
         return {
             "parameter": [term.parameter for term in terms],
             "grouping": [term.grouping.name for term in terms],
-            "levels": [len(term.levels) for term in terms],
+            "levels": [len(own) for own in by_term],
             **columns,
             "share": variances / np.where(totals > 0, totals, np.nan),
             "shrinkage": [own.mean() for own in by_term],
@@ -222,6 +231,12 @@ class Summary:
         if self._is_proper:
             return anchor, quadratics
         return anchor, concave(quadratics, self.likelihood.conditional.sizes)
+
+    @cached_property
+    def _units(self) -> np.ndarray:
+        """How many measured units each level has."""
+        measured = np.unique(self.inference.observations.unit)
+        return self.likelihood.elimination.incidence()[measured].sum(0).astype(int)
 
     @cached_property
     def _is_proper(self) -> bool:
@@ -282,13 +297,11 @@ class Summary:
 
     def _precision(self) -> sparse.csc_array:
         """Of the effects, at `widened`."""
-        roots, of_unit = self._roots(self.widened), np.asarray(self.likelihood.elimination.of_unit)
+        roots, incidence = self._roots(self.widened), self.likelihood.elimination.incidence()
         levels, size, _ = roots.shape
         kept = self.flat(np.arange(levels * size).reshape(levels, size))
         absent = ~np.isin(np.arange(levels * size), kept).reshape(levels, size)
         prior = np.linalg.inv(roots @ roots.mT + absent[..., None] * np.eye(size))
-        units = np.arange(len(of_unit)).repeat(of_unit.shape[1])
-        incidence = sparse.coo_array((np.ones(len(units)), (units, of_unit.ravel())))
         design = sparse.kron(incidence, sparse.eye_array(size), "csr")
         curvature = _block_diagonal(-self.sites(self.widened)[1][:, 1:, 1:])
         whole = sparse.csr_array(design.T @ curvature @ design + _block_diagonal(prior))

@@ -4,7 +4,7 @@
 2. Fit them once more at the same nodes, and integrate. The integral is stationary in the nodes, so
    only this last step is differentiated.
 
-The value is NaN if the quadratics do not settle.
+The value is NaN if the quadratics do not settle, or if rounding would decide it.
 """
 
 from functools import partial
@@ -18,7 +18,7 @@ from plantjax.core.population import Population
 from plantjax.likelihoods.total import UnitValues
 from plantjax.mixed.grouped import quadratics
 from plantjax.mixed.grouped.conditional import nodes_wanted
-from plantjax.mixed.grouped.elimination import Elimination, integrate, shifted
+from plantjax.mixed.grouped.elimination import Elimination, integrate, keeps_its_digits, shifted
 from plantjax.mixed.grouped.marginal import UNSETTLED
 from plantjax.ssm.dataset import Dataset
 from plantjax.ssm.inference_problem import InferenceProblem
@@ -112,5 +112,6 @@ def _total(
         count=jnp.zeros((), int),
     )
     last = jax.lax.while_loop(goes_on, step, first)
+    is_precise = keeps_its_digits(roots, shifted(last.quadratics, centres - last.anchor))
     value = integral(values, last.anchor, fitted(values, last.anchor, last.roots))
-    return value * jnp.where(last.gain < UNSETTLED, 1, jnp.nan)
+    return value * jnp.where(is_precise & (last.gain < UNSETTLED), 1, jnp.nan)
