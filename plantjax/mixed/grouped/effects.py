@@ -131,7 +131,7 @@ class FittedEffects:
             base = rows[is_named.argmax()]
         else:
             raise InputError(unknown(f"level of {grouping}", str(reference), self.level[rows]))
-        return rows[rows != base], base
+        return rows[rows != base], int(base)
 
     def contrasts(self, parameter: str, grouping: str, reference: Reference = None) -> Columns:
         """Each level against the reference: a ratio if log-normal, and else a difference."""
