@@ -16,7 +16,7 @@ import jax.numpy as jnp
 from jax import Array
 from jaxtyping import Float, Int
 
-from plantjax.core.draw import Draw, Site
+from plantjax.core.draw import INVALID, Draw, Site
 from plantjax.core.history import (
     history_fields,
     new_tables,
@@ -56,15 +56,20 @@ class StateSpaceModel(ObservationModel):
 
     def initial(self, noise: Noise = None) -> State:
         """The state at time 0."""
-        state = self._typed(self._model.initial(_draw(self.structure.initial_draws, noise)))
-        return self.with_history(state)
+        draw = _draw(self.structure.initial_draws, noise)
+        state = self._model.initial(draw)
+        if self._checks_draws:
+            state = state | {INVALID: draw.is_invalid}
+        return self.with_history(self._typed(state))
 
     def step(self, state: State, time: Array, noise: Noise = None) -> State:
         """The state at `time` + 1."""
         weather = row(self.weather, time)
         draw = _draw(self.structure.step_draws, noise)
         histories = recorded(state, self.history_fields, time)
-        stepped = self._model.step(without_tables(state) | histories, weather, draw)
+        stepped = self._model.step(_unmarked(without_tables(state)) | histories, weather, draw)
+        if self._checks_draws:
+            stepped = stepped | {INVALID: state[INVALID] | draw.is_invalid}
         tables = {table_key(name): history.table for name, history in histories.items()}
         return self._typed(stepped) | tables
 
@@ -88,16 +93,19 @@ class StateSpaceModel(ObservationModel):
         return state | {table_key(name): path[name] for name in self.history_fields}
 
     def outputs(self, state_or_time: Any) -> Outputs:
-        arguments = [state_or_time]
+        arguments = [_unmarked(state_or_time) if self._checks_draws else state_or_time]
         if covariates := self.structure.covariates:
             own = row(self.weather, jnp.searchsorted(self.weather[ROW_KEY], state_or_time))
             arguments = [own[name] for name in (ROW_TIME, *covariates)]
         outputs = self._model.outputs(*arguments)
-        return {name: jnp.asarray(value, self.dtype) for name, value in outputs.items()}
+        outputs = {name: jnp.asarray(value, self.dtype) for name, value in outputs.items()}
+        if not self._checks_draws:
+            return outputs
+        return {name: jnp.where(state_or_time[INVALID], jnp.nan, outputs[name]) for name in outputs}
 
     def settled(self, state: State) -> Outputs:
         """Which ranks of each settling output are final."""
-        settled = self._model.settled(state)
+        settled = self._model.settled(_unmarked(state))
         return {name: settled[name] for name in self.structure.settling}
 
     @property
@@ -187,6 +195,10 @@ class StateSpaceModel(ObservationModel):
     def _model(self) -> Any:
         return self.structure.static_model.build(self.values)
 
+    @property
+    def _checks_draws(self) -> bool:
+        return any(field.name == INVALID for field in self.structure.state)
+
     def _typed(self, state: State) -> State:
         return {
             name: jnp.asarray(state[name]).astype(self.dtype if discrete is None else discrete)
@@ -202,6 +214,10 @@ def unpack(fields: tuple[Field, ...], vector: Array) -> dict[str, Array]:
         arrays[field.name] = part.reshape(field.shape + vector.shape[1:])
         offset += field.size
     return arrays
+
+
+def _unmarked(state: State) -> State:
+    return {name: value for name, value in state.items() if name != INVALID}
 
 
 def _draw(fields: tuple[Field, ...], noise: Noise) -> Draw:
