@@ -14,6 +14,7 @@ if TYPE_CHECKING:
     from plantjax.core.history import History as History
     from plantjax.core.model import Curve as Curve
     from plantjax.core.model import Model as Model
+    from plantjax.core.model import learned as learned
     from plantjax.core.model import parameter as parameter
     from plantjax.core.model import setting as setting
     from plantjax.core.model import table as table
@@ -54,6 +55,7 @@ _HOMES = {
     "fit": "workflows.fit",
     "forecast": "workflows.forecast.command",
     "inspect": "workflows.inspect.command",
+    "learned": "core.model",
     "load": "workflows.load",
     "load_result": "results.result",
     "parameter": "core.model",

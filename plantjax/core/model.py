@@ -16,6 +16,7 @@ from plantjax.core.draw import Draw
 from plantjax.core.events import WithEvents
 from plantjax.core.exceptions import InputError
 from plantjax.core.hooks import ModelInputs, ModelSection
+from plantjax.core.learned import LearnedLayout
 from plantjax.core.shares import check_shares
 from plantjax.core.table_layout import Order, TableLayout
 from plantjax.core.tables import InterpolationTable
@@ -92,6 +93,14 @@ def table(
     metadata = {"table": declared, "order": order, "when": when, "needed": needed}
     metadata["share_of"] = share_of
     return eqx.field(default=default, kw_only=True, metadata=metadata)
+
+
+def learned(term: Any, *, doc: str = "") -> Any:
+    """Declare an equinox module, an array or any pytree of arrays, whose weights a fit may train.
+
+    A config frees it by `name = {}`. If it does not, the term keeps the instance's weights.
+    """
+    return eqx.field(default_factory=lambda: term, kw_only=True, metadata={"learned": doc})
 
 
 def _limits(bounds: tuple[float | None, float | None]) -> tuple[float, float]:
@@ -220,9 +229,25 @@ def table_of(model: Model | Curve, name: str) -> InterpolationTable:
 
 
 def static_fields(model: Model | Curve) -> tuple[tuple[str, Any], ...]:
-    """The settings, and the layout of each table."""
+    """The settings, and the layout of each table and of each learned term."""
     settings = [(name, getattr(model, name)) for name in setting_names(model)]
-    return (*settings, *((layout.name, layout) for layout in _layouts(model)))
+    layouts = [*_layouts(model), *learned_layouts(model)]
+    return (*settings, *((layout.name, layout) for layout in layouts))
+
+
+def learned_layouts(model: Model | Curve) -> list[LearnedLayout]:
+    names = [field.name for field in dataclasses.fields(model) if "learned" in field.metadata]
+    layouts = [LearnedLayout(name, getattr(model, name)) for name in names]
+    for layout in layouts:
+        where = f"{type(model).__name__}.{layout.name}"
+        if not layout.size:
+            raise InputError(
+                f"{where} has no weights; a learned term holds arrays of real numbers, such as "
+                "jnp.zeros(3) or an equinox module"
+            )
+        if not np.isfinite(layout.initial).all():
+            raise InputError(f"{where} has weights that are not finite")
+    return layouts
 
 
 def with_layouts(model: Model | Curve, layouts: Sequence[TableLayout]) -> Any:
@@ -258,7 +283,8 @@ def parameters_of(model: Model | Curve) -> dict[str, Parameter]:
             except (TypeError, ValueError):
                 raise InputError(
                     f"{type(model).__name__}.{name} is not a number; "
-                    "declare a field that is not a parameter with pj.setting()"
+                    "declare a field that is not a parameter with pj.setting(), and an array or "
+                    "a network with pj.learned()"
                 ) from None
             found[name] = dataclasses.replace(declared, default=default)
     for field in table_fields(model):
@@ -283,6 +309,10 @@ class StaticModel:
     def tables(self) -> list[TableLayout]:
         return [value for _, value in self.settings if isinstance(value, TableLayout)]
 
+    @property
+    def learned(self) -> dict[str, LearnedLayout]:
+        return {name: own for name, own in self.settings if isinstance(own, LearnedLayout)}
+
     def build(self, values: Mapping[str, ArrayLike]) -> Any:
         """The model with these values, as the methods run it."""
         model = self.instance(values)
@@ -294,7 +324,7 @@ class StaticModel:
         """The model with these values, which may be tracers and so must bypass its `__init__`."""
         model = object.__new__(self.kind)
         for name, value in self.settings:
-            own = value.build(values) if isinstance(value, TableLayout) else value
+            own = value.build(values) if isinstance(value, TableLayout | LearnedLayout) else value
             object.__setattr__(model, name, own)
         for field in parameter_fields(model):
             members = {member: values[name] for name, member in config_names(model, field).items()}
@@ -303,9 +333,9 @@ class StaticModel:
 
 
 def parameter_fields(model: Model | Curve) -> list[dataclasses.Field[Any]]:
-    """The fields that are neither settings nor tables."""
-    fields = dataclasses.fields(model)
-    return [own for own in fields if not own.metadata.get("static") and "table" not in own.metadata]
+    """The fields that are neither settings, nor tables, nor learned terms."""
+    fields = [own for own in dataclasses.fields(model) if not own.metadata.get("static")]
+    return [own for own in fields if own.metadata.keys().isdisjoint({"table", "learned"})]
 
 
 def config_names(model: Model | Curve, field: dataclasses.Field[Any]) -> dict[str, str | None]:

@@ -4,7 +4,7 @@ An id is built where its parameter is declared. Its `name` is what users and sto
 
     rue    emergence[north]    emergence[north][plot 7]    error.root.sd    model_error.days
     model_error.root.sd    random.rue.sd    random.rue.emergence.correlation
-    random.rue.site.sd    random.rue.site.effect[north]
+    random.rue.site.sd    random.rue.site.effect[north]    learned.component_1
 """
 
 import re
@@ -19,6 +19,7 @@ class Role(Enum):
     MEASUREMENT_ERROR = "error"
     MODEL_ERROR = "model_error"
     POPULATION = "random"
+    LEARNED = "learned"  # a component of the uncertainty of the learned terms
 
 
 _ROLES = {role.value: role for role in Role if role.value}
@@ -86,6 +87,10 @@ class ParameterId(NamedTuple):
     def is_effect(self) -> bool:
         """Whether it is the random effect of a level, whose grouping is the `qualifier`."""
         return self.role is Role.POPULATION and self.field == "effect"
+
+    @property
+    def is_component(self) -> bool:
+        return self.role is Role.LEARNED
 
     @property
     def is_model_error(self) -> bool:

@@ -129,6 +129,7 @@ def static_model_of(model: Model | Curve) -> StaticModel:
 def _trace_whole(static_model: StaticModel) -> tuple[Any, list[Any]]:
     """What `trace` needs, and all that a compiled program takes from the model."""
     parts: list[Any] = [static_model.kind.__name__, static_model.parameters]
+    parts.extend((name, own.linearised_parts) for name, own in static_model.learned.items())
     traced = _trace_all_draws(static_model, parts)
     if not traced[0].is_curve:
         unset = static_model.build(dict.fromkeys(static_model.parameters, math.nan))
@@ -268,6 +269,7 @@ def _call(
     """Trace one method, and add all that it computes to the `parts`."""
     fields: list[Field] = []
     draws: list[Field] = []
+    names = (*static_model.parameters, *static_model.learned)
 
     def sds(values: list[Any], *inputs: Any) -> list[Any]:
         rest: list[Any] = []
@@ -278,7 +280,7 @@ def _call(
             return rest[-1]
 
         draw = Draw(choose)
-        model = static_model.build(dict(zip(static_model.parameters, values, strict=True)))
+        model = static_model.build(dict(zip(names, values, strict=True)))
         returned = function(model, draw, *inputs)
         if not isinstance(returned, dict) or not returned:
             raise TypeError("it must return a dict of named numbers or arrays")
@@ -291,7 +293,7 @@ def _call(
         return [site.scale for site in draw.sites.values()] + rest
 
     try:
-        closed = jax.make_jaxpr(sds)([0.0] * len(static_model.parameters), *inputs)
+        closed = jax.make_jaxpr(sds)([0.0] * len(names), *inputs)
     except Exception as error:
         raise InputError(_explain(error, static_model, method)) from error
     parts.extend([method, [field.name for field in fields], closed])

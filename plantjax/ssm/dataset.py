@@ -73,6 +73,8 @@ class Dataset:
     times: Array  # [units, observations]; a date with settling organs has several observations
     observation_count: Int[Array, " units"]
     measurements: Observation  # each [units, observations, width]
+    # Of the learned terms, which all units share: see `core.learned`.
+    weights: dict[str, Array] = dataclasses.field(default_factory=dict)
 
     @property
     def units(self) -> int:
@@ -81,6 +83,11 @@ class Dataset:
     @property
     def dtype(self) -> np.dtype:
         return self.values.dtype
+
+    def with_weights(self, weights: Mapping[str, Any]) -> "Dataset":
+        """With some of the learned terms' arrays replaced."""
+        arrays = {name: jax.numpy.asarray(own, self.dtype) for name, own in weights.items()}
+        return dataclasses.replace(self, weights=self.weights | arrays)
 
     def alike(self) -> frozenset[str]:
         """Which of the parameters' values, the weather and the season's length all units share."""
@@ -110,6 +117,8 @@ class Dataset:
             values |= {name: value for name, value in first if name in alike}
             series = self.weather_row[0] if _WEATHER in alike else series
             steps = self.steps[0] if _STEPS in alike else steps
+        assert self.weights.keys() >= self.structure.static_model.learned.keys()
+        values |= self.weights
         values |= {name: value.astype(self.dtype) for name, value in (changes or {}).items()}
         weather = row(self.weather, series) | {"time": self.clock}
         ssm = StateSpaceModel(

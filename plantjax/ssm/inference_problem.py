@@ -2,12 +2,13 @@
 
 import dataclasses
 import hashlib
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from functools import cached_property
 from typing import Any, NamedTuple
 
 import numpy as np
 
+from plantjax.core.learned import TrainedTerm
 from plantjax.core.population import Grouping, Population
 from plantjax.core.space import Space
 from plantjax.ssm import noise
@@ -37,6 +38,14 @@ class InferenceProblem:
     population: Population | None = None  # how the `random` parameters vary between units
     unit_names: Sequence[str] = ()  # if there are none, the units are numbered from 1
     groupings: tuple[Grouping, ...] = ()  # one for each of `population.components`
+    free_terms: tuple[str, ...] = ()  # the learned terms to train, which have no coordinates
+
+    def with_trained(self, terms: Mapping[str, TrainedTerm]) -> "InferenceProblem":
+        """With the learned terms at these weights."""
+        if not terms:
+            return self
+        weights = {name: term.weights for name, term in terms.items()}
+        return dataclasses.replace(self, dataset=self.dataset.with_weights(weights))
 
     @cached_property
     def names(self) -> Sequence[str]:

@@ -6,6 +6,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from plantjax.core.learned import TrainedTerm
 from plantjax.core.space import Space
 
 Columns = dict[str, Any]
@@ -74,6 +75,8 @@ class Outcome:
     tables: dict[str, Callable[[], Columns]] = dataclasses.field(default_factory=dict)
     draws: PosteriorDraws | None = None
     degrees: np.ndarray | None = None  # of each interval's t, if it is wider than t × sd
+    # The learned terms that were trained. The `estimates` then end with their components.
+    trained: dict[str, TrainedTerm] = dataclasses.field(default_factory=dict)
 
     def value_covariance(self, space: Space) -> np.ndarray:
         """The covariance of the estimates on the parameters' own scale."""
