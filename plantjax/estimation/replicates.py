@@ -31,7 +31,7 @@ def with_observations(inference: InferenceProblem, *sets: Observations) -> Infer
     steps, row = np.tile(dataset.steps, copies), np.tile(dataset.weather_row, copies)
     built = build_dataset(
         dataset.structure, dataset.errors, values, observations, steps, weathers, row, dataset.dtype
-    )
+    ).with_weights(inference.dataset.weights)
     space = Space.of(inference.space.coordinates, np.tile(inference.space.index, (copies, 1)))
     names = [f"{name}\n{at}" if at else name for at in range(copies) for name in inference.names]
     return dataclasses.replace(

@@ -124,6 +124,7 @@ def noise_sizes(inference: InferenceProblem) -> set[str]:
     """The free parameters that size the process noise, or belong to the errors."""
     static_model = inference.dataset.structure.static_model
     growth = set(static_model.parameters) - noise_parameters(static_model)
+    growth.update(own.parameter for own in inference.space.column_ids if own.is_component)
     return set(inference.free) - growth
 
 

@@ -54,4 +54,5 @@ def _(transform: Transform, primals: Any, tangents: Any) -> tuple[Array, Array]:
         return value, value
 
     gradient, value = jax.jacfwd(at, has_aux=True)({name: ssm.values[name] for name in moves})
-    return value, sum((gradient[name] * moves[name] for name in moves), jnp.zeros_like(value))
+    changes = (gradient[name] * moves[name] for name in moves)
+    return value, sum((own.sum() if own.ndim else own for own in changes), jnp.zeros_like(value))
