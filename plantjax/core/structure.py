@@ -18,7 +18,7 @@ from jax.extend.core import Jaxpr
 from plantjax.core.behaviour import Behaviour
 from plantjax.core.dependence import Sources, sources
 from plantjax.core.discrepancy import Discrepancy
-from plantjax.core.draw import Draw, Shape, Site
+from plantjax.core.draw import INVALID, Draw, Shape, Site
 from plantjax.core.events import event_names
 from plantjax.core.exceptions import InputError
 from plantjax.core.history import check_history, history_fields, stand_ins
@@ -84,6 +84,12 @@ class Structure:
     @property
     def is_stochastic(self) -> bool:
         return bool(self.initial_draws or self.step_draws)
+
+    @property
+    def discrete_draws(self) -> tuple[str, ...]:
+        """The names of the Bernoulli, Poisson and binomial draws."""
+        draws = *self.initial_draws, *self.step_draws
+        return tuple(field.name for field in draws if field.discrete is not None)
 
     @property
     def noise_sizes(self) -> tuple[int, int]:
@@ -191,10 +197,11 @@ def _trace_all_draws(
     # No update by a filter changes a history, so an output that read one could not be corrected.
     visible = tuple(field for field in state if field.name not in history)
     outputs = call("outputs", lambda m, draw, s: m.outputs(s), placeholders(visible))
+    has_counts = any(draw.discrete is not None for draw in (*initial.draws, *stepped.draws))
     structure = Structure(
         static_model,
         _checked_outputs(static_model, outputs.fields),
-        state,
+        (*state, Field(INVALID, (), np.dtype(bool))) if has_counts else state,
         tuple(sorted(read)),
         initial.draws,
         stepped.draws,
@@ -289,7 +296,8 @@ def _call(
             rest.append(array)
             real = jnp.issubdtype(array.dtype, jnp.floating)
             fields.append(Field(name, array.shape, None if real else array.dtype))
-        draws.extend(Field(site.name, site.shape) for site in draw.sites.values())
+        for site in draw.sites.values():
+            draws.append(Field(site.name, site.shape, np.dtype(int) if site.is_discrete else None))
         return [site.scale for site in draw.sites.values()] + rest
 
     try:
