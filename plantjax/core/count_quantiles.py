@@ -1,14 +1,13 @@
 """Poisson and binomial counts from standard normals z, by inversion: the quantile at Φ(z).
 
-1. For a small mean, sum the first probabilities from the top down, which gives P(count > k) for
-   each k. The count is the number of those that exceed Φ(−z).
-2. For a larger mean, round down the expansion of the quantile in powers of 1 / sd (Cornish and
-   Fisher 1938). Giles (2016) and Giles and Beentjes (2024) invert these two laws in this way.
+1. Sum the probabilities of the counts from 0 up, until they pass Φ(z). Stop at `_TERMS` of them.
+2. If they have not passed it, round down the expansion of the quantile in powers of 1 / sd
+   (Cornish and Fisher 1938). That is poor only near the ends of the range of the counts.
 
-Departures: there is no search that corrects step 2, so the work is the same for every count, and
-a batch is one loop without a branch. The expansion has two more terms instead. The distribution
-function is then within 1e-6 of the exact one in step 1, and within 1e-5 in step 2, whose error is
-largest at a mean of 10. Both steps work in float32, which is all that the normals have.
+Giles (2016) and Giles and Beentjes (2024) invert these two laws in this way. Departures: no search
+corrects step 2, so the work is the same for every count, and a batch is one loop with no branch.
+Both steps are in float32, which is all that the normals
+have. The distribution function is within 2e-5 of the exact one, for all arguments.
 """
 
 import math
@@ -16,12 +15,26 @@ from typing import Any
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 from jax import Array
-from jax.scipy.special import erfc
 
-_TERMS = 32
-_MOST_SUMMED = 10  # the mean at which the counts beyond `_TERMS` have a probability of 7e-9
-_FARTHEST = 7.0  # the normals stop before this, and the expansion still rises
+from plantjax.core.polynomials import evaluated, fitted
+
+_TERMS = 12
+_FARTHEST = 7.0  # the normals stop before this
+_ALMOST_ONE = 1 - 1e-6  # with 1, rounding could carry a small count past every term
+_SMALL = 0.01  # a P(1) / P(0) below which three terms give P(count > 0)
+_STRETCH = 0.25
+
+
+def _scaled_tail(t: float) -> float:
+    """Φ(−z) exp(z² / 2), as a function of t = 1 / (1 + `_STRETCH` · z), in which it is smooth."""
+    z = (1 / t - 1) / _STRETCH
+    return math.erfc(z / math.sqrt(2)) / 2 * math.exp(z * z / 2)
+
+
+_TAIL = fitted(np.vectorize(_scaled_tail), 8, 1 / (1 + _STRETCH * _FARTHEST), 1)
+_LOG = fitted(lambda p: -np.log1p(-p) / p, 9, 0, 0.5)
 
 # Row r is the term in sd^(−r), for a binomial with v = p (1 − p). It lists the coefficients of
 # every second power of z, each as a polynomial in v. An even row starts at z⁰ and has the factor
@@ -35,83 +48,83 @@ _EXPANSION = (
         (-137 / 38880, 403 / 38880, 8 / 1215),
         (-23 / 17280, 13 / 4320, 1 / 4320),
     ),
-    (
-        (-16 / 25515, 176 / 25515, 92 / 25515),
-        (-5189 / 408240, 1087 / 102060, -923 / 408240),
-        (5 / 3024, -11 / 3780, -1 / 1680),
-        (19 / 34020, -1 / 1701, 1 / 34020),
-    ),
 )
 
 
 @jax.jit
 def bernoulli(normal: Array, p: Array) -> Array:
-    """Exact. The smaller of p and 1 − p is compared with a tail, so that it keeps its digits."""
-    rare = p <= 0.5
-    happens = _beyond(jnp.where(rare, normal, -normal)) < _single(jnp.where(rare, p, 1 - p))
-    return (happens == rare).astype(p.dtype)
+    """Each side of the distribution is compared with its own tail, so that it keeps its digits."""
+    z = _clipped(normal)
+    happens = jnp.where(z > 0, _tail(z) < _single(p), _tail(z) > _single(1 - p))
+    return happens.astype(p.dtype)
 
 
 @jax.jit
 def poisson(normal: Array, mean: Array) -> Array:
-    summed = _by_summing(normal, _single(mean), 0.0)
-    expanded = _by_expansion(normal, mean, 0.0)
-    return jnp.where(mean <= _MOST_SUMMED, summed.astype(mean.dtype), expanded)
+    z = _clipped(normal)
+    summed = _by_summing(z, _single(mean), _single(mean), 0.0)
+    return _combined(summed, _by_expansion(z, mean, 0.0))
 
 
 @jax.jit
 def binomial(normal: Array, n: Array, p: Array) -> Array:
     """If p is above a half, it is the failures that are counted."""
     rare = p <= 0.5
-    normal, p = jnp.where(rare, normal, -normal), jnp.where(rare, p, 1 - p)
-    odds = _single(p) / (1 - _single(p))
-    summed = _by_summing(normal, _single(n) * odds, odds)
-    expanded = _by_expansion(normal, n * p, _single(p))
-    is_small = (n * p <= _MOST_SUMMED) | (n <= _TERMS)
-    count = jnp.minimum(jnp.where(is_small, summed.astype(n.dtype), expanded), n)
+    z, p = _clipped(jnp.where(rare, normal, -normal)), jnp.where(rare, p, 1 - p)
+    trials, share = _single(n), _single(p)
+    odds = share / (1 - share)
+    summed = _by_summing(z, trials * share * evaluated(_LOG, share), trials * odds, odds)
+    count = _combined(summed, _by_expansion(z, n * p, share))
+    count = jnp.where(count < n, count, n)
     return jnp.where(rare, count, n - count)
 
 
-def _by_summing(normal: Array, first: Array, fall: Any) -> Array:
-    """For a law in which P(k + 1) / P(k) = (first − k · fall) / (k + 1)."""
-    products = [first]
+def _by_summing(z: Array, exponent: Array, first: Array, fall: Any) -> Array:
+    """For a law with P(0) = exp(−exponent) and P(k + 1) / P(k) = (first − k · fall) / (k + 1)."""
+    # Each gets a loop of its own. In one long loop, a CPU cannot work on several counts at once.
+    none, tail = map(jax.lax.optimization_barrier, (jnp.exp(-exponent), _tail(z)))
+    # P(1) + P(2) + … keeps the digits that 1 − P(0) would lose.
+    rest = first * (1 + (first - fall) * (1 / 2 + (first - 2 * fall) * (1 / 6)))
+    some = jnp.where(first < _SMALL, none * rest * _ALMOST_ONE, _ALMOST_ONE - none)
+    left = jnp.where(z > 0, some - tail, tail - none)  # Φ(z) − P(count ≤ k)
+    product, passed = none, _sign_bit(left)
     for k in range(1, _TERMS):
-        products.append(products[-1] * (first - k * fall))
-    tails = [products[-1] * (1 / math.factorial(_TERMS))]  # each over P(0)
-    for k in range(_TERMS - 1, 0, -1):
-        tails.append(tails[-1] + products[k - 1] * (1 / math.factorial(k)))
-    level = _beyond(normal) * (1 + tails[-1])
-    count = jnp.zeros(level.shape, jnp.int32)
-    for tail in tails:
-        count += tail > level
-    return count
+        product *= first - (k - 1) * fall
+        left -= product * (1 / math.factorial(k))
+        passed += _sign_bit(left)
+    return _TERMS + passed
 
 
-def _by_expansion(normal: Array, mean: Array, p: Any) -> Array:
+def _by_expansion(z: Array, mean: Array, p: Any) -> Array:
     """A Poisson count has p = 0."""
-    z = jnp.clip(_single(normal), -_FARTHEST, _FARTHEST)
-    variance = jnp.maximum(_single(mean) * (1 - p), 1)
+    variance = _single(mean) * (1 - p)
     reciprocal = jax.lax.rsqrt(variance)
     terms = []
     for order, row in enumerate(_EXPANSION):
-        in_z = _polynomial([_polynomial(cell, p * (1 - p)) for cell in row], z * z)
+        in_z = evaluated([evaluated(cell, p * (1 - p)) for cell in row], z * z)
         terms.append(in_z * (z if order % 2 else 1 - 2 * p))
-    offset = variance * reciprocal * z + _polynomial(terms, reciprocal)
+    offset = variance * reciprocal * z + evaluated(terms, reciprocal)
     whole = jnp.floor(mean)  # kept apart, since float32 would round a large mean
-    rest = jnp.floor(_single(mean - whole) + 0.5 + offset)
-    return jnp.maximum(whole + rest.astype(mean.dtype), 0)
+    return whole + jnp.floor(_single(mean - whole) + 0.5 + offset).astype(mean.dtype)
 
 
-def _polynomial(coefficients: Any, x: Any) -> Any:
-    total = coefficients[-1]
-    for coefficient in coefficients[-2::-1]:
-        total = total * x + coefficient
-    return total
+def _combined(summed: Array, expanded: Array) -> Array:
+    beyond = (summed == _TERMS) & (expanded > _TERMS)
+    return jnp.where(beyond, expanded, summed.astype(expanded.dtype))
 
 
-def _beyond(normal: Array) -> Array:
-    """Φ(−z)."""
-    return erfc(_single(normal) * 0.5**0.5) / 2
+def _tail(z: Array) -> Array:
+    """Φ(−|z|)."""
+    return jnp.exp(-0.5 * z * z) * evaluated(_TAIL, 1 / (1 + _STRETCH * abs(z)))
+
+
+def _sign_bit(number: Array) -> Array:
+    """−1 for a negative number and otherwise 0, in one operation."""
+    return jax.lax.bitcast_convert_type(number, jnp.int32) >> 31
+
+
+def _clipped(normal: Array) -> Array:
+    return jnp.clip(_single(normal), -_FARTHEST, _FARTHEST)
 
 
 def _single(number: Array) -> Array:

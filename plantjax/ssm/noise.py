@@ -7,32 +7,24 @@ Box and Muller's transform is done in float32, so the normals stop at 6.5 standa
 
 import math
 import zlib
-from collections.abc import Callable
-from typing import Any
 
 import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
 from jaxtyping import Complex64, Float, UInt32
-from numpy.polynomial import Chebyshev, Polynomial
+
+from plantjax.core.polynomials import evaluated, fitted
 
 Key = UInt32[Array, "2"]
 
 _ROTATIONS = ((13, 15, 26, 6), (17, 29, 16, 24))
 _PARITY = np.uint32(0x1BD11BDA)
 
-
-def _fitted(function: Callable[[Any], Any], degree: int, low: float, high: float) -> list[Any]:
-    """The coefficients of a polynomial that is within float32's rounding of a function."""
-    series = Chebyshev.interpolate(function, degree, (low, high))
-    return series.convert(kind=Polynomial).coef.tolist()
-
-
 # sin(x) / x and cos(x) as functions of x², and −2 log(1 + x) / x for a mantissa of 1 + x.
-_SINE = _fitted(lambda x: np.sinc(np.sqrt(x) / np.pi), 4, 0, np.pi**2 / 4)
-_COSINE = _fitted(lambda x: np.cos(np.sqrt(x)), 4, 0, np.pi**2 / 4)
-_LOG = _fitted(lambda x: -2 * np.log1p(x) / x, 7, math.sqrt(0.5) - 1, math.sqrt(2) - 1)
+_SINE = fitted(lambda x: np.sinc(np.sqrt(x) / np.pi), 4, 0, np.pi**2 / 4)
+_COSINE = fitted(lambda x: np.cos(np.sqrt(x)), 4, 0, np.pi**2 / 4)
+_LOG = fitted(lambda x: -2 * np.log1p(x) / x, 7, math.sqrt(0.5) - 1, math.sqrt(2) - 1)
 _ROOT_HALF = np.float32(math.sqrt(0.5)).view(np.int32)
 
 
@@ -116,18 +108,11 @@ def _box_muller(key: Key, stream: Array | int, counter: Array) -> Array:
     word = lax.bitcast_convert_type(_as_float(first >> 1 | 1), np.int32)
     power = (word - _ROOT_HALF) >> 23
     rest = lax.bitcast_convert_type(word - (power << 23), np.float32) - 1
-    radius = jnp.sqrt(rest * _series(_LOG, rest) + _as_float(31 - power) * (2 * math.log(2)))
+    radius = jnp.sqrt(rest * evaluated(_LOG, rest) + _as_float(31 - power) * (2 * math.log(2)))
     half = _as_float(second) * (math.pi / 2**32)
-    sine, cosine = half * _series(_SINE, half * half), _series(_COSINE, half * half)
+    sine, cosine = half * evaluated(_SINE, half * half), evaluated(_COSINE, half * half)
     return lax.complex(radius * (cosine * cosine - sine * sine), radius * 2 * sine * cosine)
 
 
 def _as_float(word: Array) -> Array:
     return word.astype(np.int32).astype(np.float32)
-
-
-def _series(coefficients: list[float], x: Array) -> Array:
-    total = coefficients[-1] * x
-    for coefficient in coefficients[-2:0:-1]:
-        total = (total + coefficient) * x
-    return total + coefficients[0]
