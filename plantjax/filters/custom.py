@@ -12,11 +12,18 @@ from jax import Array
 from plantjax.core.exceptions import InputError
 from plantjax.core.history import table_key
 from plantjax.core.model import State
+from plantjax.filters.backward import record_of
 from plantjax.filters.forward import StepDiagnostics
 from plantjax.filters.model_error import in_state, never_negative
 from plantjax.filters.particle_diagnostics import particle_bands, particle_innovations, worst_output
 from plantjax.filters.resampling import Weights
-from plantjax.filters.running import PARTICLES, check_filterable, filter_outcome, run_with_bands_at
+from plantjax.filters.running import (
+    PARTICLES,
+    as_smoothed,
+    check_filterable,
+    filter_outcome,
+    run_with_bands_at,
+)
 from plantjax.runtime.compiling import batch_width, batched
 from plantjax.ssm.batched_model import Band, BatchedModel
 from plantjax.ssm.dataset import Dataset
@@ -36,8 +43,8 @@ def as_method(filter_class: type) -> Callable[..., Outcome]:
     """The method that runs `filter_class(ssm, key, particles, **options)` on each unit.
 
     The class follows the `Filter` protocol. Its belief has the fields of a `WeightedSample`, or
-    else the class has the method `bands`. The parameters stay at their starting values, and any
-    model error is a part of the state.
+    else the class has the method `bands`. With `smooth` it is a `Smoother`. The parameters stay at
+    their starting values, and any model error is a part of the state.
     """
     name = filter_class.__name__
     for required in ("start", "predict", "update"):
@@ -79,7 +86,8 @@ def as_method(filter_class: type) -> Callable[..., Outcome]:
             return never_negative(dataset.structure.discrepancy, run(times)[1])
 
         diagnostics, _ = run(None, partial(progress, "filtering"))
-        return filter_outcome(dataset, diagnostics, count, bands)
+        outcome = filter_outcome(dataset, diagnostics, count, bands)
+        return as_smoothed(outcome) if hasattr(filter_class, "smooth") else outcome
 
     method.__name__ = name
     return method
@@ -95,7 +103,8 @@ def _filter_unit(
     job, times = inputs
     ssm = in_state(dataset.ssm(job.unit, job.changes))
     filter = kind(ssm, job.key, particles, **dict(options))
-    output = run_with_bands_at(_Diagnosed(filter, ssm, particles), ssm, times)
+    diagnosed = _DiagnosedSmoother if hasattr(kind, "smooth") else _Diagnosed
+    output = run_with_bands_at(diagnosed(filter, ssm, particles), ssm, times)
     return output.diagnostics, output.bands
 
 
@@ -176,6 +185,14 @@ class _Diagnosed:
             f"{type(self.filter).__name__}.update must return a pair: the new belief, and one "
             "number, the log-likelihood of the observation"
         )
+
+
+class _DiagnosedSmoother(_Diagnosed):
+    def record(self, belief: Any) -> Any:
+        return record_of(self.filter, belief)
+
+    def smooth(self, filtered: Any, later: Any, time: Array) -> Any:
+        return self.filter.smooth(filtered, later, time)
 
 
 def _is_sample(belief: Any) -> bool:

@@ -5,6 +5,11 @@
 3. Update: move each member by the gain times its own innovation, in which the observation is
    perturbed by a draw of the measurement error.
 
+Its smoother has the Rauch–Tung–Striebel form (Raanes 2016), whose cost is linear in the steps:
+
+4. Going back in time, regress the members on their predictions of the next step. Move each by those
+   slopes, times what the later data changed in its prediction.
+
 Departures:
 - The update is that of `correction`, which takes any error distribution.
 - States and parameters are moved on an unconstrained scale, so that none leaves its bounds.
@@ -12,19 +17,23 @@ Departures:
 
 import dataclasses
 import zlib
+from typing import NamedTuple
 
 import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
+from plantjax.core.history import table_key
+from plantjax.core.model import State
 from plantjax.filters.bootstrap import Bootstrap, Particles
 from plantjax.filters.correction import OutputScale, correct
 from plantjax.filters.forward import StepDiagnostics
-from plantjax.filters.joint import Chart, Rows, subkey
+from plantjax.filters.joint import Chart, Rows, regression_slopes, subkey
+from plantjax.filters.particle_diagnostics import particle_bands
 from plantjax.filters.sequential import Moments, Points
 from plantjax.ssm import noise
-from plantjax.ssm.batched_model import BatchedModel
+from plantjax.ssm.batched_model import Band, BatchedModel
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
@@ -92,3 +101,42 @@ class EnsembleKalman(Bootstrap):
             for kind, table in self.ssm.observation(index).items()
         ]
         return jax.vmap(normals)(jnp.asarray(np.concatenate(streams)))
+
+
+class Members(NamedTuple):
+    """An ensemble at one time, as the smoother keeps it."""
+
+    state: State
+    predicted: State  # for the next time, before its observations
+    log_weights: Array  # −∞ for a member whose run has failed
+
+
+class EnsembleSmoother(EnsembleKalman):
+    """The ensemble Kalman smoother."""
+
+    def record(self, belief: Particles) -> Members:
+        predicted = self.predict(belief, belief.time).state
+        # No output reads a history, and keeping each at every time would square the memory.
+        empty = {key: predicted[key][..., :0] for key in map(table_key, self.ssm.history_fields)}
+        return Members(belief.state | empty, predicted | empty, belief.log_weights)
+
+    def smooth(self, filtered: Members, later: Members, time: Array) -> Members:
+        chart, count = self.chart, self.particles
+        predicted, smoothed = (
+            chart.unconstrained(s, count) for s in (filtered.predicted, later.state)
+        )
+        changes = jnp.where(
+            predicted.inside & smoothed.inside, smoothed.points - predicted.points, 0
+        )
+        ahead = predicted.deviations
+
+        def move(deviations: Rows) -> Rows:
+            return (
+                regression_slopes(deviations @ ahead.T, ahead @ ahead.T, self.ssm.dtype) @ changes
+            )
+
+        state = chart.moved(filtered.state, count, move)[0]
+        return filtered._replace(state=state, log_weights=later.log_weights)
+
+    def bands(self, belief: Particles | Members) -> dict[str, Band]:
+        return particle_bands(self.ssm, belief.state, belief.log_weights)

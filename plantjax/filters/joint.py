@@ -4,7 +4,7 @@ import dataclasses
 import math
 from collections.abc import Callable, Mapping
 from functools import cached_property
-from typing import Any
+from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
@@ -20,6 +20,7 @@ from plantjax.core.space import Coordinate, Space, constrained, unconstrained
 from plantjax.core.structure import Field
 from plantjax.ssm import noise
 from plantjax.ssm.batched_model import BatchedModel, varying_fields
+from plantjax.ssm.dependencies import moved_only_by_counts
 from plantjax.ssm.model import StateSpaceModel, unpack
 
 _PARAMETER = "parameter "  # no model's field has a space in its name
@@ -90,6 +91,18 @@ class _ParameterisedByState:
         return getattr(self.build(self.values | state_parameters(state)), method)(plain, *more)
 
 
+class UnconstrainedParticles(NamedTuple):
+    """Particles in the coordinates of a `Chart`."""
+
+    values: Rows
+    points: Rows  # unconstrained, and 0 where a value is not `inside`
+    deviations: Rows  # of those from their mean
+    inside: Array  # whether a value can be moved
+    layout: Array
+    lower: Array
+    upper: Array
+
+
 @dataclasses.dataclass(frozen=True)
 class Chart:
     """The real numbers that are uncertain in a joined model: its states, then its parameters."""
@@ -99,8 +112,11 @@ class Chart:
 
     @cached_property
     def fields(self) -> tuple[Field, ...]:
-        """A history is never moved, because its last value must go on from its earlier ones."""
+        """A history is never moved, because its last value must go on from its earlier ones.
+        Nor is a count, which must stay whole.
+        """
         varying = set(varying_fields(self.ssm.structure)).difference(self.ssm.history_fields)
+        varying -= moved_only_by_counts(self.ssm.structure)
         state = self.ssm.structure.state
         return tuple(field for field in state if field.name in varying and field.discrete is None)
 
@@ -153,6 +169,19 @@ class Chart:
         """
         if not self.fields:
             return state, more
+        own = self.unconstrained(state, particles)
+        values, points, deviations, inside, layout, lower, upper = own
+        if more is None:
+            moves = shift(deviations)
+        else:
+            moves = shift(jnp.vstack([deviations, more - more.mean(1, keepdims=True)]))
+            moves, more = moves[: len(points)], more + moves[len(points) :]
+        moved = constrained(layout, points + moves)[0]
+        kept = jnp.where(inside & (lower < moved) & (moved < upper), moved, values)
+        axes = BatchedModel(self.ssm).axes
+        return jax.vmap(self.filled, (axes, 1), axes)(state, kept), more
+
+    def unconstrained(self, state: State, particles: int) -> UnconstrainedParticles:
         values = self._rows(state, particles)
         layout = jnp.hstack([self.state_layout, self.parameter_layout]).astype(values.dtype)
         bounds, _, _, lower, upper = layout = layout[..., None]
@@ -168,15 +197,7 @@ class Chart:
         points = jnp.where(inside, points, 0)
         mean = points.sum(1, keepdims=True) / jnp.maximum(inside.sum(1, keepdims=True), 1)
         deviations = jnp.where(inside, points - mean, 0)
-        if more is None:
-            moves = shift(deviations)
-        else:
-            moves = shift(jnp.vstack([deviations, more - more.mean(1, keepdims=True)]))
-            moves, more = moves[: len(points)], more + moves[len(points) :]
-        moved = constrained(layout, points + moves)[0]
-        kept = jnp.where(inside & (lower < moved) & (moved < upper), moved, values)
-        axes = BatchedModel(self.ssm).axes
-        return jax.vmap(self.filled, (axes, 1), axes)(state, kept), more
+        return UnconstrainedParticles(values, points, deviations, inside, layout, lower, upper)
 
     def _rows(self, state: State, particles: int) -> Rows:
         return jax.vmap(self.flat, (BatchedModel(self.ssm).axes,), 1, axis_size=particles)(state)
@@ -189,6 +210,15 @@ def root(covariance: Float[Array, "n n"]) -> Float[Array, "n n"]:
     uncertain = jnp.diag(covariance) > 0
     sds = jnp.sqrt(jnp.where(uncertain, jnp.diag(covariance), 1))
     return jnp.where(uncertain, sds, 0)[:, None] * _symmetric_root(covariance / sds / sds[:, None])
+
+
+def regression_slopes(cross: Array, covariance: Float[Array, "n n"], dtype: Any) -> Array:
+    """cross · covariance⁻¹. A direction whose variance is only rounding is left out."""
+    uncertain = jnp.diag(covariance) > 0
+    scales = jnp.where(uncertain, jax.lax.rsqrt(jnp.diag(covariance)), 0)
+    negligible = max(1e-8, 100 * jnp.finfo(dtype).eps.item())
+    inverse = jnp.linalg.pinv(covariance * scales * scales[:, None], negligible, hermitian=True)
+    return (cross * scales) @ inverse * scales
 
 
 @jax.custom_jvp

@@ -7,6 +7,11 @@ Both carry the state as a Gaussian N(m, P), as the filter of Kalman (1960) does:
 2. In the same way, find the outputs' mean and covariance, and their covariance with the state.
 3. Update m and P by the Kalman gain: see `correction`.
 
+Their smoothers (Rauch, Tung and Striebel 1965; Särkkä 2008) then go back in time: see `backward`.
+
+4. Regress the state on the next state, by their joint Gaussian of step 1. With those slopes G, add
+   to m what the later data changed in the next mean, times G, and do likewise for P.
+
 Departures:
 - The process noise goes through the step with the state, so it need not be additive.
 - The update is iterated, so that it takes any error distribution.
@@ -30,7 +35,7 @@ from plantjax.core.model import State
 from plantjax.core.space import constrained
 from plantjax.filters.correction import OutputScale, correct
 from plantjax.filters.forward import StepDiagnostics
-from plantjax.filters.joint import Chart, root
+from plantjax.filters.joint import Chart, regression_slopes, root
 from plantjax.filters.sequential import Moments
 from plantjax.ssm import noise
 from plantjax.ssm.batched_model import TAIL, Band, varying_fields
@@ -171,3 +176,23 @@ class Kalman:
         dtype = self.chart.ssm.dtype
         covariance = block_diag(moments.covariance, jnp.eye(draws))
         return Moments(jnp.pad(moments.mean, (0, draws)).astype(dtype), covariance.astype(dtype))
+
+
+class KalmanSmoother(Kalman):
+    """The extended or the unscented Rauch–Tung–Striebel smoother."""
+
+    def smooth(self, filtered: Gaussian, later: Gaussian, time: Array) -> Gaussian:
+        ssm, (mean, covariance) = self.chart.ssm, filtered.moments
+        size, states = len(mean), self.chart.states
+
+        def now_and_next(both: Array) -> Array:
+            stepped = ssm.step(self._state(filtered, both[:size]), time, both[size:])
+            return jnp.concatenate([both[:size], self._vector(stepped, both[states:size])])
+
+        given = self._with_noise(filtered.moments, ssm.structure.noise_sizes[1])
+        joint = self.transform(now_and_next, given)
+        predicted = joint.part(jnp.arange(size, 2 * size))
+        slopes = regression_slopes(joint.covariance[:size, size:], predicted.covariance, ssm.dtype)
+        mean = self._bounded(mean + slopes @ (later.moments.mean - predicted.mean), mean)
+        covariance += slopes @ (later.moments.covariance - predicted.covariance) @ slopes.T
+        return filtered._replace(moments=Moments(mean, (covariance + covariance.T) / 2))

@@ -1,4 +1,7 @@
-"""The methods that can estimate parameters with the state: convolution, enkf, ukf and ekf."""
+"""The methods that can estimate parameters with the state: convolution, enkf, ukf and ekf.
+
+The smoothers of the last three are here too. They hold the parameters.
+"""
 
 import dataclasses
 import math
@@ -12,23 +15,25 @@ import numpy as np
 from plantjax.core.exceptions import InputError, listed
 from plantjax.core.parameter_ids import Role
 from plantjax.filters.convolution import Bandwidths, Convolution, Kernel
-from plantjax.filters.ensemble_kalman import EnsembleKalman
+from plantjax.filters.ensemble_kalman import EnsembleKalman, EnsembleSmoother
 from plantjax.filters.estimates import GAUSSIAN_DRAWS, ParameterEstimates
 from plantjax.filters.expectation_propagation import SEQUENTIAL_UNITS, on_a_curved_ridge
 from plantjax.filters.individuals import population_parameters
 from plantjax.filters.joint import Chart
-from plantjax.filters.kalman import Kalman, Transform, linearised, unscented
+from plantjax.filters.kalman import Kalman, KalmanSmoother, Transform, linearised, unscented
 from plantjax.filters.model_error import never_negative
 from plantjax.filters.new_levels import draw_new_levels, varying_by_level
 from plantjax.filters.priors import Sampler, from_prior, has_prior
 from plantjax.filters.running import (
     PARTICLES,
     RowBuffer,
+    as_smoothed,
     bootstrap,
     check_filterable,
     filter_outcome,
     rows_of,
     run_with_bands_at,
+    smoother,
 )
 from plantjax.filters.sequential import Moments, Points, joint_ssm
 from plantjax.filters.status import Status, ess_statuses, unusable
@@ -118,6 +123,35 @@ def _gaussian(
 
 ekf = partial(_gaussian, linearised)
 ukf = partial(_gaussian, unscented)
+
+
+def enks(
+    inference: InferenceProblem, *, seed: int, progress: Progress = silent, particles: int = MEMBERS
+) -> Outcome:
+    """The ensemble Kalman smoother."""
+    numbers = sum(field.size for field in inference.dataset.structure.state)
+    check_size("members × steps × numbers in the state", particles, _steps(inference), numbers)
+    plan = _FilterPlan(inference, inference.free, None, EnsembleSmoother.of, particles, {})
+    return as_smoothed(_kalman(plan, seed, progress, smoother))
+
+
+def _gaussian_smoother(
+    transform: Transform, inference: InferenceProblem, *, seed: int, progress: Progress = silent
+) -> Outcome:
+    size = sum(field.size for field in inference.dataset.structure.state)
+    check_size("the covariance of the state × steps", size, size, max(_steps(inference), 100))
+    static = {"transform": transform}
+    plan = _FilterPlan(inference, inference.free, None, KalmanSmoother.of, None, static)
+    return as_smoothed(_kalman(plan, seed, progress, smoother))
+
+
+eks = partial(_gaussian_smoother, linearised)
+uks = partial(_gaussian_smoother, unscented)
+
+
+def _steps(inference: InferenceProblem) -> int:
+    dataset = inference.dataset
+    return 1 if dataset.structure.is_curve else len(dataset.clock)
 
 
 def noise_sizes(inference: InferenceProblem) -> set[str]:
@@ -266,19 +300,23 @@ def _update_unit(
     return filter.posterior(belief), diagnostics, bands
 
 
-def _kalman(plan: _FilterPlan, seed: int, progress: Progress) -> Outcome:
+def _kalman(
+    plan: _FilterPlan, seed: int, progress: Progress, exact: Callable[..., Outcome] = bootstrap
+) -> Outcome:
+    """The method `exact` takes a model that has only one path."""
     inference = plan.inference
     if events := random_events(inference.dataset.structure):
         raise InputError(
             "ekf, ukf and enkf move the state smoothly, and cannot follow a random event or a "
             f"threshold that noise crosses: in this model, {' and '.join(events[:2])}. Use the "
-            "filter bootstrap or, to estimate parameters too, convolution"
+            "filter bootstrap or, to estimate parameters too, convolution. In place of eks, uks "
+            "and enks, use smoother"
         )
     learns = plan.random or len(plan.held) < len(inference.free)
     if not (
         learns or inference.dataset.structure.is_stochastic or inference.dataset.structure.is_curve
     ):
-        return bootstrap(inference, seed=seed)  # which is exact, since the model has only one path
+        return exact(inference, seed=seed)
     if not len(inference.observations.value):
         raise InputError("there is nothing to filter: give `observations` under [data]")
     outcome = _outcome(plan, seed, progress)

@@ -14,6 +14,7 @@ from plantjax.core.discrepancy import normal_scores
 from plantjax.core.exceptions import InputError
 from plantjax.core.model import Outputs
 from plantjax.filters import innovations
+from plantjax.filters.backward import Smoother, run_smoother
 from plantjax.filters.bootstrap import Bootstrap, NoiseProposal
 from plantjax.filters.forward import FilterOutput, StepDiagnostics, SummarisingFilter, run_filter
 from plantjax.filters.joint import subkey
@@ -118,9 +119,11 @@ def filter_jobs(
 def run_with_bands_at(
     filter: SummarisingFilter[Any], ssm: StateSpaceModel, times: Array | None
 ) -> FilterOutput:
-    """`run_filter`, with bands at these times only."""
+    """`run_filter`, with bands at these times only. A smoother's are given all the data."""
     if times is None:
         return run_filter(filter, ssm, False)
+    if isinstance(filter, Smoother):
+        return run_smoother(filter, ssm, times)
     wanted = jnp.zeros(len(ssm.clock), bool).at[times].set(True)
     diagnostics, bands, (belief, _) = run_filter(_BandsWhereWanted(filter, wanted), ssm, True)
     return FilterOutput(diagnostics, rows_of(bands, times), belief)
@@ -162,6 +165,11 @@ def filter_outcome(
         predictions=partial(_trajectories, dataset, bands),
         tables=tables,
     )
+
+
+def as_smoothed(outcome: Outcome) -> Outcome:
+    """With the mark by which a report knows that the bands are given all the data."""
+    return dataclasses.replace(outcome, diagnostics=outcome.diagnostics | {"smoothed": True})
 
 
 def positions_by_kind(kinds: Iterable[Any]) -> Iterator[tuple[Any, np.ndarray]]:

@@ -3,15 +3,20 @@
 A *switch* is a comparison, a rounding or a sign. Automatic differentiation does not see what one
 does. Many are harmless, as in `jnp.where(x > 0, x, 0)`, so reaching one only says that the
 likelihood may jump. Its values then show whether it does: see `estimation.checking.jumps`.
+
+A discrete draw is not a switch, since its gradient comes from its probability. So switches are
+sought on a held path (see `discrete_draws`), where a count depends on nothing but its draw.
 """
 
 from collections.abc import Hashable
-from functools import lru_cache
+from functools import lru_cache, partial
 from typing import Any, NamedTuple
 
 import jax
+import jax.numpy as jnp
 
 from plantjax.core.dependence import Sources, sources, union
+from plantjax.core.draw import Site
 from plantjax.core.history import without_tables
 from plantjax.core.model import StaticModel
 from plantjax.core.structure import Structure, placeholders, trace
@@ -47,6 +52,8 @@ def random_events(structure: Structure) -> tuple[str, ...]:
     """
     if not structure.is_stochastic:
         return ()
+    if structure.discrete_draws:
+        return tuple(f"the discrete draw {name!r}" for name in structure.discrete_draws)
     draws = {*structure.initial_draws, *structure.step_draws}
     every, smooth = (_reach(structure, smoothly=smoothly).state for smoothly in (False, True))
     fields = [name for name in every if draws & every[name] and not draws & smooth[name]]
@@ -57,10 +64,22 @@ def random_events(structure: Structure) -> tuple[str, ...]:
 
 @lru_cache(maxsize=64)
 def switches(structure: Structure) -> Switches:
-    found, draws = _reach(structure).switches, {*structure.initial_draws, *structure.step_draws}
+    found = _reach(structure, held=bool(structure.discrete_draws)).switches
+    draws = {*structure.initial_draws, *structure.step_draws}
     noisy, names = [own for own in found if own & draws], structure.static_model.parameters
     reaching, shared = (frozenset(n for n in names if n in union(own)) for own in (found, noisy))
     return Switches(reaching, shared, bool(noisy))
+
+
+@lru_cache(maxsize=64)
+def moved_only_by_counts(structure: Structure) -> frozenset[str]:
+    """With discrete draws, the state fields that no continuous draw reaches by a smooth path."""
+    if not structure.discrete_draws:
+        return frozenset()
+    draws = *structure.initial_draws, *structure.step_draws
+    continuous = {field for field in draws if field.discrete is None}
+    state = _reach(structure, smoothly=True, held=True).state
+    return frozenset(name for name in state if not continuous & state[name])
 
 
 class _Reach(NamedTuple):
@@ -71,7 +90,9 @@ class _Reach(NamedTuple):
     switches: list[frozenset[Hashable]]
 
 
-def _reach(structure: Structure, quiet: bool = False, smoothly: bool = False) -> _Reach:
+def _reach(
+    structure: Structure, quiet: bool = False, smoothly: bool = False, held: bool = False
+) -> _Reach:
     """In a `quiet` run every draw's standard normals are 0."""
     draws = *structure.initial_draws, *structure.step_draws
     given: list[Sources] = [frozenset([name]) for name in structure.static_model.parameters]
@@ -80,7 +101,7 @@ def _reach(structure: Structure, quiet: bool = False, smoothly: bool = False) ->
     state: list[frozenset[Hashable]] = [frozenset()] * len(names)
     while True:
         met: list[frozenset[Hashable]] = []
-        found = sources(_one_step(structure), [*given, *state], smoothly, met)
+        found = sources(_one_step(structure, held), [*given, *state], smoothly, met)
         later = [union([found[at], found[len(names) + at]]) for at in range(len(names))]
         if later == state:
             return _Reach(dict(zip(names, state, strict=True)), union(found[2 * len(names) :]), met)
@@ -88,7 +109,7 @@ def _reach(structure: Structure, quiet: bool = False, smoothly: bool = False) ->
 
 
 @lru_cache(maxsize=8)
-def _one_step(structure: Structure) -> Any:
+def _one_step(structure: Structure, held: bool) -> Any:
     """From the parameters, the draws and a state, to the first state, the next, and the outputs."""
     names, draws = (
         structure.static_model.parameters,
@@ -103,8 +124,17 @@ def _one_step(structure: Structure) -> Any:
             {field.name: normal for field, normal in zip(*pair, strict=True)}
             for pair in zip(draws, normals, strict=True)
         )
+        if held:
+            first, later = (partial(_held_value, noise) for noise in (first, later))
         stepped = ssm.step(ssm.with_history(state), ssm.clock[0], later)
         return without_tables(ssm.initial(first)), without_tables(stepped), ssm.outputs(state)
 
     blank = [[jax.ShapeDtypeStruct(field.shape, float) for field in own] for own in draws]
     return jax.make_jaxpr(run)([0.0] * len(names), blank, placeholders(structure.state)).jaxpr
+
+
+def _held_value(noise: dict[str, Any], site: Site) -> Any:
+    if not (site.is_discrete and site.name in noise):
+        return site.value(noise.get(site.name))
+    jnp.less_equal(noise[site.name], site.location)  # the number of trials is a switch
+    return noise[site.name]
