@@ -17,6 +17,7 @@ from plantjax.core.exceptions import InputError
 from plantjax.likelihoods.exact import ExactLikelihood
 from plantjax.ssm.dataset import check_size
 from plantjax.ssm.dependencies import random_events
+from plantjax.ssm.discrete_draws import refuse_discrete_draws
 from plantjax.ssm.inference_problem import InferenceProblem, Progress, silent
 from plantjax.ssm.outcome import Outcome
 
@@ -161,6 +162,8 @@ def _fit(
 def _stochastic(plain: Target, name: str, settings: SamplerSettings) -> PosteriorForms:
     """The search for modes ignores the process noise. The samplers then take it in full."""
     exact, space = plain.likelihood, plain.space
+    if name == "nuts":
+        refuse_discrete_draws(exact.dataset.structure, "NUTS", "posterior or pmmh")
     if name == "pmmh":
         filtered = (
             ParticleEstimate(exact, settings.particles)
@@ -190,6 +193,8 @@ def _stochastic(plain: Target, name: str, settings: SamplerSettings) -> Posterio
     check = Target(
         plain.prior, particles, most_simulations=_MOST_PARTICLES, most_variance=_IMPORTANCE_VARIANCE
     )
+    if exact.dataset.structure.discrete_draws:
+        return PosteriorForms(searched=plain, marginal=None, filtered=check)
     has_events = bool(random_events(exact.dataset.structure))
     return PosteriorForms(
         searched=plain, marginal=marginal, joint=joint, filtered=check, has_events=has_events

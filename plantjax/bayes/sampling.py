@@ -2,7 +2,7 @@
 
 1. Find the modes.
 2. On a stochastic model, check the Laplace likelihood against the bootstrap filter's. If it is
-   refuted, now or later, sample by the filter's likelihood.
+   refuted, now or later, or if a draw is discrete, sample by the filter's likelihood.
 3. Run the sampler that was asked for. The method "posterior" tries importance sampling, NUTS and
    tempered SMC, in that order, until one passes its diagnostics.
 """
@@ -94,7 +94,8 @@ def sample_forms(
     tried: list[str] = []
     try:
         # Noise may explain data that the model without it cannot.
-        runs = _runs(forms, modes, settings, method, tried) if modes.found or forms.joint else []
+        if modes.found or forms.joint or forms.filtered:
+            runs = _runs(forms, modes, settings, method, tried)
     except _Refuted:
         runs = _filtered_runs(forms, modes, settings, method, tried)
     if not runs:
@@ -117,6 +118,8 @@ def _runs(
 ) -> list[SamplerRun]:
     """A Laplace likelihood is checked first, and again if a run's draws lie elsewhere."""
     laplace, filtered, random = forms.marginal, forms.filtered, settings.random
+    if filtered and not laplace:
+        raise _Refuted
     if laplace and filtered:
         points = likely_points(laplace, filtered, modes, random)
         if is_refuted(laplace, filtered, points, random):

@@ -43,6 +43,7 @@ from plantjax.estimation.stacks import Fits
 from plantjax.likelihoods.exact import ExactLikelihood
 from plantjax.runtime.compiling import batch_width, batched
 from plantjax.ssm.dependencies import removing_noise
+from plantjax.ssm.discrete_draws import refuse_discrete_draws
 from plantjax.ssm.inference_problem import InferenceProblem, Progress, silent
 from plantjax.ssm.model import StateSpaceModel
 from plantjax.ssm.observation_model import Key, Observation
@@ -127,6 +128,7 @@ def _two_stages(
     """Also the search of the first stage, the point at which it ended, and the checked maxima."""
     if inference.dataset.structure.discrepancy:
         raise InputError(NEEDS_INDEPENDENCE.format("gls"))
+    refuse_discrete_draws(inference.dataset.structure, "gls", "mle or if2")
     if inference.dataset.structure.is_stochastic:
         sds = " and ".join(removing_noise(inference.dataset.structure.static_model))
         cure = f"fix {sds} at 0 under [parameters], or " if sds else ""

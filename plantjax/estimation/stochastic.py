@@ -3,8 +3,8 @@
 1. Fit the model without its noise. Its best maxima are the starting points.
 2. Maximise the Laplace approximation with importance sampling, which is quick and has a gradient
    (`laplace_search`).
-3. If noise carries the state across a threshold, or the bootstrap filter contradicts step 2,
-   maximise that filter's estimate without a gradient (`particle_search`).
+3. If a draw is discrete, or noise carries the state across a threshold, or the bootstrap filter
+   contradicts step 2, maximise that filter's estimate without a gradient (`particle_search`).
 4. If both estimates fail, use EM with tempered importance sampling (`em.tempered`).
 """
 
@@ -110,7 +110,7 @@ def checked_peak(
         points = np.vstack([points, np.maximum(space.unconstrain(halved), points[0] - 3)])
     given = points[:0] if point is None else point[None]
     found = None
-    if not start.noise_moves_jump:
+    if not (start.noise_moves_jump or inference.dataset.structure.discrete_draws):
         laplace = LaplaceSearch(inference, start.guess, start.dof, start.jumping, seed, progress)
         # With no effect on the model without its noise, as in a memory of that noise.
         noise_only = start.multi_start.flat & ~start.jumping

@@ -6,13 +6,15 @@ The value:
 
 The gradient, by Fisher's identity (Poyiadjis, Doucet and Singh 2011, their first estimator):
 3. Trace the last particles back through their ancestors, for paths of the noise given the data.
-4. Average the gradient of log p(data | noise, parameters) over those paths.
+4. Average the gradient of log p(data | noise, parameters) over those paths. A discrete draw is
+   held at its count, and adds the gradient of that count's log probability.
 
 Differentiating the filter itself would ignore that resampling depends on the parameters, and its
 bias does not fall with more particles (Ścibior and Wood 2021). The paper's paths are of states.
 Ours are of the noise, because a plant model's transitions have no density.
 """
 
+from functools import partial
 from typing import Any
 
 import jax
@@ -24,6 +26,7 @@ from plantjax.filters.forward import StepDiagnostics, run_filter
 from plantjax.filters.smoothing import lineages
 from plantjax.likelihoods.total import CheckedEstimate
 from plantjax.ssm import noise
+from plantjax.ssm.discrete_draws import held_log_density, held_path
 from plantjax.ssm.model import StateSpaceModel
 
 LEAST_ESS = 2.0
@@ -55,7 +58,11 @@ def differentiable_log_likelihood(
     collapsed = (observed & (diagnostics.ess < LEAST_ESS)).any()
 
     initial_noise, step_noise, _ = lineages(constant, key, particles, min(particles, _MOST_PATHS))
-    densities = jax.vmap(ssm.log_likelihood, -1)(initial_noise, step_noise)
+    if ssm.structure.discrete_draws:
+        held = jax.vmap(partial(held_path, constant), -1, -1)(initial_noise, step_noise)
+        densities = jax.vmap(partial(held_log_density, ssm), -1)(*held)
+    else:
+        densities = jax.vmap(ssm.log_likelihood, -1)(initial_noise, step_noise)
     # The log of the mean ratio has the mean gradient, and also Louis's (1982) second derivative.
     ratio = jax.nn.logsumexp(densities - jax.lax.stop_gradient(densities))
     return CheckedEstimate(

@@ -5,6 +5,7 @@ that integral. As the stretch is halved, the mismatch of a smooth function falls
 of a kink twice. The mismatch of a jump stays.
 """
 
+import dataclasses
 from collections.abc import Callable, Mapping
 from typing import Any, NamedTuple
 
@@ -17,7 +18,9 @@ from plantjax.estimation.curvature import Curvature
 from plantjax.estimation.objective import Objective
 from plantjax.ssm.dataset import Dataset
 from plantjax.ssm.dependencies import switches
+from plantjax.ssm.discrete_draws import held_log_density, held_path
 from plantjax.ssm.inference_problem import InferenceProblem
+from plantjax.ssm.model import StateSpaceModel
 
 _SMALLEST = 0.02  # a jump in one unit's log-likelihood that is worth knowing of
 _HALVINGS = 14
@@ -63,7 +66,10 @@ def jumps(
 
 @jax.jit
 def noise_crosses_a_jump(dataset: Dataset, values: Mapping[str, Array]) -> Array:
-    """Whether the data's density jumps as the noise changes. `values` are by unit."""
+    """Whether the data's density jumps as the noise changes. `values` are by unit.
+
+    Counts are held, since their own jumps do no harm: see `_held_line`.
+    """
     first, each = dataset.structure.noise_sizes
     keys = jax.random.split(jax.random.key(0), 3)
     units = jax.random.randint(keys[0], (_NOISE_LINES,), 0, dataset.units)
@@ -79,7 +85,8 @@ def noise_crosses_a_jump(dataset: Dataset, values: Mapping[str, Array]) -> Array
             moved = (own[0] + 0.2 * at.astype(own.dtype) * own[1] for own in normals)
             return ssm.log_likelihood(*moved).astype(float)
 
-        return jax.jvp(density, (at,), (jnp.ones_like(at),))
+        line = _held_line(ssm, tuple(values), normals) if ssm.structure.discrete_draws else density
+        return jax.jvp(line, (at,), (jnp.ones_like(at),))
 
     def table_at(places: Array) -> Array:
         return jnp.array(jax.vmap(jax.vmap(on_line), (0, None, None))(places, units, normals))
@@ -95,6 +102,37 @@ def noise_crosses_a_jump(dataset: Dataset, values: Mapping[str, Array]) -> Array
     whole = _Stretches.whole(table_at, jnp.zeros(_NOISE_LINES))
     last, active = jax.lax.while_loop(goes_on, halve, (whole, jnp.ones(_NOISE_LINES, bool)))
     return (last.half <= 2.0**-_HALVINGS) & (active & last.holds_a_jump).any()
+
+
+def _held_line(
+    ssm: StateSpaceModel, names: tuple[str, ...], normals: list[Array]
+) -> Callable[[Array], Array]:
+    """The density along a line of the continuous noise, with the counts held at the line's middle.
+
+    A held count carries no state across a threshold. So those of the parameters `names` that reach
+    one move along the line too.
+    """
+    structure = ssm.structure
+    middles = held_path(ssm, normals[0][0], normals[1][0])
+    directions = [
+        own[1] * np.array([f.discrete is None for f in fields for _ in range(f.size)], bool)
+        for own, fields in zip(
+            normals, (structure.initial_draws, structure.step_draws), strict=True
+        )
+    ]
+    suspects = sorted(switches(structure).with_noise.intersection(names))
+    # Waves of a normal give each parameter its own direction on each line.
+    seed = normals[0][1].sum() + normals[1][1].sum()
+    shares = jnp.cos(seed * jnp.arange(1, len(suspects) + 1, dtype=seed.dtype))
+
+    def density(at: Array) -> Array:
+        reach, values = 0.2 * at.astype(ssm.dtype), dict(ssm.values)
+        for name, share in zip(suspects, shares, strict=True):
+            values[name] += reach * share * jnp.where(values[name] == 0, 1, values[name])
+        moved = (middle + reach * own for middle, own in zip(middles, directions, strict=True))
+        return held_log_density(dataclasses.replace(ssm, values=values), *moved).astype(float)
+
+    return density
 
 
 def has_jump(along: Line, count: int) -> np.ndarray:

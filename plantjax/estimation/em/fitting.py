@@ -27,6 +27,7 @@ from plantjax.estimation.em.published import ascent_based_em
 from plantjax.estimation.mle import failure, with_bands
 from plantjax.estimation.stochastic import NoiseFreeFit
 from plantjax.ssm.dependencies import removing_noise
+from plantjax.ssm.discrete_draws import refuse_discrete_draws
 from plantjax.ssm.inference_problem import InferenceProblem, Progress, silent
 from plantjax.ssm.outcome import Columns, Finding, Outcome
 
@@ -69,6 +70,7 @@ def mcmc_em(
 
 
 def _check(inference: InferenceProblem) -> None:
+    refuse_discrete_draws(inference.dataset.structure, "EM", "mle or if2")
     if inference.dataset.structure.discrepancy:
         raise InputError(NEEDS_INDEPENDENCE.format("EM"))
     if not inference.dataset.structure.is_stochastic:

@@ -36,6 +36,7 @@ from plantjax.filters import running
 from plantjax.filters.learning import noise_sizes
 from plantjax.filters.sequential import FilteredParameters
 from plantjax.ssm.dataset import Observations
+from plantjax.ssm.discrete_draws import refuse_discrete_draws
 from plantjax.ssm.inference_problem import InferenceProblem, Progress, silent
 from plantjax.ssm.outcome import Columns, Outcome
 
@@ -61,6 +62,7 @@ def icpf(
     `iterations` is the most passes after the burn-in, and `bootstrap` the number of replicates.
     The `published` form has one start, and takes exactly `iterations` passes in each alternation.
     """
+    refuse_discrete_draws(inference.dataset.structure, "icpf", "mle or if2")
     dataset, unknowns = inference.dataset, FilteredParameters.of(inference, noise_sizes(inference))
     size = len(unknowns.places)
     length = int(dataset.observation_count.sum()) / len(groups_of(dataset)) / USUAL_TIMES

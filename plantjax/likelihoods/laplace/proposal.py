@@ -28,6 +28,7 @@ from plantjax.likelihoods.laplace.rules import (
     prior_proposal,
     simulate,
 )
+from plantjax.ssm.discrete_draws import refuse_discrete_draws
 from plantjax.ssm.model import StateSpaceModel
 
 __all__ = [
@@ -46,6 +47,7 @@ _TOLERANCE = 1e-3  # in log density. The proposal need not be exact: weights cor
 @partial(jax.jit, static_argnames="iterations")  # so that all programs share one trace
 def laplace_proposal(ssm: StateSpaceModel, iterations: int | None = None) -> LaplaceProposal:
     """Iterate to convergence or, so as to be differentiable, a given number of times."""
+    refuse_discrete_draws(ssm.structure, "the Laplace approximation", "a particle method")
     form = cheapest(ssm)
     proposal = prior_proposal(ssm, form.most_rank)
 
