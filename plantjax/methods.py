@@ -55,6 +55,7 @@ class Method:
     is_sampler: bool = False  # it draws from the posterior
     is_smoother: bool = False
     learns_parameters: bool = False  # a filter that can estimate parameters with the states
+    trains_terms: bool = False  # learned terms
     takes_model_error: bool = True
     takes_random_events: bool = True
 
@@ -103,6 +104,11 @@ REFERENCE = Option("reference", str)
 ESS = Option("ess", int, least=100, most=1_000_000)
 CHAINS = Option("chains", int, most=10_000)
 PROPOSAL = Option("proposal", Literal["adapted", "prior"])
+TRAINING = (
+    Option("learning_rate", float),
+    Option("batch", int, most=100_000),
+    Option("penalty", float),
+)
 
 FILTER_PARTICLES = Option("particles", int, most=MAX_PARTICLES)
 SCHEMES = (Option("resampler", Callable), Option("proposal", Callable))  # only from Python
@@ -149,6 +155,13 @@ REGISTRY = (
         (*_ITERATED, BOOTSTRAP, PUBLISHED),
     ),
     _estimator("if2", "estimation.if2:if2", "iterated filtering", _ITERATED),
+    _maximiser(
+        "adam",
+        "estimation.adam.fitting:adam",
+        "Adam",
+        (ITERATIONS, PARTICLES, *TRAINING),
+        trains_terms=True,
+    ),
     _without_model_error(
         "gls",
         "estimation.gls:gls",

@@ -5,6 +5,8 @@
 Each output has its own u, a stationary Gaussian process of variance 1. Its correlation over a gap
 of Δt is exp(−Δt / days), times `correlation` if the outputs differ. Units are independent.
 With log-normal errors the discrepancy, divided by the prediction, is added to the log.
+An event's time has a discrepancy of sd · size · u. That u never changes, and is independent of all
+the others, since a crop that is large may be early or late.
 
 Kennedy and O'Hagan have one discrepancy for all the data. Here each unit has its own, so it cannot
 take the place of the model's parameters, and it tells how far a new unit may lie from the model.
@@ -32,13 +34,14 @@ def model_error_id(field: str, output: str = "") -> ParameterId:
 
 SHAPE = tuple(model_error_id(field).name for field in ("days", "power", "correlation"))
 DAYS, POWER, CORRELATION = SHAPE
+FEWEST_UNITS = 3  # that can measure model error
 LEAST_LEVEL = 1e-3
 """It is added to the level in squares, so that a prediction of 0 has a gradient."""
 NEEDS_INDEPENDENCE = (
     "{} cannot take model error; use mle, or set model_error = false under [errors]"
 )
 
-Support = Literal["log", "positive", "negative", "real"]
+Support = Literal["log", "positive", "negative", "real", "time"]
 Values = Mapping[str, Any]
 
 
@@ -78,12 +81,25 @@ class Discrepancy:
         """How many standard normals a vector of u takes: its own, and one that all share."""
         return len(self.outputs) + 2
 
+    @property
+    def is_event(self) -> np.ndarray:
+        """For each entry of u."""
+        return np.array([support == "time" for support in self.supports] + [False])
+
+    def but_for_events(self, value: Any, of_event: float, count: int | None = None) -> Any:
+        """A value for each of the first entries of u, or for all. With no event it stays one."""
+        if not self.is_event.any():
+            return value
+        return jnp.where(self.is_event[:count], of_event, value)
+
     def scale(self, values: Values, output: str, predicted: Array) -> Array:
         """The sd of the discrepancy at these predictions; with a support of "log", of its log.
 
         It is negative for an output that always is, whose size then grows with the others'.
         """
         size, logged = values[size_name(output)], self._support(output) == "log"
+        if self._support(output) == "time":
+            return values[sd_name(output)] * size * jnp.ones_like(predicted)
         sign = -1 if self._support(output) == "negative" else 1
         log_level = jnp.log((predicted / size) ** 2 + LEAST_LEVEL**2) / 2
         growth = jnp.exp((values[POWER] - logged) * log_level)
@@ -101,20 +117,24 @@ class Discrepancy:
                 found[name] = jnp.maximum(predicted + shift, jnp.minimum(predicted, 0))
             else:
                 found[name] = predicted + shift
-        typical = jnp.sqrt(jnp.mean(jnp.array([values[sd_name(o)] for o in self.outputs]) ** 2))
+        sds = [values[sd_name(name)] for name in self.outputs if self._support(name) != "time"]
+        typical = jnp.sqrt(jnp.mean(jnp.array(sds) ** 2)) if sds else 0
         factor = jnp.maximum(1 + typical * u[-1], 0)
         return found | {name: outputs[name] * factor for name in self.unmeasured}
 
     def stationary(self, values: Values, normals: Array) -> Float[Array, " outputs+1"]:
         """A draw of u at any one time."""
-        shared = values[CORRELATION]
+        shared = self.but_for_events(values[CORRELATION], 0)
         return jnp.sqrt(shared) * normals[-1] + jnp.sqrt(1 - shared) * normals[:-1]
 
     def later(self, values: Values, u: Array, gap: Any, normals: Array) -> Array:
         """A draw of u after a gap in time."""
         decay = -gap / values[DAYS]
         fresh = jnp.sqrt(-jnp.expm1(2 * decay)) * self.stationary(values, normals)
-        return (jnp.exp(decay) * u + fresh).astype(u.dtype)
+        later = jnp.exp(decay) * u + fresh
+        if self.is_event.any():  # an infinite gap starts a new unit
+            later = jnp.where(self.is_event, jnp.where(jnp.isinf(gap), fresh, u), later)
+        return later.astype(u.dtype)
 
     def simulated(
         self,

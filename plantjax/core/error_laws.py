@@ -375,6 +375,7 @@ class ErrorModel:
     group: tuple[str, ...] = ()  # the outputs whose errors are correlated, itself among them
     by_row: bool = False  # whether each observation has its own value of the law's `row_field`
     event: bool = False  # whether the output is the time of an event
+    stated: bool = False  # whether it is an event whose sd is given, and so holds no model error
 
     def parameter_name(self, field: str) -> str:
         return ParameterId(self.owner, Role.MEASUREMENT_ERROR, field).name

@@ -1,6 +1,7 @@
 """What a PCSE calendar gives besides amounts: a unit's start, two settings and the variety."""
 
 from collections.abc import Collection, Sequence
+from pathlib import PurePath
 from typing import NamedTuple
 
 import numpy as np
@@ -96,8 +97,17 @@ def calendar_settings(calendars: Calendars, given: Collection[str]) -> dict[str,
     return settings
 
 
-def calendar_variety(calendars: Calendars, file: str) -> str | None:
-    """The variety to read from a crop file for which the config names none."""
+def calendar_variety(calendars: Calendars, file: str, subject: str) -> str | None:
+    """The variety to read from a crop file for which the config names none.
+
+    If the file states its `subject`, that or its name must mention the calendars' crop.
+    """
+    for name, own in calendars.items():
+        if subject and _letters(own.crop) not in _letters(f"{PurePath(file).stem} {subject}"):
+            raise InputError(
+                f"{name}: its crop_name is {own.crop}, but {file} is about something else "
+                f'({subject}); correct one of them, or name the variety as in "{file}:NAME"'
+            )
     varieties = {own.variety: name for name, own in calendars.items() if own.variety}
     if len(varieties) > 1:
         named = ", ".join(f"{variety} in {name}" for variety, name in varieties.items())
@@ -106,3 +116,7 @@ def calendar_variety(calendars: Calendars, file: str) -> str | None:
             f'name it, as in "{file}:{next(iter(varieties))}", and estimate what differs with `per`'
         )
     return next(iter(varieties), None)
+
+
+def _letters(text: str) -> str:
+    return "".join(filter(str.isalpha, text.casefold()))

@@ -182,4 +182,6 @@ def _error_model(
     if entry.detection_limit and not law.censors_zeros:
         cause = f"the {law_name} law takes a 0 as it is, so it has no `detection_limit`"
         raise ConfigError(f"errors.{output}", cause)
-    return ErrorModel(output, law, owner, event=output in events)
+    is_given = bool(shared.sd.column) if isinstance(shared.sd, Varying) else shared.sd is not None
+    is_event = output in events
+    return ErrorModel(output, law, owner, event=is_event, stated=is_event and is_given)

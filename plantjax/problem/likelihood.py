@@ -96,11 +96,9 @@ class LogLikelihood:
         likelihood._check_suits(inference.dataset)
         return likelihood
 
-    def __call__(
-        self, values: Mapping[str, ArrayLike] | None = None, key: Array | None = None
-    ) -> Array:
+    def __call__(self, values: Mapping[str, Any] | None = None, key: Array | None = None) -> Array:
         """Parameters that are not given keep the config's values. With no key, the config's seed
-        fixes the random numbers.
+        fixes the random numbers. A learned term is given whole, as a module or an array.
         """
         if not isinstance(values := {} if values is None else values, Mapping):
             raise InputError(
@@ -113,19 +111,28 @@ class LogLikelihood:
             return dataclasses.replace(self, inference=inference, with_model_error=None)(
                 values, key
             )
-        columns = _unit_values(self.inference, values)
+        layouts = self.inference.dataset.structure.static_model.learned
+        weights = {name: layouts[name].flatten(values[name]) for name in layouts if name in values}
+        columns = _unit_values(self.inference, {n: values[n] for n in values if n not in layouts})
         outside = jnp.array(False)
         for name, column in columns.items():
             lower, upper = self.bounds.get(name) or _free_bounds(self.inference, name)
             outside |= ((column < lower) | (column > upper)).any()
         if _is_known_true(outside):
             return jnp.array(-jnp.inf, self.inference.dataset.dtype)
-        return jnp.where(outside, -jnp.inf, self.by_unit(columns, key))
+        return jnp.where(outside, -jnp.inf, self.by_unit(columns, key, weights))
 
     @confirming_once()
-    def by_unit(self, values: UnitValues, key: Array | None = None) -> Array:
-        """The same, from each changed parameter's value in every unit."""
+    def by_unit(
+        self,
+        values: UnitValues,
+        key: Array | None = None,
+        weights: Mapping[str, Array] | None = None,
+    ) -> Array:
+        """The same, from each changed parameter's value in every unit, and any changed weights."""
         dataset, population = _with_draws_of(self.inference, values), self.inference.population
+        if weights:
+            dataset = dataset.with_weights(weights)
         self._check_suits(dataset)
         keys = _unit_keys(key, self.seed, dataset.units)
         stochastic = dataset.structure.is_stochastic
@@ -133,8 +140,12 @@ class LogLikelihood:
         discontinuous = may_jump and _is_discontinuous(self.inference)
         crossed: Any = discontinuous
         if may_jump and not discontinuous and values and self.options.get("check", True):
-            crossed = noise_crosses_a_jump(dataset, jax.lax.stop_gradient(dict(values)))
+            constant = dataset.with_weights(jax.lax.stop_gradient(dataset.weights))
+            crossed = noise_crosses_a_jump(constant, jax.lax.stop_gradient(dict(values)))
         refusals = _refusals(self.inference, dataset, values, crossed)
+        for name, own in (weights or {}).items() if crossed is not False else ():
+            why = f" in {name}, since a random quantity crosses a threshold"
+            refusals += 0 * _guarded(why, own, crossed is True, crossed).sum().astype(dataset.dtype)
         likelihood = self._of_one_unit(stochastic, discontinuous)
         if self.inference.groupings:
             return grouped_total(self.inference, dataset, values) + refusals
@@ -258,7 +269,9 @@ def _unit_values(inference: InferenceProblem, values: Mapping[str, ArrayLike]) -
             others = columns.get(parameter, inference.changes()[parameter])
             columns[parameter] = jnp.where(own, value, others)
         else:
-            raise InputError(unknown("parameter", name, [*dataset.parameters, *levels]))
+            raise InputError(
+                unknown("parameter", name, [*dataset.parameters, *levels, *dataset.weights])
+            )
     return columns
 
 

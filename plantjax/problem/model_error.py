@@ -5,7 +5,15 @@ from typing import NamedTuple, Self
 
 import numpy as np
 
-from plantjax.core.discrepancy import CORRELATION, DAYS, POWER, Support, model_error_id, sd_name
+from plantjax.core.discrepancy import (
+    CORRELATION,
+    DAYS,
+    FEWEST_UNITS,
+    POWER,
+    Support,
+    model_error_id,
+    sd_name,
+)
 from plantjax.core.error_laws import ErrorModel
 from plantjax.core.model import Parameter
 from plantjax.core.parameter_ids import ParameterId
@@ -14,6 +22,7 @@ from plantjax.problem.parameters import Request
 from plantjax.ssm.dataset import Observations
 
 USUAL_SD, USUAL_CORRELATION = 0.3, 0.5
+USUAL_DAYS = 7  # the sd of an event's date
 _SHORTEST, _LONGEST = 0.1, 100  # `days`, in seasons. Any shorter would be measurement error.
 _MOST_CORRELATION = 0.99
 _FEW_VALUES = 4
@@ -34,14 +43,25 @@ class Extent(NamedTuple):
         variation = min(3 * np.ptp(values) / abs(values).max(), 1) if ranged else 1
         return cls("log" if logged else signs, size, float(variation))  # type: ignore[arg-type]
 
+    @classmethod
+    def of_event(cls, times: np.ndarray | float) -> Self:
+        size = max(float(np.mean(times)), 1)
+        return cls("time", size, USUAL_DAYS / (USUAL_SD * size))
+
 
 def extents(errors: Sequence[ErrorModel], observations: Observations) -> dict[str, Extent]:
-    """An output's size is the mean over the units of its largest measurement in each."""
+    """An output's size is the mean over the units of its largest measurement in each.
+
+    An event's is its mean time. An event is left out if its estimated sd holds its model error.
+    """
     found = {}
+    few_dates = all(e.event for e in errors) and len(np.unique(observations.unit)) < FEWEST_UNITS
     for position, error in enumerate(errors):
-        if error.event:
-            continue
         own = observations.output == position
+        if error.event:
+            if own.any() and (error.stated or few_dates):
+                found[error.output] = Extent.of_event(observations.value[own])
+            continue
         largest = np.zeros(observations.unit.max(initial=0) + 1)
         np.maximum.at(largest, observations.unit[own], abs(observations.value[own]))
         size = float(largest[largest > 0].mean()) if largest.any() else None
@@ -68,20 +88,25 @@ def model_error_requests(
         return Request(own, f"errors.{own.name}", declared, entry)  # type: ignore[arg-type]
 
     requests = []
-    for output, (_, size, _) in outputs.items():
+    for output, (support, size, variation) in outputs.items():
         said = table.outputs.get(output)
         doc = f"model error of {output} at its size, as a share of it"
         usual = Varying(start=USUAL_SD, prior="halfnormal(0.5)")
+        if support == "time":
+            share = USUAL_SD * variation
+            usual = Varying(start=share, prior=f"halfnormal({2 * share:.4g})")
         requests.append(
             request(
                 model_error_id("sd", output), said and said.sd, usual, Parameter(None, 0, doc=doc)
             )
         )
-        declared = Parameter(None, 0, doc=f"typical largest value of {output}")
+        kind = "time" if support == "time" else "largest value"
+        declared = Parameter(None, 0, doc=f"typical {kind} of {output}")
         requests.append(
             request(model_error_id("size", output), said and said.size, size or 1.0, declared)
         )
-    sized = not unsized(outputs, table)
+    series = sum(own.support != "time" for own in outputs.values())
+    sized = series and not unsized(outputs, table)
     days = Varying(
         start=length / 2,
         bounds=(_SHORTEST * length, _LONGEST * length),
@@ -92,7 +117,7 @@ def model_error_requests(
         request(
             model_error_id("days"),
             table.days,
-            days,
+            days if series else length / 2,
             Parameter(None, 0, doc="how long the model error persists"),
         ),
         request(
@@ -105,7 +130,7 @@ def model_error_requests(
             model_error_id("correlation"),
             table.correlation,
             Varying(start=USUAL_CORRELATION, bounds=(0, _MOST_CORRELATION))
-            if len(outputs) > 1
+            if series > 1
             else USUAL_CORRELATION,
             Parameter(None, 0, _MOST_CORRELATION, doc="of the model error between outputs"),
         ),

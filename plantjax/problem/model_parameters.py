@@ -17,6 +17,7 @@ from plantjax.core.model import (
     Parameter,
     StaticModel,
     config_names,
+    learned_layouts,
     parameter_fields,
     parameters_of,
     setting_names,
@@ -30,6 +31,7 @@ from plantjax.core.table_layout import TableLayout
 from plantjax.core.tables import InterpolationTable
 from plantjax.problem.config import Config, ConfigError, TableEntry, Varying
 from plantjax.problem.crop_calendars import calendar_settings, calendars_in_use
+from plantjax.problem.learned_terms import without_terms
 from plantjax.problem.levels import LevelEntries, split_levels, with_levels
 from plantjax.problem.models import load_model, with_settings
 from plantjax.problem.parameter_files import merged, read_parameter_files, unused_values
@@ -71,10 +73,12 @@ class DeclaredModel(NamedTuple):
         for name in set_by_instance(model):
             given.pop(name, None)
 
-        entries, of_levels = split_levels(config.parameters)
+        terms = learned_layouts(model)
+        entries, of_levels = split_levels(without_terms(config.parameters, terms))
         for name, entry in entries.items():
             if name not in scalars and not table_named_in(name, tables):
-                raise ConfigError("parameters", unknown("parameter", name, [*scalars, *tables]))
+                names = [*scalars, *tables, *(term.name for term in terms)]
+                raise ConfigError("parameters", unknown("parameter", name, names))
             if name in scalars and isinstance(entry, TableEntry):
                 raise ConfigError(f"parameters.{name}", "it is one number, not a table")
         requests = [

@@ -1,7 +1,7 @@
 """The config's `parameter_files`: which of their values the model takes."""
 
 import re
-from collections.abc import Callable, Collection, Sequence
+from collections.abc import Collection, Sequence
 from functools import partial
 from typing import NamedTuple, Self
 
@@ -10,7 +10,7 @@ from plantjax.problem.crop_calendars import Calendars, calendar_variety
 from plantjax.problem.sources import Sources
 from plantjax.readers.cabo_parameters import read_cabo, rewrite_cabo
 from plantjax.readers.parameter_values import FileValue, Replacement
-from plantjax.readers.pcse_parameters import read_pcse, rewrite_pcse
+from plantjax.readers.pcse_parameters import DefaultVariety, read_pcse, rewrite_pcse
 
 Files = Sequence[dict[str, FileValue]]
 
@@ -31,7 +31,7 @@ class ParameterFile(NamedTuple):
         return cls(path=name, is_yaml=False, variety=None)
 
     def read(
-        self, text: str, default_variety: Callable[[], str | None] = lambda: None
+        self, text: str, default_variety: DefaultVariety = lambda _: None
     ) -> dict[str, FileValue]:
         if self.is_yaml:
             return read_pcse(text, self.path, self.variety, default_variety)
@@ -66,12 +66,16 @@ def merged(files: Files, names: Collection[str]) -> dict[str, FileValue]:
     return {name: value for name, value in pairs if value.words}
 
 
-def unused_values(names: Sequence[str], files: Files, known: Collection[str]) -> list[str]:
-    """A note on what the model lacks. A file of which it takes nothing is refused."""
+def unused_values(
+    names: Sequence[str], files: Files, known: Collection[str], declared: Collection[str] = ()
+) -> list[str]:
+    """A note on what the model lacks. A file of which it takes nothing is refused, unless it has
+    one of the `declared` names, which the model would take with other settings.
+    """
     unused: dict[str, None] = {}
     for name, values in zip(names, files, strict=True):
         used = {value.name for value in matched(values, known).values()}
-        if not used:
+        if not (used or matched(values, declared)):
             raise InputError(
                 f"{name}: none of its names ({listed(values) or 'there are none'}) is a parameter "
                 f"of this model ({listed(known)})"

@@ -204,7 +204,7 @@ class Problem:
         outputs = ", ".join(error.output for error in dataset.errors)
         count = len(self.inference.observations.value)
         measured = f"{count:,} values of {outputs}" if count else "no observations"
-        free = ", ".join(self.inference.free) or "nothing"
+        free = ", ".join((*self.inference.free, *self.inference.free_terms)) or "nothing"
         return f"<Problem: {kind} {self.model_name}; {units}; {measured}; estimates {free}>"
 
 

@@ -15,6 +15,7 @@ from plantjax.core.behaviour import confirming_once
 from plantjax.core.discrepancy import Discrepancy
 from plantjax.core.error_laws import ErrorModel
 from plantjax.core.exceptions import InputError, listed, unknown
+from plantjax.core.learned import TrainedTerm
 from plantjax.core.model import Curve, Model, StaticModel
 from plantjax.core.parameter_ids import ParameterId
 from plantjax.core.structure import trace
@@ -28,6 +29,7 @@ from plantjax.problem.event_dates import delayed, read_tables, with_intervals
 from plantjax.problem.groupings import build_groupings, read_grouping_columns
 from plantjax.problem.groups import Groups, copied
 from plantjax.problem.known_errors import read_known_errors
+from plantjax.problem.learned_terms import component_choices, weight_arrays
 from plantjax.problem.level_effects import LevelEffects, with_level_effects
 from plantjax.problem.model_error import (
     Extent,
@@ -96,6 +98,7 @@ class Specification:
     discrepancy: Discrepancy | None = None
     level_effects: LevelEffects | None = None  # if set, effects by groupings are coordinates
     model_error_record: dict[str, Any] = dataclasses.field(default_factory=dict)  # for a summary
+    trained: Mapping[str, TrainedTerm] = dataclasses.field(default_factory=dict)  # by a fit
 
     @classmethod
     def load(cls, path: Path) -> Self:
@@ -205,7 +208,25 @@ class Specification:
         Its defaults and `guess` show in the parameters; `pace` and `absent_outputs` in the data.
         """
         declared = repr((self.parameter_rows(), dict(self.model.output_units)))
-        return digest([signature(self.static_model), declared, self.observations, self.ends])
+        weights = weight_arrays(self.static_model, self.trained)
+        model = signature(self.static_model)
+        return digest([model, declared, self.observations, self.ends, weights])
+
+    @property
+    def free_terms(self) -> tuple[str, ...]:
+        """The learned terms that the config frees."""
+        return tuple(name for name in self.static_model.learned if name in self.config.parameters)
+
+    def with_trained(self, terms: Mapping[str, TrainedTerm], uncertain: bool) -> Self:
+        """With these weights. If they are `uncertain`, each component is a free parameter."""
+        trained = {
+            name: term._replace(directions=term.directions[:0])
+            for name, term in {**self.trained, **terms}.items()
+        }
+        trained |= terms if uncertain else {}
+        choices = [choice for choice in self.choices if not choice.request.id.is_component]
+        added = [copied(c, self.groups) if self.groups else c for c in component_choices(trained)]
+        return dataclasses.replace(self, trained=trained, choices=choices + added)
 
     @property
     def season_length(self) -> float:
@@ -267,7 +288,7 @@ class Specification:
             choices = [self.groups.fixing(choice, values, known) for choice in choices]
         refuse_unlisted_knots(self.static_model, values)
         matched = {name: float(value) for name, value in values.items() if name in known}
-        if not matched:
+        if not (matched or self.trained):
             raise InputError(
                 f"none of the values to start from ({listed(values) or 'there are none'}) "
                 f"is a parameter of this {self.config.model} problem"
@@ -277,7 +298,8 @@ class Specification:
                 if not math.isfinite(value):
                     raise ConfigError(name, f"{value} is not a value to start from")
             choices = [choice.starting_from(matched) for choice in choices]
-        known |= {name for name in values if ParameterId.parse(name).is_effect}
+        ids = {name: ParameterId.parse(name) for name in values}
+        known |= {name for name, own in ids.items() if own.is_effect or own.is_component}
         left = (n for n in set(values) - known if undecided or n not in of_model_error)
         if unmatched := listed(sorted(left)):
             notes.append(f"Starting values that match no parameter here: {unmatched}.")
@@ -294,7 +316,9 @@ class Specification:
         structure = trace(self.static_model, zeros)
         if discrepancy := self.discrepancy:
             growth = tuple(name for name in free if name in structure.static_model.parameters)
-            moved = outputs_moved(structure, growth)
+            moved = outputs_moved(
+                structure, (*growth, *dict.fromkeys([*self.free_terms, *self.trained]))
+            )
             unmeasured = tuple(sorted(moved.difference(discrepancy.outputs)))
             discrepancy = dataclasses.replace(discrepancy, unmeasured=unmeasured)
         structure = structure.with_discrepancy(discrepancy)
@@ -312,14 +336,21 @@ class Specification:
         steps, weathers, weather_row = self.seasons
         dataset = build_dataset(
             structure, self.errors, values, self.observations, steps, weathers, weather_row, dtype
-        )
+        ).with_weights(weight_arrays(self.static_model, self.trained))
         if structure.is_curve and not np.asarray(dataset.observation_count).all():
             dataset = _spanning(dataset, self.ends, self.observations.time)
         with error_context(None):
             population = build_population(self.choices)
             groupings = build_groupings(population, self.covariates, self.unit_names)
         inference = InferenceProblem(
-            dataset, self.observations, free, space, population, self.unit_names, groupings
+            dataset=dataset,
+            observations=self.observations,
+            free=free,
+            space=space,
+            population=population,
+            unit_names=self.unit_names,
+            groupings=groupings,
+            free_terms=self.free_terms,
         )
         if self.level_effects is None:
             return inference

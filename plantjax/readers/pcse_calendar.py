@@ -33,6 +33,7 @@ class CropCalendar(NamedTuple):
     first: date  # of the first campaign
     crop_start: date
     last: date  # on which anything is done
+    crop: str
     variety: str
     settings: dict[str, FileValue]  # `start_at` and `end_at`
 
@@ -144,11 +145,12 @@ def read_calendar(text: str, path: Path) -> CalendarTable:
         _harvest(crop, start.day(), campaign.until),
     ]
     start_type, end_type = crop.child("crop_start_type"), crop.child("crop_end_type")
-    variety = crop.children().get("variety_name")
+    species, variety = (crop.children().get(key) for key in ("crop_name", "variety_name"))
     calendar = CropCalendar(
         first=campaigns[0].first,
         crop_start=start.day(),
         last=max(operation.day for operation in operations),
+        crop=species.text() if species else "",
         variety=variety.text() if variety else "",
         settings={
             "start_at": start_type.as_value(start_type.choice(["sowing", "emergence"])),

@@ -13,16 +13,20 @@ from plantjax.core.exceptions import InputError
 from plantjax.readers.parameter_values import FileValue, Replacement, Word, written
 from plantjax.readers.yaml_nodes import TAG, composed, entries, line_of
 
+_SUBJECT = ("Title", "Subject")
 _OPENING_COMMENTS = re.compile(r"(?:[ \t]*(?:#.*)?\n)*")
+
+type DefaultVariety = Callable[[str], str | None]
+"""It is given what the file says about itself, which may be nothing."""
 
 
 def read_pcse(
-    text: str, file: str, variety: str | None, default: Callable[[], str | None] = lambda: None
+    text: str, file: str, variety: str | None, default: DefaultVariety = lambda _: None
 ) -> dict[str, FileValue]:
     """`default` gives the variety if the file has varieties and none is named."""
     root = _root(text, file)
     if variety is None and _section(root, "CropParameters"):
-        variety = default()
+        variety = default(_subject(root))
     values = {}
     for name, (key, node) in entries(_parameters(root, file, variety)[0]).items():
         if not isinstance(node, MappingNode):  # such as a variety's Metadata
@@ -56,6 +60,12 @@ def _root(text: str, file: str) -> MappingNode:
     if not isinstance(root, MappingNode):
         raise InputError(f"{file}: expected lines such as `TSUM1: 650`")
     return root
+
+
+def _subject(root: MappingNode) -> str:
+    about = _section(root, "Metadata")
+    nodes = [node for key, (_, node) in entries(about).items() if key in _SUBJECT] if about else []
+    return " ".join(node.value for node in nodes if isinstance(node, ScalarNode))
 
 
 def _parameters(

@@ -16,6 +16,7 @@ from plantjax.problem.record import FORMAT
 from plantjax.results import events
 from plantjax.results.contrasts import comparisons, contrasts_table
 from plantjax.results.early_events import early_events
+from plantjax.results.learned_terms import with_terms_recorded
 from plantjax.results.model_sections import model_sections
 from plantjax.results.result import Result
 from plantjax.ssm import trajectories
@@ -57,7 +58,7 @@ def publish(
         "notes": list(problem.notes),
         "log_likelihood": float(outcome.log_likelihood),
         "log_likelihood_se": float(outcome.log_likelihood_se),
-        **(criteria(outcome.log_likelihood, len(parameters), count) if maximised else {}),
+        **(criteria(outcome.log_likelihood, outcome.parameter_count, count) if maximised else {}),
         "observations": count,
         "units": inference.dataset.units,
         **({"each": problem.groups.column} if problem.groups else {}),
@@ -105,7 +106,9 @@ def publish(
             tables["residuals"] = lambda: _residuals_table(problem, outcome, bands())
     for name, make in outcome.tables.items():
         tables[name] = partial(lambda make: frame(problem, make()), make)
-    return Result(summary, tables, draws=partial(_tree, problem, outcome) if draws else None)
+    result = Result(summary, tables, draws=partial(_tree, problem, outcome) if draws else None)
+    terms = inference.dataset.structure.static_model.learned
+    return with_terms_recorded(result, terms, problem._spec.trained)
 
 
 def _output_units(problem: Problem) -> dict[str, str]:

@@ -102,6 +102,12 @@ class Result:
         """Each estimate, by its parameter's name."""
         return {name: row["estimate"] for name, row in self.summary["parameters"].items()}
 
+    def with_weights(self, model: Any) -> Any:
+        """A copy of an instance of the model, whose learned terms have the trained weights."""
+        from plantjax.results.learned_terms import with_trained_weights
+
+        return with_trained_weights(self, model)
+
     def plot(self) -> Figure:
         """The data, with the model's curves and their 95% bands, or against its predictions."""
         from plantjax.results.report.curves import curves_figure

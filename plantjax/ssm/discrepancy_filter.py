@@ -78,7 +78,11 @@ def advanced(
     time, identity = time.astype(ssm.dtype), jnp.eye(len(estimate.mean), dtype=ssm.dtype)
     kept = estimate.started * _persistence(ssm, time - estimate.time)
     stationary = identity + ssm.values[CORRELATION] * (1 - identity)
-    covariance = kept**2 * estimate.covariance + (1 - kept**2) * stationary
+    if kept.ndim:
+        is_event = _discrepancy(ssm).is_event[:-1]
+        stationary = jnp.where(is_event | is_event[:, None], identity, stationary)
+    both = _of_pairs(kept)
+    covariance = both * estimate.covariance + (1 - both) * stationary
     return DiscrepancyEstimate(kept * estimate.mean, covariance, time, jnp.ones_like(time))
 
 
@@ -114,11 +118,14 @@ def log_likelihood(ssm: ObservationModel, at_times: Outputs) -> Array:
 
 def marginals(ssm: ObservationModel, estimate: DiscrepancyEstimate) -> tuple[Array, Array]:
     """The mean and the sd of each entry of u, that of the unmeasured outputs included."""
-    count, shared = len(estimate.mean), ssm.values[CORRELATION]
+    mean, covariance, shared = estimate.mean, estimate.covariance, ssm.values[CORRELATION]
+    if (is_event := _discrepancy(ssm).is_event[:-1]).any():
+        mean, covariance = mean[~is_event], covariance[~is_event][:, ~is_event]
+    count = len(mean)
     slope = shared / (1 + (count - 1) * shared)
-    others = 1 - count * shared * slope + slope**2 * estimate.covariance.sum()
+    others = 1 - count * shared * slope + slope**2 * covariance.sum()
     variances = jnp.append(jnp.diagonal(estimate.covariance), others)
-    means = jnp.append(estimate.mean, slope * estimate.mean.sum())
+    means = jnp.append(estimate.mean, slope * mean.sum())
     return means, jnp.sqrt(jnp.maximum(variances, 0))
 
 
@@ -141,7 +148,7 @@ def smoothed(ssm: ObservationModel, at_times: Outputs, times: Array) -> tuple[Ar
         later: tuple[Array, Array], inputs: tuple[Array, KalmanUpdate]
     ) -> tuple[Any, Any]:
         kept = _persistence(ssm, inputs[0])
-        later = kept * later[0], kept**2 * later[1]
+        later = kept * later[0], _of_pairs(kept) * later[1]
         return (jax.lax.scan(before_step, later, inputs[1], reverse=True)[0],) * 2
 
     # What each observation and all later ones say of u at its date.
@@ -171,7 +178,12 @@ def _discrepancy(ssm: ObservationModel) -> Discrepancy:
 
 
 def _persistence(ssm: ObservationModel, gap: Array) -> Array:
-    return jnp.exp(-abs(gap) / ssm.values[DAYS])
+    """One number or, if there are events, one for each output."""
+    return _discrepancy(ssm).but_for_events(jnp.exp(-abs(gap) / ssm.values[DAYS]), 1, -1)
+
+
+def _of_pairs(kept: Array) -> Array:
+    return jnp.outer(kept, kept) if kept.ndim else kept**2
 
 
 def _times(matrix: Array, vector: Array) -> Array:
@@ -205,7 +217,7 @@ def _equations(ssm: ObservationModel, outputs: Outputs, observation: Observation
         if output in discrepancy.outputs:
             scale = discrepancy.scale(ssm.values, output, predicted)
             place = discrepancy.outputs.index(output)
-        else:  # an event has no model error
+        else:  # an event whose estimated sd holds its model error
             scale, place = jnp.zeros_like(predicted), 0
         equations[key] = Equation(
             law=jax.tree.map(partial(jnp.full, observed.shape), law),

@@ -7,6 +7,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from plantjax.core.learned import TrainedTerm
+from plantjax.core.parameter_ids import ParameterId
 from plantjax.core.space import Space
 
 Columns = dict[str, Any]
@@ -77,6 +78,13 @@ class Outcome:
     degrees: np.ndarray | None = None  # of each interval's t, if it is wider than t × sd
     # The learned terms that were trained. The `estimates` then end with their components.
     trained: dict[str, TrainedTerm] = dataclasses.field(default_factory=dict)
+
+    @property
+    def parameter_count(self) -> int:
+        """For an information criterion. Weights count as the number that the data determine."""
+        ids = map(ParameterId.parse, self.estimates.names if self.estimates else ())
+        weights = round(self.diagnostics.get("effective_weights", 0))
+        return sum(not own.is_component for own in ids) + weights
 
     def value_covariance(self, space: Space) -> np.ndarray:
         """The covariance of the estimates on the parameters' own scale."""

@@ -159,7 +159,7 @@ def _apply_laws(
             law = law.on_rows(jnp.where(own, known, getattr(law, law.row_field)))
         if action == "log_censored":
             applied = law.log_censored(first, predicted, above)
-        elif action == "total_residual" and error.event:
+        elif discrepancy and action == "total_residual" and error.output not in discrepancy.outputs:
             applied = law.residual(first, predicted)
         elif discrepancy and action == "total_residual":
             spread = discrepancy.scale(values, error.output, predicted)

@@ -9,6 +9,7 @@ from plantjax.methods import Method
 from plantjax.problem.problem import Problem
 from plantjax.ssm.inference_problem import InferenceProblem
 from plantjax.workflows.confounding import Confounding, LevelDesign
+from plantjax.workflows.learned_terms import check_trains
 from plantjax.workflows.subproblems import observed_coordinates
 
 
@@ -18,6 +19,7 @@ def check_design(problem: Problem, method: Method) -> None:
     A sampler's priors identify any design, and so may a user's method. The protocol leaves out what
     the data do not support. Under `each`, one group's fault must not stop the others.
     """
+    check_trains(problem, method)
     is_built_in = method in methods.REGISTRY
     if method.is_sampler or not is_built_in or method.takes("groups") or problem.groups:
         return

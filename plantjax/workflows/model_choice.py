@@ -15,12 +15,12 @@ from typing import NamedTuple
 import numpy as np
 from scipy.special import chdtri, ndtri
 
+from plantjax.core.discrepancy import FEWEST_UNITS
 from plantjax.core.parameter_ids import ParameterId
 from plantjax.estimation.criteria import criteria
 from plantjax.estimation.mle import AlternativeFit
 from plantjax.filters import innovations
 from plantjax.filters.running import filter_jobs
-from plantjax.problem.model_error import FEWEST_UNITS
 from plantjax.ssm import simulation, trajectories
 from plantjax.ssm.event_times import of_events
 from plantjax.ssm.inference_problem import InferenceProblem
@@ -102,7 +102,7 @@ def is_suspected(inference: InferenceProblem, outcome: Outcome, seed: int) -> bo
     """Whether a fit's residuals persist within units, or are larger than errors of known size."""
     if outcome.estimates is None or not np.isfinite(outcome.log_likelihood):
         return False
-    series, scores = _standardised_residuals(inference, outcome, seed)
+    series, scores = _standardised_residuals(inference.with_trained(outcome.trained), outcome, seed)
     events = np.array([error.event for error in inference.dataset.errors])
     stated = np.array([error.stated for error in inference.dataset.errors])
     dates = scores[np.isfinite(scores) & stated[series % len(stated)]]
@@ -133,7 +133,7 @@ def aicc(inference: InferenceProblem, outcome: Outcome, shape_as_one: bool = Fal
     shapes = [
         own for own in map(ParameterId.parse, names) if shape_as_one and own.is_model_error_shape
     ]
-    count = len(names) - len(shapes) + len({own.brackets for own in shapes})
+    count = outcome.parameter_count - len(shapes) + len({own.brackets for own in shapes})
     value = criteria(outcome.log_likelihood, count, len(inference.observations.value))["aicc"]
     return value if np.isfinite(value) else np.inf
 

@@ -11,7 +11,7 @@ from typing import Any
 import numpy as np
 
 from plantjax import methods
-from plantjax.core.discrepancy import SHAPE, sd_name, size_name
+from plantjax.core.discrepancy import FEWEST_UNITS, SHAPE, sd_name, size_name
 from plantjax.core.exceptions import InputError
 from plantjax.core.parameter_ids import ParameterId, Role
 from plantjax.estimation.mle import AlternativeFit
@@ -19,7 +19,6 @@ from plantjax.methods import Method
 from plantjax.problem.config import Varying
 from plantjax.problem.harvests import flagged
 from plantjax.problem.model_error import (
-    FEWEST_UNITS,
     USUAL_DAYS,
     USUAL_SD,
     Extent,

@@ -13,6 +13,7 @@ from plantjax.methods import Method, PriorForm
 from plantjax.problem.config_parsing import checked_options, checked_seed
 from plantjax.problem.fitted_tables import with_fitted_tables
 from plantjax.problem.problem import Problem
+from plantjax.results.learned_terms import with_components
 from plantjax.results.publishing import publish
 from plantjax.results.result import Result, load_result
 from plantjax.runtime.compiling import stopwatch
@@ -28,6 +29,7 @@ from plantjax.workflows.configured_method import (
 )
 from plantjax.workflows.identification import check_design
 from plantjax.workflows.knots import with_knots
+from plantjax.workflows.learned_terms import after_training, with_saved_terms
 from plantjax.workflows.saved_fit.prior import estimated
 from plantjax.workflows.saved_fit.updating import plan_update
 
@@ -44,7 +46,8 @@ class Call(NamedTuple):
 
 
 def load_start(start: Start) -> Result | dict[str, float] | None:
-    return load_result(start) if isinstance(start, str | os.PathLike) else start
+    start = load_result(start) if isinstance(start, str | os.PathLike) else start
+    return with_components(start) if isinstance(start, Result) else start
 
 
 def resolve_call(
@@ -60,8 +63,12 @@ def resolve_call(
     start = load_start(start)
     if isinstance(start, Result) and "each" in start.summary:
         options["each"] = _each_of_saved_fit(start, command, options)
+    problem = with_saved_terms(problem, start if isinstance(start, Result) else None, command)
+    is_default = command == "fit" and "method" not in {*config.fit.model_fields_set, *overrides}
+    if is_default and problem.inference.free_terms:
+        options["method"] = "adam"
     if population := problem.inference.population:
-        if command == "fit" and "method" not in {*config.fit.model_fields_set, *overrides}:
+        if is_default:
             grouped = problem.inference.groupings
             options["method"] = "mle" if grouped else methods.default("population")
         _check_takes_random(command, options, population.names)
@@ -149,6 +156,8 @@ def run_method(
     refuse_bootstrap_of_sampler(configured)
     if command == "fit":
         check_design(problem, configured.method)
+        if configured.replicates and problem.inference.free_terms:
+            raise InputError("a learned term has no parametric bootstrap; leave `bootstrap` out")
 
     update = None
     if isinstance(start, Result) and (form := configured.method.prior_form):
@@ -165,6 +174,7 @@ def run_method(
             problem, outcome = model_error.fit_choosing_model_error(
                 problem, configured.method, run, seed
             )
+            problem, outcome = after_training(problem, outcome, seed)
         else:  # a filter runs separate groups in one batch by itself
             outcome = configured.function(problem.inference, seed=seed, progress=progress)
     name = configured.method.name
@@ -194,6 +204,8 @@ def _run_fit(
         if inference.dataset.structure.discrepancy and not inference.population:
             at_least = model_choice.least_useful(inference, previous)
             configured = configured.with_options(at_least=at_least)
+    elif previous and previous.trained:
+        inference = model_choice.warm_started(inference.with_trained(previous.trained), previous)
     elif method is methods.named("fit", "mle") and not configured.replicates:
         configured = configured.with_options(instead=instead)
     return configured.function(inference, seed=seed, progress=progress)

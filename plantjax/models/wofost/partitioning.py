@@ -66,7 +66,8 @@ class Partitioning(Process):
         """Shares of the whole plant. The mean of a table can be below 0 by rounding."""
         shoot = 1 - roots
         # Constant tables are known to add up to 1, and PCSE leaves their rounding errors in.
-        if not all(isinstance(y, float) for y in (*self.FLTB.y, *self.FSTB.y, *self.FOTB.y)):
+        knots = (y for own in (self.FLTB, self.FSTB, self.FOTB) for y in getattr(own, "y", [None]))
+        if not all(isinstance(y, float) for y in knots):
             shoot = ratio(shoot, leaves + stems + storage)
         shares = shoot * leaves, shoot * stems, roots, shoot * storage
         return Organs(*(jnp.where(share < 0, 0, share) for share in shares))

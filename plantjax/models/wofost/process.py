@@ -54,6 +54,8 @@ class Process(Model):
         if self.exact:
             return table(stages.first)
         first, last = stages
+        if not hasattr(table, "x"):  # a learned function in its place
+            return table((first + last) / 2)
         total = 0.0
         for knot in range(len(table.x) - 1):
             left, right = table.x[knot], table.x[knot + 1]

@@ -127,7 +127,9 @@ def verdict(summary: Summary) -> Verdict:
         "sensitivity": "The analysis is complete",
     }
     headline = success.get(command, "The simulation is complete")
-    if command == "fit" and not summary["parameters"]:
+    if command == "fit" and not (
+        summary["parameters"] or "effective_weights" in summary["diagnostics"]
+    ):
         headline = "The model was scored with every parameter fixed"
     if command == "filter" and "vertices" in summary:
         headline = "The trees are labelled"

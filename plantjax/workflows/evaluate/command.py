@@ -15,6 +15,7 @@ from plantjax.problem.harvests import last_measurements
 from plantjax.problem.problem import Problem
 from plantjax.problem.sources import Sources
 from plantjax.problem.specification import Specification
+from plantjax.results.learned_terms import with_components
 from plantjax.results.publishing import publish
 from plantjax.results.report import words
 from plantjax.results.result import Result, load_result
@@ -122,6 +123,7 @@ def _fits(start_from: Any, count: int) -> list[Result | None]:
     if not all(isinstance(fit, Result | str | os.PathLike | None) for fit in given):
         raise InputError("start_from: expected a fit, or the folder that it was saved in")
     fits = [load_result(fit) if isinstance(fit, str | os.PathLike) else fit for fit in given]
+    fits = [fit and with_components(fit) for fit in fits]
     return fits * (count // len(fits))
 
 

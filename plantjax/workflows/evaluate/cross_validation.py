@@ -128,7 +128,8 @@ def _search(
         points, rejected, _ = select(inference, groups, training, starts, seed, progress)
     kept, report = usable & ~rejected, partial(progress, "searching every fold")
     # With random effects, the likelihood of the median plant gives no useful start.
-    if len(space) and not inference.population:
+    # Nor does that of a learned term which is not trained yet.
+    if len(space) and not (inference.population or inference.free_terms):
         points = (
             refit_maxima(
                 inference,

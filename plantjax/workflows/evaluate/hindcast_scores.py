@@ -22,17 +22,22 @@ def hindcasts(holdout: Holdout, shares: list[float], seed: int, progress: Progre
 
     Every share has the same rows, so an output whose last measurement one of them sees is left out.
     """
-    problem = holdout.problem
-    priors: dict[int, Sampler] = {}
+    by_problem: dict[Problem, dict[int, Sampler]] = {}  # folds differ if they train weights
     for training_fit in holdout.training_fits:
+        priors = by_problem.setdefault(training_fit.problem, {})
         priors |= dict.fromkeys(training_fit.units.tolist(), training_fit.prior())
-    targets = _targets(problem, list(priors), shares)
-    if not len(targets[0].unit):
+    tables = []
+    for problem, priors in by_problem.items():
+        targets = _targets(problem, list(priors), shares)
+        if len(targets[0].unit):
+            columns = hindcast(problem.inference, priors, *targets, shares, seed, progress)
+            tables.append(frame(problem, columns))
+    if not tables:
         raise InputError(
             "`seen` needs a unit that is wholly new to the fit, with a measurement of an output "
             "that is not by rank, after its start"
         )
-    table = frame(problem, hindcast(problem.inference, priors, *targets, shares, seed, progress))
+    table = pd.concat(tables, ignore_index=True)
     table["covered"] = table["observed"].between(table["lower"], table["upper"])
     return with_baseline(holdout, table)
 

@@ -4,6 +4,7 @@ import math
 from functools import cache, partial
 from typing import Any, NamedTuple
 
+import jax
 import numpy as np
 import pandas as pd
 
@@ -29,6 +30,7 @@ from plantjax.workflows.evaluate.cross_validation import (
 from plantjax.workflows.evaluate.prediction import FittedParameters, Prediction, predict
 from plantjax.workflows.evaluate.training_fits import TrainingFit
 from plantjax.workflows.identification import check_design
+from plantjax.workflows.learned_terms import with_saved_terms
 from plantjax.workflows.model_choice import INCLUDED, NOT_MEASURABLE, NOT_NEEDED
 from plantjax.workflows.model_error import (
     DEFAULT,
@@ -71,9 +73,8 @@ def by_folds(
             f"to leave one {noun} out, at least two must have measurements; to score a saved fit "
             "on these data, give it with --from"
         )
-    count = min(
-        folds or (USUAL_FOLDS if len(levels) > MOST_SINGLE_FOLDS else math.inf), len(levels)
-    )
+    most = USUAL_FOLDS if inference.free_terms else MOST_SINGLE_FOLDS
+    count = min(folds or (USUAL_FOLDS if len(levels) > most else math.inf), len(levels))
     fold_of = assign_folds(np.arange(len(levels)), int(count), seed)
     held_out = np.zeros((int(count), inference.dataset.units), bool)
     held_out[fold_of[labels], measured] = True
@@ -110,9 +111,12 @@ def by_folds(
         problem = problem._with_notes([], {"status": status})
     sources = [_with_model_error(problem, fold) for fold in fitted]
     problem = with_effects_free(problem)
-    predicted = predict(problem.inference, sources, seed, progress)
     outcomes = [fold.outcome for fold in fitted]
     training_fits = list(map(partial(TrainingFit.of_fold, problem), sources, outcomes))
+    if inference.free_terms:
+        predicted = _predict_separately(training_fits, sources, seed, progress)
+    else:
+        predicted = predict(problem.inference, sources, seed, progress)
 
     names = [_listed(list(levels[fold_of == place])) for place in range(len(fitted))]
     warnings = []
@@ -149,6 +153,21 @@ def by_folds(
     )
 
 
+def _predict_separately(
+    fits: list[TrainingFit], sources: list[FittedParameters], seed: int, progress: Progress
+) -> Prediction:
+    """Each fold with its own weights. It gives NaN for the units of the others."""
+    parts = [
+        predict(fit.problem.inference, [source], seed, progress)
+        for fit, source in zip(fits, sources, strict=True)
+    ]
+    whole = jax.tree.map(lambda *tables: np.fmax.reduce(tables), *parts)
+    for source, part in zip(sources, parts, strict=True):
+        whole.true.times[source.units] = part.true.times[source.units]
+        whole.measured.times[source.units] = part.measured.times[source.units]
+    return whole
+
+
 def _model_error_notes(decisions: list[str | None], method: methods.Method) -> list[str]:
     included, defaults = (decisions.count(status) for status in (INCLUDED, NOT_MEASURABLE))
     notes = []
@@ -183,7 +202,7 @@ def by_saved_fit(problem: Problem, fit: Result, seed: int, progress: Progress) -
             "--from to fit without each unit in turn"
         )
     problem = Problem._of(with_fitted_tables(problem._spec, summary, fixed_too=True))
-    problem = with_levels_of(problem, fit)
+    problem = with_levels_of(with_saved_terms(problem, fit, "evaluate"), fit)
     problem = with_fitted_model_error(problem, fit)
     fixed = {n: v for n, v in fixed_in_fit(problem._spec, summary).items() if pd.notna(v)}
     fixed = {name: fixed[name] for name in fixed if not ParameterId.parse(name).is_model_error}
@@ -296,8 +315,9 @@ def _folds_table(problem: Problem, names: list[str], fitted: list[Fold]) -> pd.D
         "converged",
         "log_likelihood",
         *(own.name for own in problem.inference.space.ids if not own.is_effect),
+        *(name for name in rows[0] if not ParameterId.parse(name).is_component),
     ]
-    return pd.DataFrame(rows).reindex(columns=list(dict.fromkeys([*columns, *rows[0]])))
+    return pd.DataFrame(rows).reindex(columns=list(dict.fromkeys(columns)))
 
 
 def _listed(names: list[str]) -> str:

@@ -9,6 +9,7 @@ import pandas as pd
 
 from plantjax.filters.priors import Sampler
 from plantjax.problem.problem import Problem
+from plantjax.results.learned_terms import with_components
 from plantjax.results.publishing import publish
 from plantjax.results.result import Result
 from plantjax.ssm.outcome import Outcome
@@ -17,25 +18,31 @@ from plantjax.workflows.saved_fit.prior import PriorFromFit
 
 
 class TrainingFit(NamedTuple):
+    problem: Problem  # with the fit's weights, if it trained any
     units: np.ndarray
     prior: Callable[[], Sampler]
     training: Callable[[], pd.DataFrame]  # the observations that the fit saw
 
     @classmethod
     def of_fold(cls, problem: Problem, source: FittedParameters, outcome: Outcome) -> Self:
+        if outcome.trained:
+            problem = Problem._of(problem._spec.with_trained(outcome.trained, uncertain=True))
+
         def prior() -> Sampler:
             fit = publish(problem, outcome, command="fit", method="", seed=0, timing={})
-            return _sampler(problem, fit, source.fixed)
+            return _sampler(problem, with_components(fit), source.fixed)
 
         def training() -> pd.DataFrame:
             return problem.observations[~np.isin(problem.inference.observations.unit, source.units)]
 
-        return cls(source.units, prior, training)
+        return cls(problem, source.units, prior, training)
 
     @classmethod
     def of_saved(cls, problem: Problem, source: FittedParameters, fit: Result) -> Self:
         training = fit.informed if "informed" in fit.tables else problem.observations[:0]
-        return cls(source.units, partial(_sampler, problem, fit, source.fixed), training.copy)
+        return cls(
+            problem, source.units, partial(_sampler, problem, fit, source.fixed), training.copy
+        )
 
 
 def _sampler(problem: Problem, fit: Result, fixed: Mapping[str, float]) -> Sampler:

@@ -16,6 +16,7 @@ from plantjax.problem.specification import Specification
 from plantjax.results.report.words import known
 from plantjax.results.result import Result
 from plantjax.ssm.outcome import Finding
+from plantjax.workflows.learned_terms import with_saved_terms
 from plantjax.workflows.running import Start, load_start
 from plantjax.workflows.saved_fit.prior import PriorFromFit, estimated, with_estimates_free
 
@@ -39,7 +40,7 @@ def with_fitted_population(
     if not isinstance(start, Result):
         guesses = _guesses(problem._spec, start or {})
         return FittedPopulation(with_effects_free(problem), start, None, guesses)
-    problem = with_levels_of(problem, start)
+    problem = with_levels_of(with_saved_terms(problem, start, "simulate"), start)
     if "each" in start.summary:  # its groups keep their own values, and make no population
         return FittedPopulation(problem, start, None, [])
     spec, values, summary = problem._spec, start.values, start.summary

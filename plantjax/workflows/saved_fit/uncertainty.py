@@ -23,6 +23,7 @@ class SimulationPrior(PriorFromFit):
         of_population = [own for own in space.column_ids if own.role is Role.POPULATION]
         effective.update(own.parameter for own in of_population if own.field != "correlation")
         effective.update(own.parameter for own in space.column_ids if own.is_model_error)
+        effective.update(own.parameter for own in space.column_ids if own.is_component)
         names = saved.values if saved else {}
         with_levels = {own.parameter for own in map(ParameterId.parse, names) if own.brackets}
         parameters = [coordinate.parameter for coordinate in space.coordinates]

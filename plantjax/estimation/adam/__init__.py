@@ -1,0 +1,1 @@
+"""Adam on batches of units, which also trains learned terms: see `fitting`."""
