@@ -68,8 +68,12 @@ def jumps(
 def noise_crosses_a_jump(dataset: Dataset, values: Mapping[str, Array]) -> Array:
     """Whether the data's density jumps as the noise changes. `values` are by unit.
 
-    Counts are held, since their own jumps do no harm: see `_held_line`.
+    Counts are held, since their own jumps do no harm: see `_held_line`. With them, the question
+    is only asked for the parameters in `values`.
     """
+    suspects = tuple(sorted(switches(dataset.structure).with_noise.intersection(values)))
+    if dataset.structure.discrete_draws and not suspects:
+        return jnp.array(False)
     first, each = dataset.structure.noise_sizes
     keys = jax.random.split(jax.random.key(0), 3)
     units = jax.random.randint(keys[0], (_NOISE_LINES,), 0, dataset.units)
@@ -85,7 +89,7 @@ def noise_crosses_a_jump(dataset: Dataset, values: Mapping[str, Array]) -> Array
             moved = (own[0] + 0.2 * at.astype(own.dtype) * own[1] for own in normals)
             return ssm.log_likelihood(*moved).astype(float)
 
-        line = _held_line(ssm, tuple(values), normals) if ssm.structure.discrete_draws else density
+        line = _held_line(ssm, suspects, normals) if ssm.structure.discrete_draws else density
         return jax.jvp(line, (at,), (jnp.ones_like(at),))
 
     def table_at(places: Array) -> Array:
@@ -105,12 +109,12 @@ def noise_crosses_a_jump(dataset: Dataset, values: Mapping[str, Array]) -> Array
 
 
 def _held_line(
-    ssm: StateSpaceModel, names: tuple[str, ...], normals: list[Array]
+    ssm: StateSpaceModel, suspects: tuple[str, ...], normals: list[Array]
 ) -> Callable[[Array], Array]:
     """The density along a line of the continuous noise, with the counts held at the line's middle.
 
-    A held count carries no state across a threshold. So those of the parameters `names` that reach
-    one move along the line too.
+    A held count carries no state across a threshold. So the `suspects`, which are the parameters
+    that reach one, move along the line too.
     """
     structure = ssm.structure
     middles = held_path(ssm, normals[0][0], normals[1][0])
@@ -120,8 +124,7 @@ def _held_line(
             normals, (structure.initial_draws, structure.step_draws), strict=True
         )
     ]
-    suspects = sorted(switches(structure).with_noise.intersection(names))
-    # Waves of a normal give each parameter its own direction on each line.
+    # From the line's own normals, so that each parameter has another direction on each line.
     seed = normals[0][1].sum() + normals[1][1].sum()
     shares = jnp.cos(seed * jnp.arange(1, len(suspects) + 1, dtype=seed.dtype))
 
