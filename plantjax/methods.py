@@ -130,6 +130,7 @@ _sampler = partial(Method, "fit", is_sampler=True, prior_form=PriorForm.DRAWS)
 _filter = partial(Method, "filter")
 _learning_filter = partial(_filter, learns_parameters=True, prior_form=PriorForm.SAMPLER)
 _kalman_filter = partial(_learning_filter, takes_random_events=False)
+_kalman_smoother = partial(_filter, is_smoother=True, takes_random_events=False)
 _population_maximiser = partial(Method, "population", maximises=True)
 _population_sampler = partial(Method, "population", is_sampler=True)
 _for_trees = partial(Method, "trees")
@@ -210,6 +211,11 @@ REGISTRY = (
     ),
     _kalman_filter("ukf", "filters.learning:ukf", "unscented Kalman filter", (JOINT,)),
     _kalman_filter("ekf", "filters.learning:ekf", "extended Kalman filter", (JOINT,)),
+    _kalman_smoother(
+        "enks", "filters.learning:enks", "ensemble Kalman smoother", (FILTER_PARTICLES,)
+    ),
+    _kalman_smoother("uks", "filters.learning:uks", "unscented Kalman smoother"),
+    _kalman_smoother("eks", "filters.learning:eks", "extended Kalman smoother"),
     _population_maximiser(
         "saem", "mixed.fitting:saem", "SAEM", (STARTS, ITERATIONS, CHAINS, PROFILE, TESTS)
     ),

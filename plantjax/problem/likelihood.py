@@ -41,6 +41,7 @@ from plantjax.mixed.total import marginal_total
 from plantjax.ssm import noise
 from plantjax.ssm.dataset import Dataset, check_size
 from plantjax.ssm.dependencies import random_events, switches
+from plantjax.ssm.discrete_draws import refuse_discrete_draws
 from plantjax.ssm.inference_problem import InferenceProblem
 
 Kind = str | Callable[..., Array] | None
@@ -92,6 +93,8 @@ class LogLikelihood:
         bounds: Mapping[str, tuple[float, float]],
         with_model_error: Callable[[], InferenceProblem] | None = None,
     ) -> Self:
+        if kind is None and inference.dataset.structure.discrete_draws and not inference.population:
+            kind = "particle"
         likelihood = cls(inference, seed, kind, _completed(kind, options), bounds, with_model_error)
         likelihood._check_suits(inference.dataset)
         return likelihood
@@ -146,7 +149,9 @@ class LogLikelihood:
         for name, own in (weights or {}).items() if crossed is not False else ():
             why = f" in {name}, since a random quantity crosses a threshold"
             refusals += 0 * _guarded(why, own, crossed is True, crossed).sum().astype(dataset.dtype)
-        likelihood = self._of_one_unit(stochastic, discontinuous)
+        if has_counts := bool(dataset.structure.discrete_draws):
+            refusals += self._refusals_on_bounds(values, dataset.dtype)
+        likelihood = self._of_one_unit(stochastic, discontinuous or has_counts)
         if self.inference.groupings:
             return grouped_total(self.inference, dataset, values) + refusals
         if population:
@@ -156,6 +161,16 @@ class LogLikelihood:
         batch_size = 1 if stochastic else dataset.units
         total = total_log_likelihood(likelihood, dataset, values, keys, batch_size)
         return (self._checked(total) if isinstance(total, CheckedEstimate) else total) + refusals
+
+    def _refusals_on_bounds(self, values: UnitValues, dtype: Any) -> Any:
+        """Zero. A count of probability 0 is in no path, so the gradient misses its part."""
+        zero: Any = 0.0
+        for name in sorted(values.keys() & self.inference.dataset.structure.static_model.parameters):
+            lower, upper = self.bounds.get(name, (-np.inf, np.inf))
+            on_bound = ((values[name] == lower) | (values[name] == upper)).any()
+            why = f" in {name}, which is on its bound in a model with discrete draws"
+            zero += 0 * _guarded(why, values[name], False, on_bound).sum().astype(dtype)
+        return zero
 
     def _of_one_unit(self, stochastic: bool, discontinuous: bool) -> UnitLikelihood | None:
         """None leaves the choice to the quadrature over random parameters."""
@@ -199,6 +214,7 @@ class LogLikelihood:
         if self.kind == "particle":
             check_filterable(dataset, self.options["particles"])
         if self.kind == "laplace":
+            refuse_discrete_draws(dataset.structure, 'the likelihood "laplace"', '"particle"')
             size = max(dataset.structure.noise_sizes)
             check_size("draws × steps × noises", self.options["draws"], len(dataset.clock), size)
         if self.kind in ("ekf", "ukf") and (events := random_events(dataset.structure)):

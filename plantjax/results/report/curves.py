@@ -146,7 +146,9 @@ def curves_figure(view: View) -> Figure:
 
 
 def _band_sentence(view: View) -> str:
-    sentence = _BANDS.get(view.summary["method"]) or _BANDS.get(view.summary["command"], "")
+    smoothed = view.summary.get("diagnostics", {}).get("smoothed")
+    method = "smoother" if smoothed else view.summary["method"]
+    sentence = _BANDS.get(method) or _BANDS.get(view.summary["command"], "")
     return sentence.format(kind=words.interval_kind(view.summary))
 
 
