@@ -12,7 +12,7 @@ from plantjax.core.discrepancy import normal_scores
 from plantjax.core.model import Outputs
 from plantjax.estimation.curvature import unit_roots
 from plantjax.estimation.degrees_of_freedom import estimated_scales, of_scales
-from plantjax.filters.smoothing import lineages
+from plantjax.filters.smoothing import lineages, smoothed_mean
 from plantjax.likelihoods.laplace.proposal import likeliest_states
 from plantjax.runtime.compiling import batch_width, batched
 from plantjax.ssm.batched_model import TAIL, Band, band
@@ -104,6 +104,8 @@ def _bands(
     def likeliest(values: Array) -> Array:
         """The outputs along the most probable path, at other parameter values."""
         moved = dataset.ssm(job.unit, dict(zip(free, jnp.unstack(values), strict=True)))
+        if dataset.structure.discrete_draws:  # which have no such path
+            return side_by_side(smoothed_mean(moved, job.key, particles, paths))
         trajectory = (
             jax.vmap(moved.outputs)(likeliest_states(moved)) if stochastic else moved.trajectory()
         )

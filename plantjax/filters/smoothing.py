@@ -16,6 +16,7 @@ import jax.numpy as jnp
 from jax import Array
 from jaxtyping import Float
 
+from plantjax.core.model import Outputs
 from plantjax.filters.bootstrap import Bootstrap
 from plantjax.filters.forward import run_filter
 from plantjax.filters.resampling import Weights, systematic
@@ -56,3 +57,13 @@ def lineages(ssm: StateSpaceModel, key: noise.Key, particles: int, paths: int) -
         noise=jax.vmap(of_step)(ssm.clock, next_index).astype(ssm.dtype),
         log_likelihood=diagnostics.log_likelihood.sum(),
     )
+
+
+def smoothed_mean(ssm: StateSpaceModel, key: noise.Key, particles: int, paths: int) -> Outputs:
+    """The mean of each true output at every time, given all the data."""
+
+    def true(*noises: Array) -> Outputs:
+        return ssm.corrected(ssm.trajectory(*noises), 0)
+
+    runs = jax.vmap(true, -1)(*lineages(ssm, key, particles, paths)[:2])
+    return {name: table.mean(0) for name, table in runs.items()}
