@@ -5,7 +5,6 @@ The model is that of the example `hybrid`. The seasons start on all days of the 
 
 import resource
 import runpy
-import sys
 import time
 from typing import Any, NamedTuple
 
@@ -44,7 +43,7 @@ def simulated(count: int, seed: int, growth_sd: float = 0, unit_sd: float = 0) -
     """With `unit_sd`, each season has an efficiency of its own, which the model lacks."""
     random, spacing = np.random.default_rng(seed), 29
     dates = pd.date_range("2001-01-01", periods=count * spacing + DAYS + 1)
-    wave = -np.cos(2 * np.pi * (dates.dayofyear.to_numpy() - 15) / 365)
+    wave = -np.cos(2 * np.pi * (dates.day_of_year.to_numpy() - 15) / 365)
     weather = pd.DataFrame({"date": dates})
     weather["tmean"] = (19 + 9 * wave + random.uniform(-5, 5, len(dates))).round(1)
     weather["radiation"] = ((15 + 4 * wave) * random.uniform(0.6, 1.4, len(dates))).round(1)
@@ -112,7 +111,7 @@ def run() -> list[Row]:
 
 
 def train_large(seasons: int, width: int) -> None:
-    """Print the weights, the steps, the seconds and the peak memory in MB."""
+    """Print the weights, the steps, the CPU seconds, the peak memory in MB and whether it converged."""
     network = eqx.nn.MLP(
         "scalar", "scalar", width, 2, jnp.tanh, jax.nn.softplus, key=jax.random.key(0)
     )
@@ -120,7 +119,7 @@ def train_large(seasons: int, width: int) -> None:
     fit = pj.fit(large)
     memory = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / 1024
     steps = fit.summary["diagnostics"]["steps"]
-    print(len(fit.weights), steps, time.process_time() - began, memory, file=sys.stdout)
+    print(len(fit.weights), steps, time.process_time() - began, memory, fit.converged)
 
 
 def speed() -> list[Row]:

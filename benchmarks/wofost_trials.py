@@ -63,18 +63,19 @@ def _data() -> Path:
     return Path(folder)
 
 
-def soybean(parameters: Mapping[str, Any] = SOYBEAN, **choices: Any) -> pj.Problem:
+def soybean(
+    parameters: Mapping[str, Any] = SOYBEAN, model: Any = None, **choices: Any
+) -> pj.Problem:
     """DSSAT's masses leave out fallen leaves, which TAGP includes, so the organs are fitted."""
     files = [_data() / f"dssat/Soybean/{name}.SBX" for name in BRAGG]
     # Quincy reports no amounts, but only that its crop never lacked water.
     days = pd.date_range("1979-06-25", "1979-10-31")
     ample = pd.DataFrame({"unit": "UFQU7901-1", "date": days, "irrigation": 8.0})
     return pj.Problem(
-        "wofost",
+        model or pj.models.Wofost(water_limited=True),
         units=files,
         management=ample,
         parameter_files=[f"{_data()}/wofost/crops/soybean.yaml:Soybean_VanHeemst_1988"],
-        settings={"water_limited": True},
         columns={"WLV": "LWAD", "WST": "SWAD", "TWSO": {"from": "PWAD", "at_harvest": "PWAM"}},
         harvest="TWSO",
         parameters=parameters,

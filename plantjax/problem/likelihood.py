@@ -165,7 +165,9 @@ class LogLikelihood:
     def _refusals_on_bounds(self, values: UnitValues, dtype: Any) -> Any:
         """Zero. A count of probability 0 is in no path, so the gradient misses its part."""
         zero: Any = 0.0
-        for name in sorted(values.keys() & self.inference.dataset.structure.static_model.parameters):
+        for name in sorted(
+            values.keys() & self.inference.dataset.structure.static_model.parameters
+        ):
             lower, upper = self.bounds.get(name, (-np.inf, np.inf))
             on_bound = ((values[name] == lower) | (values[name] == upper)).any()
             why = f" in {name}, which is on its bound in a model with discrete draws"

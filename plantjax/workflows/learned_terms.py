@@ -21,7 +21,8 @@ def check_trains(problem: Problem, method: Method) -> None:
         raise InputError(f"{subject} cannot train the learned term {terms}; {advice}")
     if not method.trains_terms:
         raise InputError(
-            f"the method {method.name!r} cannot train the learned term {terms}; use adam, or {advice}"
+            f"the method {method.name!r} cannot train the learned term {terms}; use adam, "
+            f"or {advice}"
         )
 
 

@@ -1,12 +1,12 @@
 """Fitting by Adam, which is how learned terms are trained.
 
-1. Record the inputs of the free terms, and standardise their weights (`inputs`, `scaling`).
+1. Record the inputs of the free terms, and standardise their weights (`scaling`, `starts`).
 2. Maximise the log-likelihood less penalty × |standardised weights|² / 2 by Adam on batches of
    units, until left-out units gain no more (`training`).
 3. Go on to the maximum for all the units (`finishing`).
 4. Take the linearised Laplace approximation there (`information`, `intervals`, `responses`).
 
-With no free term, Adam's point is checked against the maximum as other estimators' points are.
+With no free term, the fit is finished from Adam's point, and checked, as that of `mle` is.
 Process noise is integrated out by the Laplace likelihood or, if some draws are discrete, by the
 particle likelihood.
 """
@@ -24,7 +24,12 @@ from plantjax.estimation.adam.information import GaussianPosterior
 from plantjax.estimation.adam.inputs import record_inputs
 from plantjax.estimation.adam.intervals import parameter_estimates
 from plantjax.estimation.adam.responses import Response, principal_components
-from plantjax.estimation.adam.scaling import Scaling, is_untrained, output_biases
+from plantjax.estimation.adam.starts import (
+    input_scalings,
+    possible_point,
+    starting_point,
+    with_output_scalings,
+)
 from plantjax.estimation.adam.training import train
 from plantjax.estimation.checking.confirming import confirmed
 from plantjax.estimation.checking.intervals import ESTIMATED, UNIDENTIFIED
@@ -38,7 +43,6 @@ from plantjax.ssm.outcome import Columns, Estimates, Finding, Outcome
 ITERATIONS, LEARNING_RATE, PARTICLES = 2_000, 0.05, 500
 BATCH, STOCHASTIC_BATCH = 16, 8
 MOST_COORDINATES = 500  # beside a learned term
-_SHIFTS = (1, -1, 3, -3, 10, -10, 100, -100)  # of an untrained network's output
 _REPEATS = 8  # of an estimated log-likelihood
 _CONFOUNDED_SD, _CONFOUNDED_INFLATION = 0.15, 50.0
 _MOST_LOST = 0.1
@@ -64,19 +68,23 @@ def adam(
     batch = batch or (STOCHASTIC_BATCH if structure.is_stochastic else BATCH)
     gradients = UnitGradients(
         inference=inference,
-        scalings=_scalings(inference),
+        scalings=input_scalings(inference),
         seed=seed,
         batch=min(batch, inference.dataset.units),
         particles=particles if structure.discrete_draws else None,
     )
-    start = _start(gradients)
+    gradients = with_output_scalings(gradients)
+    start = starting_point(gradients)
     if not len(start):
         return confirmed(inference, "adam", start, seed, progress)
     trained = train(gradients, start, penalty or PENALTY, learning_rate, iterations, progress)
     if inference.free_terms:
-        outcome = _outcome(gradients, finish(gradients, trained.point, penalty, progress))
+        point = possible_point(gradients, trained.point, start)
+        outcome = _outcome(gradients, finish(gradients, point, penalty, progress))
     else:
-        outcome = confirmed(inference, "adam", trained.point, seed, progress, None, np.inf)
+        outcome = confirmed(
+            inference, "adam", trained.point, seed, progress, finished_within=np.inf
+        )
     history = {key: np.array([row[key] for row in trained.history]) for key in trained.history[0]}
     steps = {"steps": int(history["step"][-1]), "left_out_units": len(trained.left_out)}
     return dataclasses.replace(
@@ -101,52 +109,6 @@ def _check(inference: InferenceProblem) -> None:
             f"adam cannot train {listed(terms)}: this model's noise crosses a threshold, so its "
             "gradient is wrong. Write that event with draw.bernoulli, or smooth the threshold"
         )
-
-
-def _scalings(inference: InferenceProblem) -> dict[str, Scaling]:
-    layouts = inference.dataset.structure.static_model.learned
-    weights = {name: np.asarray(inference.dataset.weights[name]) for name in inference.free_terms}
-    scalings: dict[str, Scaling] = {}
-    # Twice, since inputs that are states depend on the weights.
-    for _ in range(2 if weights else 0):
-        inputs = record_inputs(
-            inference, inference.space.constrain(inference.space.origin), weights
-        )
-        scalings = {name: Scaling.of(layouts[name], inputs) for name in weights}
-        weights |= {name: scalings[name].centre for name in weights if _is_new(inference, name)}
-    return scalings
-
-
-def _is_new(inference: InferenceProblem, name: str) -> bool:
-    """Whether a term has the instance's weights, and not those of an earlier fit."""
-    dataset = inference.dataset
-    initial = dataset.structure.static_model.learned[name].initial.astype(dataset.dtype)
-    return np.array_equal(dataset.weights[name], initial)
-
-
-def _start(gradients: UnitGradients) -> np.ndarray:
-    """An untrained network may give an impossible output, such as a negative rate of growth."""
-    inference = gradients.inference
-    layouts = inference.dataset.structure.static_model.learned
-    parts, shifts = [inference.space.origin], [np.zeros(gradients.parameters)]
-    for name, scaling in gradients.scalings.items():
-        given = scaling.standardised(np.asarray(inference.dataset.weights[name], float))
-        parts.append(0 * given if _is_new(inference, name) else given)
-        biases = output_biases(layouts[name]) if is_untrained(layouts[name]) else []
-        shifts.append(np.isin(np.arange(len(given)), biases))
-    point, shift = np.concatenate(parts), np.concatenate(shifts)
-    if not inference.free_terms:
-        return point
-    for size in (0, *_SHIFTS) if shift.any() else (0,):
-        if np.isfinite(gradients.total(point + size * shift, gradients.units)[0]):
-            return point + size * shift
-    values = np.concatenate([own.value for own in gradients.in_chunks(point, gradients.units)])
-    unit = inference.names[gradients.units[values.argmin()]]
-    raise InputError(
-        f"adam cannot start: the log-likelihood of unit {unit!r}, or its gradient, is not finite at "
-        f"the starting values. Keep the output of {listed(inference.free_terms)} in its range, as "
-        "with final_activation=jax.nn.softplus, and check the starts of the parameters"
-    )
 
 
 def _outcome(gradients: UnitGradients, finished: Finished) -> Outcome:
@@ -226,12 +188,8 @@ def _log_likelihood(gradients: UnitGradients, point: np.ndarray) -> tuple[float,
     """With its Monte Carlo error, from random numbers that the search did not use."""
     if not gradients.inference.dataset.structure.is_stochastic:
         return gradients.total(point, gradients.units)[0], 0.0
-    values = np.array(
-        [
-            np.concatenate([own.value for own in gradients.in_chunks(point, gradients.units, turn)])
-            for turn in range(1, _REPEATS + 1)
-        ]
-    )
+    turns = range(1, _REPEATS + 1)
+    values = np.array([gradients.each(point, turn) for turn in turns])
     ratios = np.exp(values - values.max(0))
     variance = (ratios.var(0, ddof=1) / ratios.mean(0) ** 2).sum() / _REPEATS
     return float((values.max(0) + np.log(ratios.mean(0))).sum()), float(np.sqrt(variance))

@@ -104,7 +104,11 @@ class UnitGradients:
         gradient[~usable] = 0
         return UnitTerms(np.where(usable, value.astype(float), -np.inf), gradient)
 
-    def in_chunks(self, point: np.ndarray, units: np.ndarray, turn: int = 0) -> Iterator[UnitTerms]:
+    def each(self, point: np.ndarray, turn: int = 0) -> np.ndarray:
+        """The log-likelihood of each of the `units`."""
+        return np.concatenate([own.value for own in self._in_chunks(point, self.units, turn)])
+
+    def _in_chunks(self, point: np.ndarray, units: np.ndarray, turn: int) -> Iterator[UnitTerms]:
         for first in range(0, len(units), _CHUNK):
             yield self(point, units[first : first + _CHUNK], turn)
 
@@ -113,7 +117,7 @@ class UnitGradients:
     ) -> tuple[float, np.ndarray]:
         """The sums over these units."""
         value, gradient = 0.0, np.zeros(len(point))
-        for terms in self.in_chunks(point, units, turn):
+        for terms in self._in_chunks(point, units, turn):
             value, gradient = value + terms.value.sum(), gradient + terms.gradient.sum(0)
         return float(value), gradient
 

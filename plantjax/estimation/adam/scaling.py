@@ -21,6 +21,8 @@ from plantjax.core.learned import LearnedLayout
 from plantjax.estimation.adam.inputs import Calls, Key, first_layers
 
 _CONSTANT = 1e-6  # the sd of an input, as a share of its mean
+_PLAIN_LEVELS = (0.2, 20.0)  # these may be a log or a logit, whose scale is still 1
+_ALMOST_CONSTANT = 0.1
 
 
 class _FirstLayer(NamedTuple):
@@ -53,6 +55,18 @@ class Scaling:
         if not is_untrained(layout):
             return scaling
         return dataclasses.replace(scaling, centre=scaling.change(layout.initial / scaling.scale))
+
+    def at_level(self, layout: LearnedLayout, level: float) -> Self:
+        """Centred on an untrained network whose output is almost constant at this level."""
+        last = _linear_layers(layout.unflatten(np.arange(layout.size)))[-1]
+        size = 1 if _PLAIN_LEVELS[0] < abs(level) < _PLAIN_LEVELS[1] else abs(level)
+        standardised, scale = layout.initial / self.scale, self.scale.copy()
+        standardised[last.weight] *= _ALMOST_CONSTANT
+        standardised[last.bias] = level / size
+        scale[last.weight] *= size
+        scale[last.bias] *= size
+        scaling = dataclasses.replace(self, scale=scale)
+        return dataclasses.replace(scaling, centre=scaling.change(standardised))
 
     def weights(self, standardised: np.ndarray) -> np.ndarray:
         return self.centre + self.change(standardised)
@@ -92,10 +106,8 @@ def is_untrained(layout: LearnedLayout) -> bool:
     return bool(weights) and all(abs(own).max() <= own.shape[1] ** -0.5 for own in weights)
 
 
-def output_biases(layout: LearnedLayout) -> np.ndarray:
-    """The positions of the last layer's biases."""
-    layers = _linear_layers(layout.unflatten(np.arange(layout.size)))
-    return layers[-1].bias if layers and layers[-1].bias is not None else np.zeros(0, int)
+def has_output_bias(layout: LearnedLayout) -> bool:
+    return _linear_layers(layout.term)[-1].bias is not None
 
 
 def _linear_layers(term: Any) -> list[Any]:

@@ -96,12 +96,18 @@ def _config(path: Path) -> Description:
         "units": units,
         "outputs": outputs,
         "parameters": json.loads(spec.parameters().to_json(orient="records", double_precision=15)),
-        "notes": spec.notes,
+        "notes": [*spec.notes, *_learned_terms(spec)],
     }
     if management := spec.seasons.management:
         totals = management.totals(spec.seasons.steps)
         summary["management"] = json.loads(totals.to_json(orient="records", double_precision=15))
     return Description(summary, partial(_config_series, spec, observed))
+
+
+def _learned_terms(spec: "Specification") -> Iterator[str]:
+    for name, layout in spec.static_model.learned.items():
+        fate = "trains" if name in spec.free_terms else f"keeps; to train them, write {name} = {{}}"
+        yield f"The learned term {name} has {layout.size:,} weights, which a fit {fate}."
 
 
 def _config_series(spec: "Specification", observed: pd.DataFrame) -> Iterator[Series]:

@@ -1,0 +1,202 @@
+"""Training learned terms, against exact posteriors and simulated truths, and using the fit."""
+
+import dataclasses
+
+import equinox as eqx
+import jax
+import jax.numpy as jnp
+import numpy as np
+import pandas as pd
+import pytest
+
+import plantjax as pj
+from benchmarks import learned_terms as study
+from plantjax.estimation.adam import gradients
+
+pytestmark = pytest.mark.slow
+
+ORIGIN, SD = 5_000.0, 0.5
+
+
+class Waves(pj.Curve):
+    """Linear in its parameter and its weights, so that the posterior is known exactly."""
+
+    level: float = pj.parameter(ORIGIN)
+    sizes: jax.Array = pj.learned(np.zeros(3))
+
+    def outputs(self, time):
+        return {"y": self.level + self.sizes @ jnp.cos(time * jnp.array([0.1, 1, 2]))}
+
+
+def waves(model=None, **entries):
+    time = np.tile(np.arange(4.0), 12)
+    design = np.column_stack([np.ones(48), np.cos(np.outer(time, [0.1, 1, 2]))])
+    y = design @ [ORIGIN + 3, 0.5, -1, 0.7] + SD * np.random.default_rng(0).standard_normal(48)
+    data = pd.DataFrame({"unit": np.arange(48) // 4, "time": time, "y": y})
+    errors = {"y": {"law": "normal", "sd": SD}, "model_error": False}
+    parameters = entries or {"level": {}, "sizes": {}}
+    return pj.Problem(model or Waves(), data, parameters=parameters, errors=errors), design, y
+
+
+@pytest.fixture(scope="module")
+def seasons():
+    return study.simulated(60, 0)
+
+
+@pytest.fixture(scope="module")
+def fit(seasons):
+    return pj.fit(study.problem(seasons))
+
+
+def test_a_linear_model_has_its_exact_posterior():
+    problem, design, y = waves()
+    covariance = np.linalg.inv(design.T @ design / SD**2 + np.diag([0, 2, 2, 2]))
+    mean, sd = covariance @ design.T @ y / SD**2, np.sqrt(np.diag(covariance))
+    found = pj.fit(problem, penalty=2)
+    level, sizes = found.summary["parameters"]["level"], found.responses
+    assert abs([level["estimate"], *sizes["estimate"]] - mean).max() < 0.02
+    # The information is a mean of 2,048 squares, so an sd has a standard error of 1.6%.
+    assert [level["sd"], *(sizes["upper"] - sizes["lower"]) / 3.92] == pytest.approx(sd, rel=0.06)
+    # `level` alone is five times as uncertain as a prediction, so its correlations must be kept.
+    runs = pj.simulate(problem, start_from=found, runs=500).trajectories
+    spread = runs[(runs["unit"] == "0") & (runs["time"] == 0)]["value"].std()
+    assert spread == pytest.approx(np.sqrt(design[0] @ covariance @ design[0]), rel=0.15)
+
+
+def test_with_the_term_held_adam_finds_the_plain_maximum():
+    problem, _, y = waves(Waves(sizes=np.array([1.0, 0, 0])), level={})
+    exact = (y - np.cos(0.1 * problem.observations["time"])).mean()
+    found = pj.fit(problem, "adam")
+    assert found.converged
+    assert found.values["level"] == pytest.approx(exact, abs=1e-3)
+
+
+def test_a_resumed_fit_repeats_no_training(tmp_path, monkeypatch):
+    problem, calls, run = waves()[0], [], gradients.batched
+    monkeypatch.setattr(gradients, "batched", lambda *a, **k: calls.append(1) or run(*a, **k))
+    whole, needed = pj.fit(problem), len(calls)
+
+    def interrupt(stage, done, total):
+        if stage == "measuring the uncertainty":
+            raise KeyboardInterrupt
+
+    with pytest.raises(KeyboardInterrupt), pj.checkpoint(tmp_path):
+        pj.fit(problem, progress=interrupt)
+    calls.clear()
+    with pj.checkpoint(tmp_path, resume=True):
+        assert pj.fit(problem).weights.equals(whole.weights)
+    assert len(calls) < needed / 2
+
+
+def test_a_response_is_recovered_and_predicts_new_seasons(fit):
+    rms, usual, _, _, capture, ratio, coverage = study.scores(fit, 0).values()
+    assert fit.method == "adam"
+    assert fit.converged
+    assert list(fit.values) == ["capture", "error.biomass.sd"]
+    assert max(rms, usual) < 0.05
+    assert capture
+    assert ratio < 1.15
+    assert 0.9 < coverage < 0.98
+
+
+def test_the_saved_weights_are_those_of_the_fit(fit, seasons, tmp_path):
+    assert "Learned terms" in fit.save(tmp_path).read_text("utf-8")
+    saved, problem = pj.load_result(tmp_path), study.problem(seasons)
+    values = saved.values | {"response": saved.with_weights(problem.model).response}
+    assert problem.log_likelihood(values) == pytest.approx(fit.log_likelihood)
+
+
+@pytest.mark.parametrize(
+    ("width", "activation", "cause"),
+    [(8, jnp.tanh, r"weight is \(16, 1\) there, and \(8, 1\)"), (16, jax.nn.relu, "an activation")],
+)
+def test_weights_that_do_not_fit_are_refused(fit, seasons, width, activation, cause):
+    other = eqx.nn.MLP(
+        "scalar", "scalar", width, 1, activation, jax.nn.softplus, key=jax.random.key(0)
+    )
+    problem = study.problem(seasons, study.Hybrid(response=other))
+    for command in (pj.simulate, pj.filter, pj.forecast, pj.fit):
+        with pytest.raises(pj.InputError, match=f"do not fit this model.*{cause}"):
+            command(problem, start_from=fit)
+
+
+def test_a_forecast_has_the_uncertainty_of_the_term(fit):
+    new = study.simulated(1, 1)
+    problem = study.problem(new, capture=fit.values["capture"])
+    forecast = pj.forecast(problem, start_from=fit, as_of=5, until=80, weathers=new.weather)
+    [row] = forecast.forecast.itertuples()
+    assert row.sd > 0.005 * row.mean
+    assert abs(row.mean - new.true[-1]) < 3 * row.sd
+
+
+class Slow(study.Hybrid):
+    """Its network must give about 0.003, and has nothing to keep that positive."""
+
+    response: eqx.Module = pj.learned(eqx.nn.MLP(1, "scalar", 16, 1, key=jax.random.key(0)))
+
+    def step(self, state, weather, draw):
+        light = weather["radiation"] * (1 - jnp.exp(-self.capture * state["biomass"]))
+        kelvin = weather["tmean"][None] + 273.15
+        return {"biomass": state["biomass"] + 300 * self.response(kelvin) * light}
+
+
+def error_of(response, factor=1, shift=0):
+    true = study.true_response(response["x"] - shift)
+    return np.sqrt(np.mean((factor * response["estimate"] - true) ** 2)) / np.ptp(true)
+
+
+def test_the_units_of_inputs_and_outputs_do_not_matter(seasons):
+    found = pj.fit(study.problem(seasons, Slow(), {"model_error": False}))
+    assert found.converged
+    assert error_of(found.responses, 300, 273.15) < 0.05
+
+
+def test_process_noise_is_estimated_beside_the_term():
+    seasons = study.simulated(30, 2, growth_sd=0.4)
+    found = pj.fit(study.problem(seasons, None, {"model_error": False}, growth_sd={"start": 0.2}))
+    noise, response = found.summary["parameters"]["growth_sd"], found.responses
+    assert abs(noise["estimate"] - 0.4) < 3 * noise["sd"]
+    true = study.true_response(response["x"])
+    assert (abs(response["estimate"] - true) < response["upper"] - response["lower"]).all()
+
+
+def test_model_error_is_found_beside_the_term():
+    found = pj.fit(study.problem(study.simulated(60, 2, unit_sd=0.08)))
+    assert found.summary["model_error"]["status"] == "included"
+    assert error_of(found.responses) < 0.05
+
+
+def test_each_fold_trains_weights_of_its_own():
+    problem, _, y = waves()
+    held_out = pj.evaluate(problem, folds=2).held_out
+    assert held_out.groupby("time")["predicted"].nunique().tolist() == [2] * 4
+    assert np.sqrt(np.mean((held_out["predicted"] - y) ** 2)) < 1.3 * SD
+
+
+def test_functions_stand_in_for_the_tables_of_wofost():
+    from plantjax.cli.examples import examples
+
+    class Line(eqx.Module):
+        level: jax.Array
+
+        def __call__(self, stage):
+            return self.level
+
+    class Learned(pj.models.Wofost):
+        AMAXTB: eqx.Module = pj.learned(Line(np.array(30.0)))
+        RDRSTB: eqx.Module = pj.learned(Line(np.array(0.01)))
+
+    spec = pj.load(examples()["wofost"] / "config.toml")._spec
+    flat = {name: {"x": [0, 2], "y": [y, y]} for name, y in (("AMAXTB", 30), ("RDRSTB", 0.01))}
+
+    def final_mass(model, parameters):
+        config = spec.config.model_validate({"model": "wofost", "parameters": parameters})
+        config = config.model_copy(update={"data": spec.config.data, "errors": spec.config.errors})
+        problem = pj.Problem._of(spec.read(config, spec.sources, model))
+        return pj.simulate(problem, runs=1).predictions.query("output == 'WST'")["mean"].max()
+
+    fields = [
+        field.name for field in dataclasses.fields(spec.model) if field.metadata.get("static")
+    ]
+    chosen = {name: getattr(spec.model, name) for name in fields}
+    assert final_mass(Learned(**chosen), {}) == pytest.approx(final_mass(spec.model, flat))
