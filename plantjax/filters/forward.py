@@ -14,6 +14,7 @@ import jax
 import jax.numpy as jnp
 from jax import Array
 
+from plantjax.core.draw import INVALID
 from plantjax.ssm.batched_model import Band
 from plantjax.ssm.model import StateSpaceModel
 
@@ -51,6 +52,7 @@ class StepDiagnostics(NamedTuple):
     worst_output: Any = None  # the position in `ssm.errors` of the hardest output to explain
     ancestors: Any = None  # each particle's position before this update, if the filter keeps them
     innovations: Any = None  # see `innovations.standardised`
+    invalid_draw: Any = None  # whether a particle has given a discrete draw an invalid argument
 
     @classmethod
     def of(cls, report: Any) -> "StepDiagnostics":
@@ -82,8 +84,8 @@ def run_filter(filter: Filter[Any], ssm: StateSpaceModel, with_bands: bool = Fal
 
     @jax.jit  # so that it is traced once for its shapes and its use
     def update(belief: Any, index: Array) -> tuple[Any, StepDiagnostics]:
-        belief, report = filter.update(belief, index)
-        return belief, StepDiagnostics.of(report)
+        after, report = filter.update(belief, index)
+        return after, _with_draws_checked(StepDiagnostics.of(report), belief)
 
     def cycle(index: Array, carry: tuple[FilterOutput, Array]) -> tuple[FilterOutput, Array]:
         (diagnostics, bands, belief), now = carry
@@ -105,6 +107,19 @@ def run_filter(filter: Filter[Any], ssm: StateSpaceModel, with_bands: bool = Fal
         _, bands = jax.lax.fori_loop(now, ssm.steps + 1, predict, (output.belief, output.bands))
         output = output._replace(bands=bands)
     return output
+
+
+def _with_draws_checked(report: StepDiagnostics, predicted: Any) -> StepDiagnostics:
+    """One invalid draw fails the update. The other particles would give a plausible likelihood."""
+    state = getattr(predicted, "state", None)
+    if not (isinstance(state, dict) and INVALID in state):
+        return report
+    invalid = state[INVALID].any()
+    return report._replace(
+        log_likelihood=jnp.where(invalid, -jnp.inf, report.log_likelihood),
+        ess=None if report.ess is None else jnp.where(invalid, 0, report.ess),
+        invalid_draw=invalid,
+    )
 
 
 def _zeros(rows: int, shapes: Any) -> Any:

@@ -17,6 +17,10 @@ STATUSES = ("failed", "collapsed", "weak", OVERDISPERSED, "from priors")
 """All but `ok`, the worst first."""
 UNUSABLE = STATUSES[:2]
 _LISTED_UNITS = 5
+_INVALID_DRAW = (
+    "The filter stopped {where}: a discrete draw had an invalid argument. In the model, keep p "
+    "from 0 to 1, a Poisson mean at 0 or more, and n a whole number of 0 or more."
+)
 
 
 class Status(NamedTuple):
@@ -42,7 +46,9 @@ def ess_statuses(
     for row in weak[np.argsort(least[weak], kind="stable")]:
         output = dataset.errors[diagnostics.worst_output[row, worst[row]]].output
         status = "collapsed" if least[row] < min(COLLAPSED_ESS, particles / 10) else "weak"
-        if least[row] == 0:
+        if diagnostics.invalid_draw is not None and diagnostics.invalid_draw[row, worst[row]]:
+            text = _INVALID_DRAW
+        elif least[row] == 0:
             nothing = "no particle can" if particles > 1 else "the model cannot"
             text = f"The filter collapsed {{where}}: {nothing} explain {output}. {advice}."
         else:

@@ -35,6 +35,7 @@ from plantjax.runtime.compiling import batch_width
 from plantjax.runtime.parallel import on_cpu
 from plantjax.ssm import noise
 from plantjax.ssm.dataset import Dataset
+from plantjax.ssm.discrete_draws import refuse_discrete_draws
 from plantjax.ssm.inference_problem import InferenceProblem
 from plantjax.ssm.model import StateSpaceModel
 
@@ -59,6 +60,8 @@ class ConditionalLikelihood:
     def of(cls, inference: InferenceProblem, seed: int) -> Self:
         """For fitting, in which the correlations are partial ones."""
         assert inference.population is not None
+        instead = 'per = "unit", or the convolution filter'
+        refuse_discrete_draws(inference.dataset.structure, "a fit of random parameters", instead)
         keys = jax.device_put(noise.unit_keys(seed, inference.dataset.units, "likelihood"))
         return cls(
             dataset=inference.dataset,

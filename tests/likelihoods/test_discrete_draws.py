@@ -95,6 +95,27 @@ def test_an_invalid_argument_makes_every_later_output_nan():
     assert np.isnan(ill[4:]).all()
 
 
+class SometimesFractional(Epidemic):
+    def step(self, state, weather, draw):
+        return {"ill": draw.binomial("ill", 1.5 * state["ill"] + 1, self.cure)}
+
+
+@slow
+def test_a_filter_does_not_go_on_with_the_particles_whose_draws_were_valid():
+    run = pj.filter(epidemic(DATA, SometimesFractional), particles=500)
+    assert run.log_likelihood == -np.inf
+    assert not run.converged
+    assert any("had an invalid argument" in text for text in run.summary["warnings"])
+
+
+@slow
+def test_random_parameters_are_filtered_but_not_fitted():
+    problem = epidemic(DATA, parameters={"spread": {"random": "lognormal"}})
+    assert pj.filter(problem, particles=2000).converged
+    with pytest.raises(InputError, match="random parameters cannot take discrete draws"):
+        pj.fit(problem)
+
+
 @pytest.mark.parametrize("method", ["nuts", "smc-em", "mcmc-em", "gls", "icpf"])
 def test_an_estimator_that_cannot_take_them_refuses(method):
     with pytest.raises(InputError, match=r"cannot take discrete draws.*'first'"):
