@@ -21,7 +21,7 @@ from plantjax.cli.examples import examples
 STUDY = True
 CAPTURE, ERROR_SD = 0.006, 0.08
 DAYS, DATES = 80, np.arange(10, 81, 10)
-REPLICATES = 10
+REPLICATES = 8
 SIZES = ((250, 100), (1_000, 50), (1_000, 100))  # seasons, and the width of two hidden layers
 
 Hybrid = runpy.run_path(str(examples()["hybrid"] / "hybrid.py"))["Hybrid"]
