@@ -142,7 +142,8 @@ class LogLikelihood:
         may_jump = stochastic and not callable(self.kind) and switches(dataset.structure).noise
         discontinuous = may_jump and _is_discontinuous(self.inference)
         crossed: Any = discontinuous
-        if may_jump and not discontinuous and values and self.options.get("check", True):
+        checked = self.options.get("check", True) or dataset.structure.discrete_draws
+        if may_jump and not discontinuous and values and checked:
             constant = dataset.with_weights(jax.lax.stop_gradient(dataset.weights))
             crossed = noise_crosses_a_jump(constant, jax.lax.stop_gradient(dict(values)))
         refusals = _refusals(self.inference, dataset, values, crossed)
