@@ -52,10 +52,12 @@ class Posterior:
         inference = self.likelihood.inference
         stochastic = inference.dataset.structure.is_stochastic
         if key is None and stochastic and self.likelihood.kind == "particle":
+            has_counts = inference.dataset.structure.discrete_draws
+            other = "" if has_counts else ", or use problem.posterior() with no name"
             raise InputError(
                 "with fixed random numbers, the particle likelihood is discontinuous and has the "
                 "wrong posterior. Give log_density a fresh key for each proposal, as "
-                "pseudo-marginal Metropolis does, or use problem.posterior() with no name"
+                f"pseudo-marginal Metropolis does{other}"
             )
         log_prior, values = self.log_prior(x), self._values(x)
         by_unit = dict(zip(inference.free, values[self._space.index].T, strict=True))
