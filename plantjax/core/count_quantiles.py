@@ -6,8 +6,8 @@
 
 Giles (2016) and Giles and Beentjes (2024) invert these two laws in this way. Departures: no search
 corrects step 2, so the work is the same for every count, and a batch is one loop with no branch.
-Both steps are in float32, which is all that the normals
-have. The distribution function is within 2e-5 of the exact one, for all arguments.
+Both steps are in float32, which is all that the normals have. For all arguments, the distribution
+function is within 2e-5 of the exact one.
 """
 
 import math
@@ -24,16 +24,15 @@ _TERMS = 12
 _FARTHEST = 7.0  # the normals stop before this
 _ALMOST_ONE = 1 - 1e-6  # with 1, rounding could carry a small count past every term
 _SMALL = 0.01  # a P(1) / P(0) below which three terms give P(count > 0)
-_STRETCH = 0.25
+_SQUARINGS = 4
 
 
-def _scaled_tail(t: float) -> float:
-    """Φ(−z) exp(z² / 2), as a function of t = 1 / (1 + `_STRETCH` · z), in which it is smooth."""
-    z = (1 / t - 1) / _STRETCH
-    return math.erfc(z / math.sqrt(2)) / 2 * math.exp(z * z / 2)
+def _root_of_tail(z: float) -> float:
+    """Φ(−z) to the power −1/16, which a polynomial follows (Hastings 1955)."""
+    return (math.erfc(z / math.sqrt(2)) / 2) ** -(0.5**_SQUARINGS)
 
 
-_TAIL = fitted(np.vectorize(_scaled_tail), 8, 1 / (1 + _STRETCH * _FARTHEST), 1)
+_TAIL = fitted(np.vectorize(_root_of_tail), 11, 0, _FARTHEST)
 _LOG = fitted(lambda p: -np.log1p(-p) / p, 9, 0, 0.5)
 
 # Row r is the term in sd^(−r), for a binomial with v = p (1 − p). It lists the coefficients of
@@ -115,7 +114,10 @@ def _combined(summed: Array, expanded: Array) -> Array:
 
 def _tail(z: Array) -> Array:
     """Φ(−|z|)."""
-    return jnp.exp(-0.5 * z * z) * evaluated(_TAIL, 1 / (1 + _STRETCH * abs(z)))
+    root = evaluated(_TAIL, abs(z))
+    for _ in range(_SQUARINGS):
+        root *= root
+    return 1 / root
 
 
 def _sign_bit(number: Array) -> Array:

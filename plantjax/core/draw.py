@@ -108,7 +108,7 @@ class Draw:
 
     def __init__(self, choose: Callable[[Site], Array]) -> None:
         self.sites: dict[str, Site] = {}
-        self._counts: list[Array] = []
+        self.counts: list[Array] = []  # the values of the discrete draws
         self._choose = choose
         self._trace = get_opaque_trace_state()
 
@@ -142,11 +142,6 @@ class Draw:
         _check_constant(name, "p", p, most=1)
         return self._draw(name, "binomial", n, p, shape)
 
-    @property
-    def is_invalid(self) -> Array:
-        """Whether any discrete draw so far has had an argument outside its range."""
-        return jnp.array([jnp.isnan(count).any() for count in self._counts], bool).any()
-
     def _draw(self, name: str, law: Any, location: Any, scale: Any, shape: Shape | int) -> Array:
         if name in self.sites:
             raise InputError(f"the draw {name!r} is made twice in one call; give each its own name")
@@ -160,8 +155,13 @@ class Draw:
         self.sites[name] = Site(name, law, location, scale, full)
         value = self._choose(self.sites[name])
         if self.sites[name].is_discrete:
-            self._counts.append(value)
+            self.counts.append(value)
         return value
+
+
+def any_invalid(draw: Draw) -> Array:
+    """Whether any discrete draw so far has had an argument outside its range."""
+    return jnp.array([jnp.isnan(count).any() for count in draw.counts], bool).any()
 
 
 def _check_constant(

@@ -103,7 +103,7 @@ class EnsembleKalman(Bootstrap):
         return jax.vmap(normals)(jnp.asarray(np.concatenate(streams)))
 
 
-class Members(NamedTuple):
+class EnsembleRecord(NamedTuple):
     """An ensemble at one time, as the smoother keeps it."""
 
     state: State
@@ -114,13 +114,15 @@ class Members(NamedTuple):
 class EnsembleSmoother(EnsembleKalman):
     """The ensemble Kalman smoother."""
 
-    def record(self, belief: Particles) -> Members:
+    def record(self, belief: Particles) -> EnsembleRecord:
         predicted = self.predict(belief, belief.time).state
         # No output reads a history, and keeping each at every time would square the memory.
         empty = {key: predicted[key][..., :0] for key in map(table_key, self.ssm.history_fields)}
-        return Members(belief.state | empty, predicted | empty, belief.log_weights)
+        return EnsembleRecord(belief.state | empty, predicted | empty, belief.log_weights)
 
-    def smooth(self, filtered: Members, later: Members, time: Array) -> Members:
+    def smooth(
+        self, filtered: EnsembleRecord, later: EnsembleRecord, time: Array
+    ) -> EnsembleRecord:
         chart, count = self.chart, self.particles
         predicted, smoothed = (
             chart.unconstrained(s, count) for s in (filtered.predicted, later.state)
@@ -138,5 +140,5 @@ class EnsembleSmoother(EnsembleKalman):
         state = chart.moved(filtered.state, count, move)[0]
         return filtered._replace(state=state, log_weights=later.log_weights)
 
-    def bands(self, belief: Particles | Members) -> dict[str, Band]:
+    def bands(self, belief: Particles | EnsembleRecord) -> dict[str, Band]:
         return particle_bands(self.ssm, belief.state, belief.log_weights)

@@ -16,7 +16,7 @@ import jax.numpy as jnp
 from jax import Array
 from jaxtyping import Float, Int
 
-from plantjax.core.draw import INVALID, Draw, Site
+from plantjax.core.draw import INVALID, Draw, Site, any_invalid
 from plantjax.core.history import (
     history_fields,
     new_tables,
@@ -59,7 +59,7 @@ class StateSpaceModel(ObservationModel):
         draw = _draw(self.structure.initial_draws, noise)
         state = self._model.initial(draw)
         if self._checks_draws:
-            state = state | {INVALID: draw.is_invalid}
+            state = state | {INVALID: any_invalid(draw)}
         return self.with_history(self._typed(state))
 
     def step(self, state: State, time: Array, noise: Noise = None) -> State:
@@ -69,7 +69,7 @@ class StateSpaceModel(ObservationModel):
         histories = recorded(state, self.history_fields, time)
         stepped = self._model.step(_unmarked(without_tables(state)) | histories, weather, draw)
         if self._checks_draws:
-            stepped = stepped | {INVALID: state[INVALID] | draw.is_invalid}
+            stepped = stepped | {INVALID: state[INVALID] | any_invalid(draw)}
         tables = {table_key(name): history.table for name, history in histories.items()}
         return self._typed(stepped) | tables
 
