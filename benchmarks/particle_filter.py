@@ -31,13 +31,13 @@ def run() -> Iterator[Row]:
         for precision in ("float32", "float64"):
             ours = cases.problem(example, VALUES[example], precision=precision)
             for particles in (10**3, 10**4, 10**5):
-                yield _race(f"filter, {example}, {precision}", ours, build, particles)
+                yield race(f"filter, {example}, {precision}", ours, build, particles)
     _, status = in_process(_MILLION)
     peak = float(status.partition("VmHWM:")[2].split()[0]) / 1e6
     yield Row("filter, beet, 10⁶ particles: peak memory", peak, unit="GB")
 
 
-def _race(case: str, ours: pj.Problem, build: partial, particles: int) -> Row:
+def race(case: str, ours: pj.Problem, build: partial, particles: int) -> Row:
     precision = partial(jax.enable_x64, ours.config.precision == "float64")
     with precision():
         model = build()

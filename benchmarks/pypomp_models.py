@@ -1,4 +1,4 @@
-"""The beet and grass models for pypomp, in its vectorised mode. This file never imports plantjax.
+"""The models of the races for pypomp, in its vectorised mode. This file never imports plantjax.
 
 Thermal time is given as a covariate, so that pypomp too computes the daily curves only once.
 """
@@ -8,7 +8,7 @@ import jax.numpy as jnp
 import numpy as np
 import pypomp
 from jax.scipy.special import expit, logit, ndtr
-from jax.scipy.stats import norm
+from jax.scipy.stats import norm, poisson
 
 from benchmarks import cases
 
@@ -73,6 +73,29 @@ def grass(values: dict[str, float]) -> pypomp.Pomp:
     return _pomp(observations, weather[["radiation"]], values, {"biomass": 5.0}, rproc, dmeas, None)
 
 
+def epidemic(reports, values: dict[str, float], first: int) -> pypomp.Pomp:
+    """With pypomp's own binomial sampler, which is called once for each draw."""
+
+    @pypomp.vectorized
+    def rproc(X_, theta_, key, covars, t, dt):
+        keys, binomial = jax.random.split(key, 3), pypomp.random.fast_binomial
+        risk = -jnp.expm1(-theta_["spread"] * X_["infectious"] / theta_["plants"])
+        infected = binomial(keys[0], X_["healthy"], risk)
+        showing = binomial(keys[1], X_["latent"], theta_["onset"])
+        removed = binomial(keys[2], X_["infectious"], theta_["removal"])
+        return {
+            "healthy": X_["healthy"] - infected,
+            "latent": X_["latent"] + infected - showing,
+            "infectious": X_["infectious"] + showing - removed,
+        }
+
+    def dmeas(Y_, X_, theta_, covars, t):
+        return poisson.logpmf(Y_["reports"], theta_["reported"] * X_["infectious"] + 0.1)
+
+    state = {"healthy": values["plants"] - first, "latent": 0.0, "infectious": float(first)}
+    return _pomp(reports, None, values, state, rproc, dmeas, None)
+
+
 def log_likelihood(model: pypomp.Pomp, particles: int, seed: int) -> float:
     model.pfilter(J=particles, key=jax.random.key(seed))
     return float(np.asarray(model.results_history[-1].logLiks).item())
@@ -124,5 +147,5 @@ def _pomp(observations, covariates, values, state, rproc, dmeas, transform) -> p
         dmeas=dmeas,
         par_trans=transform,
         dt=1.0,
-        covars=covariates.set_axis(covariates.index.astype(float)),
+        covars=None if covariates is None else covariates.set_axis(covariates.index.astype(float)),
     )
