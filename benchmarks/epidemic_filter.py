@@ -14,6 +14,8 @@ import plantjax as pj
 from benchmarks import pypomp_models as peer
 from benchmarks.harness import Row
 from benchmarks.particle_filter import race
+from plantjax.core.draw import Draw
+from plantjax.core.model import Outputs, State, Weather
 
 VALUES = {"spread": 0.3, "onset": 0.25, "removal": 0.12, "reported": 0.2}
 DAYS, FIRST = 140, 20
@@ -28,10 +30,10 @@ class Epidemic(pj.Model):
     removal: float = pj.parameter(0.12)
     reported: float = pj.parameter(0.2)
 
-    def initial(self, draw):
+    def initial(self, draw: Draw) -> State:
         return {"healthy": self.plants - FIRST, "latent": 0.0, "infectious": float(FIRST)}
 
-    def step(self, state, weather, draw):
+    def step(self, state: State, weather: Weather, draw: Draw) -> State:
         risk = -jnp.expm1(-self.spread * state["infectious"] / self.plants)
         infected = draw.binomial("infected", state["healthy"], risk)
         showing = draw.binomial("showing", state["latent"], self.onset)
@@ -42,7 +44,7 @@ class Epidemic(pj.Model):
             "infectious": state["infectious"] + showing - removed,
         }
 
-    def outputs(self, state):
+    def outputs(self, state: State) -> Outputs:
         return {"reports": self.reported * state["infectious"] + 0.1}
 
 
