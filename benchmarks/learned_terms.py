@@ -110,13 +110,13 @@ def run() -> list[Row]:
     ]
 
 
-def train_large(seasons: int, width: int) -> None:
+def train_large(seasons: int, width: int, **options: Any) -> None:
     """Print the weights, the steps, the CPU seconds, the peak memory in MB and whether it converged."""
     network = eqx.nn.MLP(
         "scalar", "scalar", width, 2, jnp.tanh, jax.nn.softplus, key=jax.random.key(0)
     )
     large, began = problem(simulated(seasons, 0), Hybrid(response=network)), time.process_time()
-    fit = pj.fit(large)
+    fit = pj.fit(large, **options)
     memory = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / 1024
     steps = fit.summary["diagnostics"]["steps"]
     print(len(fit.weights), steps, time.process_time() - began, memory, fit.converged)

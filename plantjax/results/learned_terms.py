@@ -64,7 +64,7 @@ def with_components(saved: Result) -> Result:
 def trained_terms(saved: Result, model: Model | Curve) -> dict[str, TrainedTerm]:
     """A result's terms, unless they do not fit the model."""
     layouts, found = {layout.name: layout for layout in learned_layouts(model)}, {}
-    for name, record in saved.summary.get("learned", {}).items():
+    for name, record in saved.summary["learned"].items() if "weights" in saved.tables else ():
         if name not in layouts:
             raise InputError(
                 f"the saved fit trained {name}, but {type(model).__name__} has no learned term of "

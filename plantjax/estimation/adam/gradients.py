@@ -1,6 +1,7 @@
 """Each unit's log-likelihood, with its gradient in the parameters and the standardised weights.
 
-One compiled program serves the training, the left-out units and the Fisher information.
+One compiled program serves the training, the left-out units and the Fisher information. A large
+network has a second one, for the sum over a batch.
 """
 
 import dataclasses
@@ -23,9 +24,11 @@ from plantjax.runtime.compiling import Width, batch_width, batched
 from plantjax.runtime.trace_cache import signature
 from plantjax.ssm.dataset import Dataset
 from plantjax.ssm.inference_problem import InferenceProblem
+from plantjax.ssm.model import StateSpaceModel
 
 _DRAWS = 8  # from the Laplace proposal
-_CHUNK = 256  # units whose gradients are held at once
+_CHUNK = 256  # gradients that are held at once
+_MANY_WEIGHTS = 1_000
 
 
 class UnitTerms(NamedTuple):
@@ -83,30 +86,50 @@ class UnitGradients:
         self, point: np.ndarray, units: np.ndarray, turn: int = 0, dataset: Dataset | None = None
     ) -> UnitTerms:
         """Each `turn` has its own random numbers. Another `dataset` has other observations."""
-        inference, space = self.inference, self.inference.space
+        inference = self.inference
         dataset = dataset or inference.dataset
-        values, slopes = space.constrain_with_slope(point[: self.parameters])
-        index = space.index[units]
-        jobs = units, values[index], inference.keys(self.seed, "adam", turn)[units]
-        shared = (
-            dataset,
-            {name: own.astype(dataset.dtype) for name, own in self.weights(point).items()},
-        )
+        values = self.values(point)[inference.space.index[units]]
+        jobs = units, values, inference.keys(self.seed, "adam", turn)[units]
         width = Width(1, self.batch) if dataset.structure.is_stochastic else batch_width(self.batch)
         static = {"free": inference.free, "particles": self.particles}
-        value, (of_values, of_weights) = batched(_of_unit, shared, jobs, width, **static)
-        gradient = np.zeros((len(units), len(point)))
+        found = batched(_of_unit, (dataset, self._typed_weights(point)), jobs, width, **static)
+        return self._terms(point, units, *found)
+
+    def each(self, point: np.ndarray, turn: int = 0) -> np.ndarray:
+        """The log-likelihood of each of the `units`."""
+        return np.concatenate([own.value for own in self._in_chunks(point, self.units, turn)])
+
+    def _in_blocks(self, point: np.ndarray, units: np.ndarray) -> Iterator[UnitTerms]:
+        """A row for each batch. Its gradient is a product of matrices, which is far quicker."""
+        inference, values = self.inference, self.values(point)
+        shared = inference.dataset, self._typed_weights(point)
+        for first in range(0, len(units), _CHUNK * self.batch):
+            own = units[first : first + _CHUNK * self.batch]
+            blocks = np.resize(own, (-(-len(own) // self.batch), self.batch))
+            used = np.arange(blocks.size).reshape(blocks.shape) < len(own)
+            jobs = blocks, values[inference.space.index[blocks]], used
+            found = batched(_of_block, shared, jobs, 1, free=inference.free)
+            yield self._terms(point, blocks, *found)
+
+    def _typed_weights(self, point: np.ndarray) -> dict[str, np.ndarray]:
+        dtype = self.inference.dataset.dtype
+        return {name: own.astype(dtype) for name, own in self.weights(point).items()}
+
+    def _terms(
+        self, point: np.ndarray, units: np.ndarray, value: np.ndarray, slopes: Any
+    ) -> UnitTerms:
+        """From a program's results, which have a row for each row of `units`."""
+        space, (of_values, of_weights) = self.inference.space, slopes
+        index = space.index[units].reshape(len(units), -1)
+        stretch = space.constrain_with_slope(point[: self.parameters])[1][index]
+        gradient, rows = np.zeros((len(units), len(point))), np.arange(len(units))[:, None]
         with np.errstate(all="ignore"):
-            np.add.at(gradient, (np.arange(len(units))[:, None], index), of_values * slopes[index])
+            np.add.at(gradient, (rows, index), of_values.reshape(index.shape) * stretch)
             for name, at in self.places.items():
                 gradient[:, at] = self.scalings[name].gradient(of_weights[name])
         usable = np.isfinite(value) & np.isfinite(gradient).all(1)
         gradient[~usable] = 0
         return UnitTerms(np.where(usable, value.astype(float), -np.inf), gradient)
-
-    def each(self, point: np.ndarray, turn: int = 0) -> np.ndarray:
-        """The log-likelihood of each of the `units`."""
-        return np.concatenate([own.value for own in self._in_chunks(point, self.units, turn)])
 
     def _in_chunks(self, point: np.ndarray, units: np.ndarray, turn: int) -> Iterator[UnitTerms]:
         for first in range(0, len(units), _CHUNK):
@@ -117,7 +140,10 @@ class UnitGradients:
     ) -> tuple[float, np.ndarray]:
         """The sums over these units."""
         value, gradient = 0.0, np.zeros(len(point))
-        for terms in self._in_chunks(point, units, turn):
+        is_large = len(point) > _MANY_WEIGHTS and not self.inference.dataset.structure.is_stochastic
+        for terms in (
+            self._in_blocks(point, units) if is_large else self._in_chunks(point, units, turn)
+        ):
             value, gradient = value + terms.value.sum(), gradient + terms.gradient.sum(0)
         return float(value), gradient
 
@@ -131,7 +157,7 @@ def _of_unit(
     (dataset, weights), (unit, values, key) = shared, job
 
     def log_likelihood(values: Array, weights: dict[str, Array]) -> Array:
-        ssm = dataset.ssm(unit, dict(zip(free, jnp.unstack(values), strict=True)) | weights)
+        ssm = _ssm(dataset, unit, free, values, weights)
         if particles:
             return differentiable_log_likelihood(ssm, key, particles).value
         if ssm.structure.is_stochastic:
@@ -139,3 +165,23 @@ def _of_unit(
         return exact_log_likelihood(ssm)
 
     return jax.value_and_grad(log_likelihood, (0, 1))(values, weights)
+
+
+def _of_block(
+    shared: tuple[Dataset, dict[str, Array]], job: tuple[Array, Array, Array], free: tuple[str, ...]
+) -> Any:
+    (dataset, weights), (units, values, used) = shared, job
+
+    def log_likelihood(values: Array, weights: dict[str, Array]) -> Array:
+        def of_unit(unit: Array, own: Array) -> Array:
+            return exact_log_likelihood(_ssm(dataset, unit, free, own, weights))
+
+        return jnp.where(used, jax.vmap(of_unit)(units, values), 0).sum()
+
+    return jax.value_and_grad(log_likelihood, (0, 1))(values, weights)
+
+
+def _ssm(
+    dataset: Dataset, unit: Array, free: tuple[str, ...], values: Array, weights: dict[str, Array]
+) -> StateSpaceModel:
+    return dataset.ssm(unit, dict(zip(free, jnp.unstack(values), strict=True)) | weights)

@@ -2,7 +2,7 @@
 
 1. Simulate observations from the fitted model, on the dates of the real ones.
 2. Take the gradient of each unit's log-likelihood of them. Its covariance is the Fisher
-   information (Martens 2020, section 11), whatever the errors, the model error and the noise.
+   information (Martens 2020), whatever the errors, the model error and the noise.
 3. Add the penalty, as the precision of a Gaussian prior on the weights.
 
 Departures: of many weights, only the directions with the most information are kept (Halko,

@@ -150,7 +150,9 @@ def _run(
 
         def recording(wanted: Array | bool) -> StateSpaceModel:
             own = jnp.where(wanted, ticket, _NO_TICKET)
-            recorders = {name: Substitute(_recording(name, terms[name], own)) for name in names}
+            recorders: dict[str, Any] = {
+                name: Substitute(_recording(name, terms[name], own)) for name in names
+            }
             return dataclasses.replace(plain, values=plain.values | recorders)
 
         def advance(state: State, time: Array) -> tuple[State, None]:

@@ -34,7 +34,7 @@ def parameter_estimates(
     ends = np.where(sd > _FLAT, [space.lower, space.upper], ends)
     of_noise = noise_parameters(gradients.inference.dataset.structure.static_model)
     sizes = np.array([own.is_error or own.parameter in of_noise for own in space.ids], bool)
-    for place in np.flatnonzero(vague & (sizes | (sd > _FLAT))):
+    for place in np.flatnonzero(vague & (sizes | (sd > _FLAT))).tolist():
         found = np.sort([_end(gradients, point, place, side) for side in (-1, 1)])
         ends[:, place], own_sd[place] = found, np.ptp(found) / (2 * quantile)
     width, room = ends[1] - ends[0], np.minimum(value - space.lower, space.upper - value)

@@ -17,13 +17,12 @@ def responses(view: View) -> Section | None:
     if (table := view.rows("responses")) is None:
         return None
     groups, panels = table.groupby(["term", "output", "input"], sort=False), []
-    several = table.groupby("term")[["output", "input"]].nunique() > 1
-    key: Any
+    several: Any = table.groupby("term")[["output", "input"]].nunique() > 1
     for key, rows in list(groups)[:MAX_PANELS]:
         term, output, column = key
         label = f"input {column}" if several["input"][term] else "input" if column else "weight"
         note = f"output {output}" if several["output"][term] else ""
-        panels.append(Panel(term, note, partial(_draw_response, rows, label)))
+        panels.append(Panel(str(term), note, partial(_draw_response, rows, label)))
     sizes = sum(own["weights"] for own in view.summary["learned"].values())
     effective = words.number(view.summary["diagnostics"]["effective_weights"], 1)
     text = (

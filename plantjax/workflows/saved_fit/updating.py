@@ -51,6 +51,9 @@ def _for_filter(problem: Problem, saved: Result) -> Update:
     prior = PriorFromFit(problem.inference.space, saved)
     if prior.informed(problem.observations).any():
         note = "The saved fit had used these observations, so the config's priors served."
+        if (spec := problem._spec).trained:  # their components would be updated a second time
+            problem = Problem._of(spec.with_trained(spec.trained, uncertain=False))
+            note += " The learned terms were held at its weights."
         return Update(problem, notes=[note], only_with_estimates=True)
     return Update(
         problem,
