@@ -111,7 +111,7 @@ def run() -> list[Row]:
 
 
 def train_large(seasons: int, width: int, **options: Any) -> None:
-    """Print the weights, the steps, the CPU seconds, the peak memory in MB and whether it converged."""
+    """Print the weights, steps, CPU seconds, peak memory in MB, and whether it converged."""
     network = eqx.nn.MLP(
         "scalar", "scalar", width, 2, jnp.tanh, jax.nn.softplus, key=jax.random.key(0)
     )

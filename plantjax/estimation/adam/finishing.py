@@ -6,7 +6,8 @@ The Laplace approximation holds only at that maximum, and the left-out units mus
 2. If the data need larger weights than the penalty expects, weaken it to the value of highest
    evidence (MacKay 1992). It is never made stronger, which would claim to know the term.
 3. Maximise by L-BFGS, in coordinates that the information whitens.
-4. Go back to 1 until little is gained.
+4. Go back to 1 until little is gained, or the log-likelihood no longer changes. A large network
+   can go on lowering its penalty long after its predictions have settled.
 """
 
 from functools import partial
@@ -50,7 +51,8 @@ def finish(
             effective = GaussianPosterior.of(root, first, used).effective_count(first)
             used = min(PENALTY, max(effective, 1) / max(point[first:] @ point[first:], 1))
         about = gradients.identity, "maximum", point, root, used
-        point, gain = kept(partial(_maximise, gradients, point, root, used), about)
+        point, penalised, plain = kept(partial(_maximise, gradients, point, root, used), about)
+        gain = min(float(penalised), abs(float(plain)) if cycle else np.inf)
         if gain < _SETTLED:
             break
     progress("measuring the uncertainty", 0, None)
@@ -62,7 +64,10 @@ def finish(
 def _maximise(
     gradients: UnitGradients, start: np.ndarray, root: np.ndarray, penalty: float
 ) -> list[np.ndarray | float]:
-    """By SciPy, since `estimation.lbfgs` takes its basis as a matrix, too large for weights."""
+    """The point, and its gain with the penalty and without.
+
+    It uses SciPy, since `estimation.lbfgs` takes its basis as a matrix, too large for weights.
+    """
     precision = penalty * (np.arange(len(start)) >= gradients.parameters)
     # Near a bound a parameter has no information, and would take a step without end.
     limit = np.eye(gradients.parameters, len(start))
@@ -90,4 +95,5 @@ def _maximise(
         loss, 0 * start, jac=True, method="L-BFGS-B", callback=stop_if_flat, options=options
     )
     best = int(np.argmin(losses))
-    return [points[best], losses[0] - losses[best]]
+    gain = losses[0] - losses[best]
+    return [points[best], gain, gain + precision @ (points[best] ** 2 - start**2) / 2]
