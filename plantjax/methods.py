@@ -55,6 +55,7 @@ class Method:
     is_sampler: bool = False  # it draws from the posterior
     is_smoother: bool = False
     learns_parameters: bool = False  # a filter that can estimate parameters with the states
+    trains_terms: bool = False  # learned terms
     takes_model_error: bool = True
     takes_random_events: bool = True
 
@@ -109,6 +110,11 @@ REFERENCE = Option("reference", str, check=_check_level)
 ESS = Option("ess", int, least=100, most=1_000_000)
 CHAINS = Option("chains", int, most=10_000)
 PROPOSAL = Option("proposal", Literal["adapted", "prior"])
+TRAINING = (
+    Option("learning_rate", float),
+    Option("batch", int, most=100_000),
+    Option("penalty", float),
+)
 
 FILTER_PARTICLES = Option("particles", int, most=MAX_PARTICLES)
 SCHEMES = (Option("resampler", Callable), Option("proposal", Callable))  # only from Python
@@ -130,6 +136,7 @@ _sampler = partial(Method, "fit", is_sampler=True, prior_form=PriorForm.DRAWS)
 _filter = partial(Method, "filter")
 _learning_filter = partial(_filter, learns_parameters=True, prior_form=PriorForm.SAMPLER)
 _kalman_filter = partial(_learning_filter, takes_random_events=False)
+_kalman_smoother = partial(_filter, is_smoother=True, takes_random_events=False)
 _population_maximiser = partial(Method, "population", maximises=True)
 _population_sampler = partial(Method, "population", is_sampler=True)
 _for_trees = partial(Method, "trees")
@@ -155,6 +162,13 @@ REGISTRY = (
         (*_ITERATED, BOOTSTRAP, PUBLISHED),
     ),
     _estimator("if2", "estimation.if2:if2", "iterated filtering", _ITERATED),
+    _maximiser(
+        "adam",
+        "estimation.adam.fitting:adam",
+        "Adam",
+        (ITERATIONS, PARTICLES, *TRAINING),
+        trains_terms=True,
+    ),
     _without_model_error(
         "gls",
         "estimation.gls:gls",
@@ -203,6 +217,11 @@ REGISTRY = (
     ),
     _kalman_filter("ukf", "filters.learning:ukf", "unscented Kalman filter", (JOINT,)),
     _kalman_filter("ekf", "filters.learning:ekf", "extended Kalman filter", (JOINT,)),
+    _kalman_smoother(
+        "enks", "filters.learning:enks", "ensemble Kalman smoother", (FILTER_PARTICLES,)
+    ),
+    _kalman_smoother("uks", "filters.learning:uks", "unscented Kalman smoother"),
+    _kalman_smoother("eks", "filters.learning:eks", "extended Kalman smoother"),
     _population_maximiser(
         "saem", "mixed.fitting:saem", "SAEM", (STARTS, ITERATIONS, CHAINS, PROFILE, TESTS)
     ),

@@ -18,7 +18,7 @@ from jax.extend.core import Jaxpr
 from plantjax.core.behaviour import Behaviour
 from plantjax.core.dependence import Sources, sources
 from plantjax.core.discrepancy import Discrepancy
-from plantjax.core.draw import Draw, Shape, Site
+from plantjax.core.draw import INVALID, Draw, Shape, Site
 from plantjax.core.events import event_names
 from plantjax.core.exceptions import InputError
 from plantjax.core.history import check_history, history_fields, stand_ins
@@ -86,6 +86,12 @@ class Structure:
         return bool(self.initial_draws or self.step_draws)
 
     @property
+    def discrete_draws(self) -> tuple[str, ...]:
+        """The names of the Bernoulli, Poisson and binomial draws."""
+        draws = *self.initial_draws, *self.step_draws
+        return tuple(field.name for field in draws if field.discrete is not None)
+
+    @property
     def noise_sizes(self) -> tuple[int, int]:
         """How many standard normals `initial` takes, and how many each step takes."""
         return sum(f.size for f in self.initial_draws), sum(f.size for f in self.step_draws)
@@ -129,6 +135,7 @@ def static_model_of(model: Model | Curve) -> StaticModel:
 def _trace_whole(static_model: StaticModel) -> tuple[Any, list[Any]]:
     """What `trace` needs, and all that a compiled program takes from the model."""
     parts: list[Any] = [static_model.kind.__name__, static_model.parameters]
+    parts.extend((name, own.linearised_parts) for name, own in static_model.learned.items())
     traced = _trace_all_draws(static_model, parts)
     if not traced[0].is_curve:
         unset = static_model.build(dict.fromkeys(static_model.parameters, math.nan))
@@ -190,10 +197,11 @@ def _trace_all_draws(
     # No update by a filter changes a history, so an output that read one could not be corrected.
     visible = tuple(field for field in state if field.name not in history)
     outputs = call("outputs", lambda m, draw, s: m.outputs(s), placeholders(visible))
+    has_counts = any(draw.discrete is not None for draw in (*initial.draws, *stepped.draws))
     structure = Structure(
         static_model,
         _checked_outputs(static_model, outputs.fields),
-        state,
+        (*state, Field(INVALID, (), np.dtype(bool))) if has_counts else state,
         tuple(sorted(read)),
         initial.draws,
         stepped.draws,
@@ -268,6 +276,7 @@ def _call(
     """Trace one method, and add all that it computes to the `parts`."""
     fields: list[Field] = []
     draws: list[Field] = []
+    names = (*static_model.parameters, *static_model.learned)
 
     def sds(values: list[Any], *inputs: Any) -> list[Any]:
         rest: list[Any] = []
@@ -278,7 +287,7 @@ def _call(
             return rest[-1]
 
         draw = Draw(choose)
-        model = static_model.build(dict(zip(static_model.parameters, values, strict=True)))
+        model = static_model.build(dict(zip(names, values, strict=True)))
         returned = function(model, draw, *inputs)
         if not isinstance(returned, dict) or not returned:
             raise TypeError("it must return a dict of named numbers or arrays")
@@ -287,11 +296,12 @@ def _call(
             rest.append(array)
             real = jnp.issubdtype(array.dtype, jnp.floating)
             fields.append(Field(name, array.shape, None if real else array.dtype))
-        draws.extend(Field(site.name, site.shape) for site in draw.sites.values())
+        for site in draw.sites.values():
+            draws.append(Field(site.name, site.shape, np.dtype(int) if site.is_discrete else None))
         return [site.scale for site in draw.sites.values()] + rest
 
     try:
-        closed = jax.make_jaxpr(sds)([0.0] * len(static_model.parameters), *inputs)
+        closed = jax.make_jaxpr(sds)([0.0] * len(names), *inputs)
     except Exception as error:
         raise InputError(_explain(error, static_model, method)) from error
     parts.extend([method, [field.name for field in fields], closed])

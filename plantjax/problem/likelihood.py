@@ -41,6 +41,7 @@ from plantjax.mixed.total import marginal_total
 from plantjax.ssm import noise
 from plantjax.ssm.dataset import Dataset, check_size
 from plantjax.ssm.dependencies import random_events, switches
+from plantjax.ssm.discrete_draws import refuse_discrete_draws
 from plantjax.ssm.inference_problem import InferenceProblem
 
 Kind = str | Callable[..., Array] | None
@@ -92,15 +93,15 @@ class LogLikelihood:
         bounds: Mapping[str, tuple[float, float]],
         with_model_error: Callable[[], InferenceProblem] | None = None,
     ) -> Self:
+        if kind is None and inference.dataset.structure.discrete_draws and not inference.population:
+            kind = "particle"
         likelihood = cls(inference, seed, kind, _completed(kind, options), bounds, with_model_error)
         likelihood._check_suits(inference.dataset)
         return likelihood
 
-    def __call__(
-        self, values: Mapping[str, ArrayLike] | None = None, key: Array | None = None
-    ) -> Array:
+    def __call__(self, values: Mapping[str, Any] | None = None, key: Array | None = None) -> Array:
         """Parameters that are not given keep the config's values. With no key, the config's seed
-        fixes the random numbers.
+        fixes the random numbers. A learned term is given whole, as a module or an array.
         """
         if not isinstance(values := {} if values is None else values, Mapping):
             raise InputError(
@@ -113,29 +114,45 @@ class LogLikelihood:
             return dataclasses.replace(self, inference=inference, with_model_error=None)(
                 values, key
             )
-        columns = _unit_values(self.inference, values)
+        layouts = self.inference.dataset.structure.static_model.learned
+        weights = {name: layouts[name].flatten(values[name]) for name in layouts if name in values}
+        columns = _unit_values(self.inference, {n: values[n] for n in values if n not in layouts})
         outside = jnp.array(False)
         for name, column in columns.items():
             lower, upper = self.bounds.get(name) or _free_bounds(self.inference, name)
             outside |= ((column < lower) | (column > upper)).any()
         if _is_known_true(outside):
             return jnp.array(-jnp.inf, self.inference.dataset.dtype)
-        return jnp.where(outside, -jnp.inf, self.by_unit(columns, key))
+        return jnp.where(outside, -jnp.inf, self.by_unit(columns, key, weights))
 
     @confirming_once()
-    def by_unit(self, values: UnitValues, key: Array | None = None) -> Array:
-        """The same, from each changed parameter's value in every unit."""
+    def by_unit(
+        self,
+        values: UnitValues,
+        key: Array | None = None,
+        weights: Mapping[str, Array] | None = None,
+    ) -> Array:
+        """The same, from each changed parameter's value in every unit, and any changed weights."""
         dataset, population = _with_draws_of(self.inference, values), self.inference.population
+        if weights:
+            dataset = dataset.with_weights(weights)
         self._check_suits(dataset)
         keys = _unit_keys(key, self.seed, dataset.units)
         stochastic = dataset.structure.is_stochastic
         may_jump = stochastic and not callable(self.kind) and switches(dataset.structure).noise
         discontinuous = may_jump and _is_discontinuous(self.inference)
         crossed: Any = discontinuous
-        if may_jump and not discontinuous and values and self.options.get("check", True):
-            crossed = noise_crosses_a_jump(dataset, jax.lax.stop_gradient(dict(values)))
+        checked = self.options.get("check", True) or dataset.structure.discrete_draws
+        if may_jump and not discontinuous and values and checked:
+            constant = dataset.with_weights(jax.lax.stop_gradient(dataset.weights))
+            crossed = noise_crosses_a_jump(constant, jax.lax.stop_gradient(dict(values)))
         refusals = _refusals(self.inference, dataset, values, crossed)
-        likelihood = self._of_one_unit(stochastic, discontinuous)
+        for name, own in (weights or {}).items() if crossed is not False else ():
+            why = f" in {name}, since a random quantity crosses a threshold"
+            refusals += 0 * _guarded(why, own, crossed is True, crossed).sum().astype(dataset.dtype)
+        if has_counts := bool(dataset.structure.discrete_draws):
+            refusals += self._refusals_on_bounds(values, dataset.dtype)
+        likelihood = self._of_one_unit(stochastic, discontinuous or has_counts)
         if self.inference.groupings:
             return grouped_total(self.inference, dataset, values) + refusals
         if population:
@@ -145,6 +162,18 @@ class LogLikelihood:
         batch_size = 1 if stochastic else dataset.units
         total = total_log_likelihood(likelihood, dataset, values, keys, batch_size)
         return (self._checked(total) if isinstance(total, CheckedEstimate) else total) + refusals
+
+    def _refusals_on_bounds(self, values: UnitValues, dtype: Any) -> Any:
+        """Zero. A count of probability 0 is in no path, so the gradient misses its part."""
+        zero: Any = 0.0
+        for name in sorted(
+            values.keys() & self.inference.dataset.structure.static_model.parameters
+        ):
+            lower, upper = self.bounds.get(name, (-np.inf, np.inf))
+            on_bound = ((values[name] == lower) | (values[name] == upper)).any()
+            why = f" in {name}, which is on its bound in a model with discrete draws"
+            zero += 0 * _guarded(why, values[name], False, on_bound).sum().astype(dtype)
+        return zero
 
     def _of_one_unit(self, stochastic: bool, discontinuous: bool) -> UnitLikelihood | None:
         """None leaves the choice to the quadrature over random parameters."""
@@ -188,6 +217,7 @@ class LogLikelihood:
         if self.kind == "particle":
             check_filterable(dataset, self.options["particles"])
         if self.kind == "laplace":
+            refuse_discrete_draws(dataset.structure, 'the likelihood "laplace"', '"particle"')
             size = max(dataset.structure.noise_sizes)
             check_size("draws × steps × noises", self.options["draws"], len(dataset.clock), size)
         if self.kind in ("ekf", "ukf") and (events := random_events(dataset.structure)):
@@ -258,7 +288,9 @@ def _unit_values(inference: InferenceProblem, values: Mapping[str, ArrayLike]) -
             others = columns.get(parameter, inference.changes()[parameter])
             columns[parameter] = jnp.where(own, value, others)
         else:
-            raise InputError(unknown("parameter", name, [*dataset.parameters, *levels]))
+            raise InputError(
+                unknown("parameter", name, [*dataset.parameters, *levels, *dataset.weights])
+            )
     return columns
 
 
