@@ -2,6 +2,7 @@
 
 import dataclasses
 from collections.abc import Callable
+from functools import partial
 
 import jax
 import numpy as np
@@ -60,20 +61,8 @@ def _method(name: str) -> Callable[..., Outcome]:
         ess: int | None = None,
         starts: int | None = None,
         chains: int | None = None,
-        reference: str | None = None,
     ) -> Outcome:
         """NUTS samples every unit's φ. The other samplers integrate it out."""
-        check_reference(inference, reference)
-        if inference.groupings and name == "nuts":
-            return grouped.nuts(
-                inference,
-                seed=seed,
-                progress=progress,
-                ess=ess,
-                starts=starts,
-                chains=chains,
-                reference=reference,
-            )
         refuse_groupings(inference, name)
         JointPrior.of(inference.space)  # a missing prior is refused before anything compiles
         fit = pooled_start(inference, seed, progress, starts).maximised()
@@ -125,4 +114,22 @@ def _method(name: str) -> Callable[..., Outcome]:
     return method
 
 
-nuts, importance, metropolis, smc = map(_method, ("nuts", "importance", "metropolis", "smc"))
+_nuts_by_unit, importance, metropolis, smc = map(
+    _method, ("nuts", "importance", "metropolis", "smc")
+)
+
+
+def nuts(
+    inference: InferenceProblem,
+    *,
+    seed: int,
+    progress: Progress = silent,
+    ess: int | None = None,
+    starts: int | None = None,
+    chains: int | None = None,
+    reference: str | None = None,
+) -> Outcome:
+    """The one sampler that takes groupings too."""
+    check_reference(inference, reference)
+    sampler = partial(grouped.nuts, reference=reference) if inference.groupings else _nuts_by_unit
+    return sampler(inference, seed=seed, progress=progress, ess=ess, starts=starts, chains=chains)

@@ -104,9 +104,9 @@ class Result:
 
     def with_weights(self, model: Any) -> Any:
         """A copy of an instance of the model, whose learned terms have the trained weights."""
-        from plantjax.results.learned_terms import with_trained_weights
+        from plantjax.results.saved_weights import with_trained_weights
 
-        return with_trained_weights(self, model)
+        return with_trained_weights(self.summary, self.tables, model)
 
     def plot(self) -> Figure:
         """The data, with the model's curves and their 95% bands, or against its predictions."""

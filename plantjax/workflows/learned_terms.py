@@ -4,8 +4,8 @@ from plantjax.core.exceptions import InputError, listed
 from plantjax.estimation.mle import with_bands
 from plantjax.methods import Method
 from plantjax.problem.problem import Problem
-from plantjax.results.learned_terms import trained_terms
 from plantjax.results.result import Result
+from plantjax.results.saved_weights import trained_terms
 from plantjax.ssm.outcome import Outcome
 
 _PREDICTING = ("simulate", "filter", "forecast", "evaluate")
@@ -36,7 +36,7 @@ def with_saved_terms(problem: Problem, saved: Result | None, command: str) -> Pr
         )
     if saved is None:
         return _untrained(problem, command)
-    trained = trained_terms(saved, spec.model)
+    trained = trained_terms(saved.summary, saved.tables, spec.model)
     if command != "fit" and (missing := [name for name in spec.free_terms if name not in trained]):
         raise InputError(
             f"the config frees the learned term {listed(missing)}, but the saved result has no "
