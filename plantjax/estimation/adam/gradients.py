@@ -19,7 +19,6 @@ from plantjax.likelihoods.exact import exact_log_likelihood
 from plantjax.likelihoods.laplace.likelihood import laplace_log_likelihood
 from plantjax.likelihoods.particle import differentiable_log_likelihood
 from plantjax.runtime.checkpoints import digest
-from plantjax.runtime.code_hash import code_hash
 from plantjax.runtime.compiling import Width, batch_width, batched
 from plantjax.runtime.trace_cache import signature
 from plantjax.ssm.dataset import Dataset
@@ -74,7 +73,7 @@ class UnitGradients:
         static = signature((dataset.structure, dataset.errors, dataset.parameters, inference.free))
         settings = repr((self.seed, self.batch, self.particles, list(inference.names)))
         scalings = [dataclasses.astuple(own) for own in self.scalings.values()]
-        return digest([code_hash(), static, settings, dataset, space.index, space.layout, scalings])
+        return digest([static, settings, dataset, space.index, space.layout, scalings])
 
     def values(self, point: np.ndarray) -> np.ndarray:
         return self.inference.space.constrain(point[: self.parameters])
