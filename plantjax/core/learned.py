@@ -117,7 +117,7 @@ class LearnedLayout:
 
         def moved(part: Any, own: Any) -> Any:
             if _is_nonlinear(part):
-                return _Linearised(part, own, scores)
+                return _LinearisedTerm(part, own, scores)
             return _shifted(part, own, scores)
 
         return jax.tree.map(
@@ -132,7 +132,7 @@ def before_final_activation(term: Any) -> tuple[Any, Callable[[Any], Any]]:
     return eqx.tree_at(lambda own: own.final_activation, term, _identity), term.final_activation
 
 
-class _Linearised(eqx.Module):
+class _LinearisedTerm(eqx.Module):
     """A module, moved along each direction by its score, to first order."""
 
     module: Any
