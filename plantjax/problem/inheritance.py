@@ -64,9 +64,9 @@ def with_fixed_levels(spec: Specification, summary: Mapping[str, Any]) -> Specif
         own = ParameterId.parse(name)
         if own.level is not None:
             fixed.setdefault(own.parameter, {})[own.level] = row["value"]
-    choices = []
+    choices, entries = [], summary.get("config", {}).get("parameters", {})
     for choice in spec.choices:
-        _check_order(choice, summary["config"].get("parameters", {}).get(choice.request.name))
+        _check_order(choice, entries.get(choice.request.name))
         held = fixed.get(choice.request.name, {})
         levels = (c.id.level for c in choice.coordinates if c.id.group is None)
         with_entry = getattr(choice.request.entry, "levels", {})
