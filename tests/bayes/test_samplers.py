@@ -32,6 +32,7 @@ def check(likelihood, method, seed=1):
 
 
 @pytest.mark.parametrize("method", METHODS)
+@pytest.mark.slow
 def test_a_skewed_posterior_and_its_evidence_match_quadrature(method):
     check(Awkward(), method)
 

@@ -169,6 +169,7 @@ def test_a_comparison_scores_an_exact_filter_as_theory_says(tmp_path):
     assert "The best filter is ekf" in run.save(tmp_path).read_text("utf-8")
 
 
+@pytest.mark.slow
 def test_a_comparison_scores_an_estimator_against_the_given_truth():
     run = pj.compare(line(), datasets=60, truth={"slope": 5, "error.height.sd": 0.5})
     row = run.details.set_index("quantity").loc["slope"]

@@ -158,6 +158,7 @@ def test_a_square_root_at_zero_does_not_stop_the_fit():
     assert fit.values["rate"] == pytest.approx(9, rel=1e-5)
 
 
+@pytest.mark.slow
 def test_many_units_with_a_value_each_match_least_squares():
     random, count = np.random.default_rng(0), 300
     unit, time = np.repeat(np.arange(count), 4), np.tile(TIMES[:4], count)
@@ -191,6 +192,7 @@ def test_a_stochastic_fit_reaches_the_kalman_optimum(process_sd):
     assert table(fit)["sd"]["decay"] > 0.9 * np.sqrt(exact.hess_inv[0, 0]) / 100
 
 
+@pytest.mark.slow
 def test_bands_after_a_fit_are_smoothed():
     data = soil_data()
     bands, (mean, sd) = pj.fit(soil(data)).predictions, soil_given(data, 30)

@@ -145,6 +145,7 @@ def test_the_e_steps_on_a_skewed_law_against_quadrature(sampler):
         assert found == pytest.approx(joint.sum(1) @ grid**power / joint.sum(), abs=0.05)
 
 
+@pytest.mark.slow
 def test_a_second_fit_compiles_nothing_and_a_seed_repeats_it():
     first, other, again = (pj.fit(soil(), "smc-em", seed=seed) for seed in (1, 2, 1))
     assert again.values == first.values != other.values

@@ -163,6 +163,7 @@ def test_an_unseen_level_is_drawn_from_its_prior_or_refused():
     assert "measurements of size lie in their 95% interval" in result.warnings[-1]
 
 
+@pytest.mark.slow
 def test_process_noise_widens_the_interval_as_the_exact_law_says():
     table = pd.DataFrame({"unit": ["a", "b"], "time": [4, 9], "carbon": [16900, 18000]})
     problem = pj.Problem(
