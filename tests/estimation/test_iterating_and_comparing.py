@@ -184,7 +184,7 @@ def test_a_comparison_scores_an_estimator_against_the_given_truth():
         (lambda: pj.fit(soil(), "icpf"), "icpf takes 1 to 100 free parameters"),
         (lambda: pj.fit(line(), "icpf"), "a curve has no hidden state"),
         (lambda: pj.fit(line(), bootstrap=5), "40 replicates or more"),
-        (lambda: pj.compare(soil(), filters=["ekg"]), "did you mean 'ekf'"),
+        (lambda: pj.compare(soil(), filters=["ekff"]), "did you mean 'ekf'"),
         (lambda: pj.compare(line(), truth={"slop": 1}), "did you mean 'slope'"),
         (lambda: pj.compare(soil(), estimators=["mle"]), "no parameter is free"),
     ],
