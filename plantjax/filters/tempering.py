@@ -74,15 +74,15 @@ def with_marginals_kept(deviations: Array, moves: Array, bandwidth: Array) -> Ar
     flatness_lost = (3 - fourth / second**2) * (1 - kept**4)  # as of a row with two peaks
     distorted = jnp.maximum(skewness_lost, flatness_lost) > _MOST_DISTORTION
 
-    def restore(todo: tuple[Array, Array]) -> tuple[Array, Array]:
-        rows, moves = todo
+    def restore(carry: tuple[Array, Array]) -> tuple[Array, Array]:
+        rows, moves = carry
         row = rows.argmax()
         before = jnp.where(moving[row], deviations[row], jnp.inf)
         after = before.at[jnp.argsort(before + moves[row])].set(jnp.sort(before))
         return rows.at[row].set(False), moves.at[row].set(jnp.where(moving[row], after - before, 0))
 
     # Sorting is slow, so only the rows that need it are sorted.
-    return jax.lax.while_loop(lambda todo: todo[0].any(), restore, (distorted, moves))[1]
+    return jax.lax.while_loop(lambda carry: carry[0].any(), restore, (distorted, moves))[1]
 
 
 def tempered_stage(
