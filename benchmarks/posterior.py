@@ -1,9 +1,10 @@
-"""`posterior` against Stan and NumPyro, in seconds for each 1,000 of the least effective draws.
+"""`posterior` against its peers, in seconds for each 1,000 of the least effective draws.
 
 Without the reference data, the example's beet season stands in for theirs. Stan runs if CMDSTAN
-names an installation, as conda-forge's cmdstan sets it. Each peer runs a chain on every core, with
-a dense metric and a short warm-up, from a good starting point. Their time is that of warm-up and
-sampling; ours also has the search for the peaks and the diagnostics.
+names an installation, as conda-forge's cmdstan sets it, and nutpie if PLANTJAX_NUTPIE_PYTHON names
+a Python that has `nutpie[pymc]`. Each peer runs a chain on every core, with a dense metric (or the
+better of nutpie's two) and a short warm-up, from a good starting point. Their time is that of
+warm-up and sampling; ours also has the search for the peaks and the diagnostics.
 """
 
 import json
@@ -17,7 +18,7 @@ import numpy as np
 import pandas as pd
 
 import plantjax as pj
-from benchmarks import cases, numpyro_beet
+from benchmarks import cases, numpyro_beet, nutpie_beet
 from benchmarks.harness import CORES, Row, agree, in_process
 from plantjax.bayes.diagnostics import mixing
 
@@ -36,12 +37,14 @@ SOIL = {
 
 def run() -> list[Row]:
     rows = []
-    for build, target in ((beet, 3), (lynx_hare, None))[: 2 if REFERENCE else 1]:
+    for build, target in ((beet, 5), (lynx_hare, None))[: 2 if REFERENCE else 1]:
         name, problem = build.__name__, build()
         cost, fit = ours(problem)
         peers = {"Stan": stan(name, problem, fit)} if "CMDSTAN" in os.environ else {}
         if build is beet:
             peers["NumPyro"] = numpyro(problem, fit)
+            if python := os.getenv("PLANTJAX_NUTPIE_PYTHON"):
+                peers["nutpie"] = nutpie(python, problem, fit)
         code = f"from benchmarks.posterior import *; pj.fit({name}(), 'posterior')"
         note = f"whole process, cold: {in_process(code)[0]:.1f} s"
         rows += [
@@ -160,6 +163,19 @@ def numpyro(
     code = f"from benchmarks.numpyro_beet import main; main(*{job!r}, {str(BUILD)!r})"
     on_cores = {"JAX_NUM_CPU_DEVICES": str(CORES), "JAX_PLATFORMS": "cpu"}
     in_process(code, **({} if vectorised else on_cores))
-    saved = np.load(BUILD / "numpyro.npz")
+    return _saved_cost("numpyro", fit)
+
+
+def nutpie(python: str, problem: pj.Problem, fit: pj.Result) -> float:
+    BUILD.mkdir(parents=True, exist_ok=True)
+    priors = numpyro_beet.MEDIANS.tolist(), numpyro_beet.SPREADS.tolist()
+    job = inputs(problem), list(fit.values.values()), CORES, WARM_UP, DRAWS, str(BUILD), priors
+    code = f"from benchmarks.nutpie_beet import main; main(*{job!r})"
+    subprocess.run([python, "-c", code], check=True)
+    return min(_saved_cost(f"nutpie_{name}", fit) for name in nutpie_beet.ADAPTATIONS)
+
+
+def _saved_cost(peer: str, fit: pj.Result) -> float:
+    saved = np.load(BUILD / f"{peer}.npz")
     runs = zip(saved["draws"], saved["seconds"], strict=True)
     return float(np.median([cost_of(draws, seconds, fit) for draws, seconds in runs]))
