@@ -1,11 +1,11 @@
-"""Whether the default fit deserves its tick, on simulated data with exact answers.
+"""Whether a default fit that converged is right, on simulated data with exact answers.
 
 - gap: the exact maximum, less the exact log-likelihood at the estimates;
-- false tick: converged, with a gap over 1. False alarm: not converged, with a gap under 1;
+- false pass: converged, with a gap over 1. False alarm: not converged, with a gap under 1;
 - coverage: of the 95% intervals, pooled over the parameters, beside the exact profile's.
 
 The exact likelihoods have no model error. Where the default fit includes it, the gap, the false
-tick and the false alarm are those of a second fit without it.
+pass and the false alarm are those of a second fit without it.
 """
 
 import math
@@ -40,7 +40,7 @@ def run() -> list[Row]:
     every = pd.concat(tables.values())
     return [
         Row(f"default fits: {column}", 100 * every[column].mean(), unit="% of fits", note=note)
-        for column in ("converged", "false_tick", "false_alarm")
+        for column in ("converged", "false_pass", "false_alarm")
     ]
 
 
@@ -69,7 +69,7 @@ def judged(data: DataSet, **options: Any) -> dict[str, Any]:
         "seed": data.seed,
         "converged": bool(default["converged"]),
         "gap": gap,
-        "false_tick": bool(plain["converged"]) and gap > TOLERATED_GAP,
+        "false_pass": bool(plain["converged"]) and gap > TOLERATED_GAP,
         "false_alarm": not plain["converged"] and gap <= TOLERATED_GAP,
         "model_error": model_error,
         "seconds": seconds,
@@ -100,7 +100,7 @@ def summary(tables: Iterable[pd.DataFrame]) -> dict[str, str]:
         "converged": f"{every['converged'].mean():.1%}",
         "median gap": f"{every['gap'].median():.2f}",
         "worst gap": f"{every['gap'].max():.2f}",
-        "false ticks": str(every["false_tick"].sum()),
+        "false passes": str(every["false_pass"].sum()),
         "false alarms": str(every["false_alarm"].sum()),
         "coverage": coverage("covered"),
         "exact coverage": coverage("exactly_covered"),
