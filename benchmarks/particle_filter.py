@@ -52,4 +52,4 @@ def race(case: str, ours: pj.Problem, build: partial, particles: int) -> Row:
     seconds = warm(partial(pj.filter, ours, particles=particles), theirs, repeats=repeats)
     days = ours.observations["time"].max()
     costs = [each * 1e9 / (particles * days) for each in seconds]
-    return Row(f"{case}, {particles:,}", costs[0], "pypomp", costs[1], 3, "ns/particle-day")
+    return Row(f"{case}, {particles:,}", costs[0], "pypomp", costs[1], 5, "ns/particle-day")
