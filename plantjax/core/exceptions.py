@@ -24,6 +24,11 @@ def listed(names: Iterable[str], most: int = 6) -> str:
     return ", ".join(names[:most]) + f" and {len(names) - most:,} more" * (len(names) > most)
 
 
+def count(size: int, noun: str) -> str:
+    """As in "1 unit" and "2,000 units"."""
+    return f"{size:,} {noun}{'' if size == 1 else 's'}"
+
+
 def warn_of(error: Exception, context: str) -> None:
     """Report an exception that costs only time, with its traceback, and let the run go on."""
     details = "".join(traceback.format_exception(error))

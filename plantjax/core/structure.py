@@ -82,6 +82,11 @@ class Structure:
         return tuple(field for field in self.outputs if field.name not in events)
 
     @property
+    def scalar_outputs(self) -> list[str]:
+        """The names of the own outputs that are not by rank."""
+        return [field.name for field in self.own_outputs if not field.shape]
+
+    @property
     def is_stochastic(self) -> bool:
         return bool(self.initial_draws or self.step_draws)
 

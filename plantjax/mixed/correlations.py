@@ -62,5 +62,11 @@ def plain_estimates(
     return estimates._replace(value=value, sd=sd, lower=lower, upper=upper), covariance
 
 
+def drop_partial_profiles(population: Population, profiles: dict[str, np.ndarray]) -> None:
+    """The profile of a correlation is that of a partial one, which the table would misname."""
+    plain = ~np.isin(profiles["parameter"], population.correlation_names)
+    profiles |= {key: column[plain] for key, column in profiles.items()}
+
+
 def _places(population: Population, space: Space) -> list[int]:
     return [space.names.index(name) for name in population.correlation_names]

@@ -26,7 +26,7 @@ from plantjax.estimation.failures import failed_fit
 from plantjax.estimation.lbfgs import Optima
 from plantjax.estimation.multistart import search_on_grids
 from plantjax.mixed import checks, hypotheses, individuals
-from plantjax.mixed.correlations import plain_estimates, to_partial
+from plantjax.mixed.correlations import drop_partial_profiles, plain_estimates, to_partial
 from plantjax.mixed.grouped import fitting as grouped
 from plantjax.mixed.grouped.design import refuse_groupings
 from plantjax.mixed.grouped.summaries import check_reference
@@ -169,10 +169,7 @@ def _finish(
         findings.append(Finding(f"{advice} Make fewer parameters random, or fix one."))
 
     tables: dict[str, Any] = {}
-    # The profile of a correlation is that of a partial one, which the table would misname.
-    profiles = best.found.best.assessed.profiles
-    plain = ~np.isin(profiles["parameter"], population.correlation_names)
-    profiles |= {key: column[plain] for key, column in profiles.items()}
+    drop_partial_profiles(population, best.found.best.assessed.profiles)
     if tests:
         tables["tests"] = ratio_tests.table(progress).copy
     outcome = Outcome(

@@ -1,6 +1,8 @@
 """Likelihood-ratio tests of the variance components and of the treatments."""
 
+from collections.abc import Sequence
 from functools import cache
+from typing import NamedTuple
 
 import numpy as np
 from scipy.special import chdtrc
@@ -13,10 +15,29 @@ from plantjax.ssm.inference_problem import Progress
 from plantjax.ssm.outcome import Columns, Estimates, Finding
 
 MAY_BE_ZERO = "may be zero"
-_LEVEL = 0.05
-_PRECISE = 0.2  # the relative error of an sd that is clearly above 0
-_NO_EVIDENCE = 0.05  # a test's statistic
+LEVEL = 0.05
+PRECISE = 0.2  # the relative error of an sd that is clearly above 0
+NO_EVIDENCE = 0.05  # a test's statistic
 _NEARLY_ZERO = 1e-6  # of an sd that the data could detect
+
+
+class RatioTest(NamedTuple):
+    statistic: float
+    df: int
+    p_value: float
+
+
+def boundary_test(statistic: float, correlations: int) -> RatioTest:
+    """A variance of 0, with q correlations, gives ½χ²(q) + ½χ²(q + 1) (Stram and Lee 1994)."""
+    fewer = chdtrc(correlations, statistic) if correlations else float(statistic == 0)
+    p_value = (fewer + chdtrc(correlations + 1, statistic)) / 2
+    return RatioTest(statistic, correlations + 1, p_value)
+
+
+def table_of_tests(rows: Sequence[tuple]) -> Columns:
+    """Each row has a parameter, a hypothesis and the fields of its `RatioTest`."""
+    keys = "parameter", "hypothesis", *RatioTest._fields
+    return {key: [row[at] for row in rows] for at, key in enumerate(keys)}
 
 
 class LikelihoodRatioTests:
@@ -42,14 +63,14 @@ class LikelihoodRatioTests:
         not_significant = []
         for effect, place in self.sd_coordinates().items():
             value, sd = estimates.value[place], estimates.sd[place]
-            if sd < _PRECISE * value or not np.isfinite(upper[place]):
+            if sd < PRECISE * value or not np.isfinite(upper[place]):
                 continue
             statistic, _, p_value = self.zero_variance(effect)
-            if p_value < _LEVEL:
+            if p_value < LEVEL:
                 continue
             if status[place] == ESTIMATED:  # symmetric in the sd, not in its log
                 upper[place] = min(upper[place], value * (1 + np.log(upper[place] / value)))
-            lower[place], status[place] = 0, ON_BOUND if statistic < _NO_EVIDENCE else MAY_BE_ZERO
+            lower[place], status[place] = 0, ON_BOUND if statistic < NO_EVIDENCE else MAY_BE_ZERO
             if status[place] == MAY_BE_ZERO:
                 not_significant.append(f"{estimates.names[place]} (p = {p_value:.2f})")
         advice = (
@@ -74,11 +95,9 @@ class LikelihoodRatioTests:
             has_fixed = columns_of(name)[0] in self.fit.conditional.dataset.parameters
             hypothesis = f"the same in all {'estimated ' * has_fixed}levels"
             rows.append((name, hypothesis, *self._equal_levels(int(column))))
-        keys = "parameter", "hypothesis", "statistic", "df", "p_value"
-        return {key: [row[at] for row in rows] for at, key in enumerate(keys)}
+        return table_of_tests(rows)
 
-    def _zero_variance(self, effect: int) -> tuple[float, int, float]:
-        """A variance of 0, with q correlations, gives ½χ²(q) + ½χ²(q + 1) (Stram and Lee 1994)."""
+    def _zero_variance(self, effect: int) -> RatioTest:
         fit, population = self.fit, self.fit.conditional.population
         pairs = zip(population.pairs, population.correlation_names, strict=True)
         linked = np.isin(fit.space.names, [name for pair, name in pairs if effect in pair])
@@ -86,18 +105,16 @@ class LikelihoodRatioTests:
         values = np.where(linked, 0, fit.space.constrain(fit.point))
         values[own] = _NEARLY_ZERO * fit.scales[effect]
         null_fit = fit.replace(point=fit.space.unconstrain(values), frozen=own | linked)
-        statistic, extra = self._statistic(null_fit), int(linked.sum())
-        fewer = chdtrc(extra, statistic) if extra else float(statistic == 0)
-        return statistic, extra + 1, (fewer + chdtrc(extra + 1, statistic)) / 2
+        return boundary_test(self._statistic(null_fit), int(linked.sum()))
 
-    def _equal_levels(self, column: int) -> tuple[float, int, float]:
+    def _equal_levels(self, column: int) -> RatioTest:
         space, point = self.fit.space, self.fit.point.copy()
         index, levels = space.index.copy(), np.flatnonzero(space.column == column)
         point[levels[0]], index[:, column] = point[index[:, column]].mean(), levels[0]
         kept, index = np.unique(index, return_inverse=True)
         tied = Space.of([space.coordinates[at] for at in kept], index.reshape(space.index.shape))
         statistic = self._statistic(self.fit.replace(space=tied, point=point[kept], curvature=None))
-        return statistic, len(levels) - 1, chdtrc(len(levels) - 1, statistic)
+        return RatioTest(statistic, len(levels) - 1, chdtrc(len(levels) - 1, statistic))
 
     def _statistic(self, null_fit: MarginalFit) -> float:
         return max(2 * (self.log_likelihood - null_fit.maximised().estimate().value), 0.0)

@@ -7,8 +7,8 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import Array
-from scipy.special import ndtri
 
+from plantjax.core.numerics import principal_root
 from plantjax.estimation.curvature import unit_roots
 from plantjax.estimation.lbfgs import maximise
 from plantjax.filters.smoothing import lineages
@@ -21,8 +21,9 @@ from plantjax.mixed.marginal import (
 from plantjax.mixed.maximisation import MarginalFit
 from plantjax.runtime.compiling import batch_width, batched
 from plantjax.ssm import noise
-from plantjax.ssm.batched_model import TAIL, Band
+from plantjax.ssm.batched_model import Band
 from plantjax.ssm.outcome import Columns, Trajectories
+from plantjax.ssm.quantiles import Z
 from plantjax.ssm.trajectories import check_trajectory_size, from_bands
 
 MANY_UNITS = 5_000
@@ -30,7 +31,6 @@ MANY_UNITS = 5_000
 
 _MODES_AT_ONCE = 4096
 _PARTICLES, _PATHS = 256, 8  # for each vector of individual parameters of a stochastic model
-_Z = -ndtri(TAIL)
 
 
 def table(fit: MarginalFit, posterior: ConditionalMoments) -> Columns:
@@ -49,8 +49,8 @@ def table(fit: MarginalFit, posterior: ConditionalMoments) -> Columns:
     columns = {
         "mode": natural(modes),
         "sd": sds * np.where(logged, natural(posterior.mean), 1),
-        "lower": natural(posterior.mean - _Z * sds),
-        "upper": natural(posterior.mean + _Z * sds),
+        "lower": natural(posterior.mean - Z * sds),
+        "upper": natural(posterior.mean + Z * sds),
         "effect": (modes - centres) / population_sds,
     }
     return {
@@ -78,8 +78,7 @@ def _population_moments(fit: MarginalFit) -> tuple[np.ndarray, np.ndarray]:
 
 def _modes(fit: MarginalFit, posterior: ConditionalMoments) -> np.ndarray:
     """One L-BFGS run for each unit, in coordinates that whiten its conditional distribution."""
-    sizes, axes = np.linalg.eigh(posterior.covariance)
-    roots, values = axes * np.sqrt(sizes.clip(0))[:, None], fit.values
+    roots, values = principal_root(posterior.covariance), fit.values
     width, found = batch_width(len(values)), []
     for first in range(0, len(values), _MODES_AT_ONCE):
 
@@ -183,7 +182,7 @@ def _bands(
     found, bounded = jax.lax.map(moments, jnp.vstack([values, nearby[kind]])), {}
     for name, (means, variances, positive, _) in found.items():
         slopes = (means[1:] - means[0]).T / step_sizes[kind]
-        margin = _Z * jnp.sqrt(variances[0] + jnp.nansum(slopes**2, axis=-1).T)
+        margin = Z * jnp.sqrt(variances[0] + jnp.nansum(slopes**2, axis=-1).T)
         lower = jnp.maximum(means[0] - margin, jnp.where(positive[0], 0, -jnp.inf))
         bounded[name] = Band(means[0], lower, means[0] + margin)
     model = {name: own[3][0] for name, own in found.items() if plain.structure.discrepancy}

@@ -19,6 +19,7 @@ from typing import Any, NamedTuple, Self
 import jax
 import numpy as np
 
+from plantjax.core.numerics import next_power_of_two
 from plantjax.core.space import Space
 from plantjax.estimation.curvature import Curvature, observed_information
 from plantjax.estimation.lbfgs import Optima, maximise
@@ -89,7 +90,7 @@ class MarginalFit:
             point=point,
             approximations=flat_approximations(dataset.units, effects),
             scales=scales,
-            count=_power_of_two(count),
+            count=next_power_of_two(count),
             seed=seed,
             has_thresholds=has_thresholds,
         )
@@ -215,7 +216,3 @@ class MarginalFit:
         for column, places in enumerate(index.T):
             np.add.at(total, (places[:, None], index), gradients[:, [column]] * gradients)
         return total
-
-
-def _power_of_two(count: int) -> int:
-    return 1 << (count - 1).bit_length()

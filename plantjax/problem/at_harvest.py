@@ -76,7 +76,7 @@ def _at_harvest(output: str, column: ColumnConfig) -> ColumnConfig:
     if own is None:
         return column
     inherited = {"unit", "scale"} & column.model_fields_set
-    if not inherited or {"unit", "scale"} & own.model_fields_set:
+    if not inherited or own.declares_conversion:
         return own
     if VARIABLES.unit_of(column.source or output) != VARIABLES.unit_of(own.source or output):
         raise ConfigError(

@@ -69,6 +69,11 @@ class WeatherColumn(ConfigSection):
     scale: Positive = 1.0
     unit: str | None = None
 
+    @property
+    def declares_conversion(self) -> bool:
+        """Whether it has a `unit` or a `scale`, which replaces a unit that the file states."""
+        return not self.model_fields_set.isdisjoint({"unit", "scale"})
+
 
 class ColumnConfig(WeatherColumn):
     plus: Names = []

@@ -57,6 +57,10 @@ def parse_config(given: Mapping[str, Any]) -> Config:
     return parse_as(Config, given)
 
 
+def given_keys(**keys: Any) -> dict[str, Any]:
+    return {key: value for key, value in keys.items() if value is not None}
+
+
 def checked_options(command: str, given: Mapping[str, Any]) -> dict[str, Any]:
     """A call's arguments, checked as the keys of the command's section are. None is left out."""
     given = {key: value for key, value in given.items() if value is not None}

@@ -38,7 +38,7 @@ def measured(
     given, remarks = table.numbers(column, declared.unit or table.unit_of(column) or ours), []
     if (coded := np.isin(given, MISSING_CODES)).any():
         remarks.append(f"{given[coded].max():g} under {column} was read as missing")
-    stated = "" if {"scale", "unit"} & declared.model_fields_set else table.unit_of(column)
+    stated = "" if declared.declares_conversion else table.unit_of(column)
     theirs = declared.unit or stated
     conversion = measures.conversion(theirs, ours) if theirs and ours else (0, 1)
     if conversion is None:

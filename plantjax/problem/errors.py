@@ -8,7 +8,7 @@ import numpy as np
 from plantjax.core.correlation import Group, correlation_ids, groups
 from plantjax.core.count_laws import Binomial, NegativeBinomial, Poisson
 from plantjax.core.error_laws import Combined, ErrorModel, Law, Lognormal, Normal, Student
-from plantjax.core.exceptions import unknown
+from plantjax.core.exceptions import count, unknown
 from plantjax.core.model import Parameter
 from plantjax.core.parameter_ids import ParameterId, Role
 from plantjax.problem.config import ConfigError, Error, Varying
@@ -84,9 +84,9 @@ def censor(
                 )
             limit, origin = positive.min() / 2, "half its smallest positive value"
         value[zeros], censored[zeros] = limit, True
-        count = "1 zero" if zeros.sum() == 1 else f"{zeros.sum():,} zeros"
+        found = count(int(zeros.sum()), "zero")
         notes.append(
-            f"{error.output} has {count}, read as too small to measure: censored below "
+            f"{error.output} has {found}, read as too small to measure: censored below "
             f"{limit:g}, {origin}."
         )
     return observations._replace(value=value, censored=censored)

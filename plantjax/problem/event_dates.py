@@ -12,7 +12,7 @@ from plantjax.core.structure import Structure
 from plantjax.problem.config import MAX_STEPS
 from plantjax.problem.event_replicates import EventCells, separate_observations
 from plantjax.problem.observations import Observed, output_columns, read_observed
-from plantjax.problem.sheet import Sheet
+from plantjax.problem.sheet import NEEDS_A_START, Sheet
 from plantjax.problem.units import Units
 from plantjax.readers.marks import Limits, without_limits
 from plantjax.readers.spelling import MISSING_CODES
@@ -133,8 +133,7 @@ def _event_times(table: Table, column: str, starts: np.ndarray) -> np.ndarray:
     """The times since each row's start. They are dates, unless the units have no calendar."""
     if np.isnat(starts).any():
         written = table.cells(column).where(lambda cell: max(map(cell.count, "-/. ")) > 1)
-        cause = "cannot be placed without a start; set `start` under [data] or in the units table"
-        table.refuse_cells(column, written, cause)
+        table.refuse_cells(column, written, NEEDS_A_START)
         times = table.numbers(column)
         table.refuse_cells(column, times < 0, "is before the start, time 0")
     else:

@@ -5,7 +5,7 @@ parameters here too, and they are then matched by name like any other.
 """
 
 import dataclasses
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from typing import Any
 
 from plantjax.core.exceptions import InputError
@@ -32,11 +32,18 @@ def with_fitted_tables(
             elif fixed_too and not (own.source or own.parameters):
                 own = fitted
         layouts.append(own)
+    return with_table_layouts(spec, layouts, _fixed)
+
+
+def with_table_layouts(
+    spec: Specification, layouts: list[TableLayout], choose: Callable[[Request], Choice]
+) -> Specification:
+    """With these layouts for the model's tables. `choose` is asked about each new parameter."""
     if layouts == spec.static_model.tables:
         return spec
     declared = {field.name: field.metadata["table"] for field in table_fields(spec.model)}
     added = [
-        _fixed(request)
+        choose(request)
         for layout in layouts
         for request in table_requests(layout, declared[layout.name], {})
         if request.name not in spec.static_model.parameters

@@ -15,7 +15,7 @@ def harvested_output(inference: InferenceProblem) -> str | None:
     It is the one whose measurements at the end are furthest above its mean over the season.
     """
     dataset, observations, rises = inference.dataset, inference.observations, {}
-    scalars = {field.name for field in dataset.structure.own_outputs if not field.shape}
+    scalars = dataset.structure.scalar_outputs
     ends = np.full(dataset.units, -np.inf)
     series = ~of_events(observations, dataset.errors)
     np.maximum.at(ends, observations.unit[series], observations.time[series])

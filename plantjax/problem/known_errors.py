@@ -74,7 +74,7 @@ def _read(observed: Observed, output: str, name: str, error: ErrorModel, unit: s
     value_column, values = observed.values[output]
     relative = error.law.logged or error.law.counts or error.event
     declared = declared_column(observed.sheet, output)
-    stated = "" if {"scale", "unit"} & declared.model_fields_set else table.unit_of(value_column)
+    stated = "" if declared.declares_conversion else table.unit_of(value_column)
     theirs = "" if relative else table.unit_of(column) or declared.unit or stated
     known = table.numbers(column, theirs or ("" if relative else unit))
     known[np.isnan(values) | np.isin(known, MISSING_CODES)] = np.nan

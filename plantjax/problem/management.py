@@ -22,8 +22,10 @@ from plantjax.problem.management_tables import (
     check_measures,
     check_spelling,
 )
+from plantjax.problem.sheet import NEEDS_A_START
 from plantjax.problem.sources import Sources
 from plantjax.problem.units import Units
+from plantjax.problem.unused_columns import unused_note
 from plantjax.problem.weather.derived import WITHOUT_WEATHER
 from plantjax.problem.weather.quantities import is_weather, management_advice
 from plantjax.readers.tables import folded
@@ -231,7 +233,7 @@ class ManagementFiles:
         """A table's rows in parts, each with the units that its rows are for if they name none."""
         keys, source = self.levels.keys(table, names), table.sheet.table.source
         if unread := [column for column in table.unread(names) if column not in keys]:
-            notes.append(f"Columns of {source} that are not used: {', '.join(unread)}.")
+            notes.append(unused_note(source, unread))
         if not any(map(table.column, names)):
             return []
         index = pd.Index(list(calendar.names), dtype=object)
@@ -261,8 +263,9 @@ def _check_days(amounts: Amounts, users: np.ndarray, calendar: UnitCalendar) -> 
     table, shared = sheet.table, unit < 0
     if dated:
         undated = np.isnat(calendar.starts)
-        cause = "cannot be placed without a start; set `start` under [data] or in the units table"
-        table.refuse_cells(clock, np.where(shared, undated[users].any(), undated[unit]), cause)
+        table.refuse_cells(
+            clock, np.where(shared, undated[users].any(), undated[unit]), NEEDS_A_START
+        )
     first = calendar.starts.astype(int) if dated else np.zeros(len(calendar.last), int)
     last = first + calendar.last
     if len(users):

@@ -14,7 +14,9 @@ from plantjax.problem import at_harvest
 from plantjax.problem.config import MAX_STEPS, ColumnConfig, ConfigError, DataConfig
 from plantjax.problem.declarations import applicable, check_unit, measured
 from plantjax.problem.errors import by_rows
+from plantjax.problem.sheet import NEEDS_A_START
 from plantjax.problem.units import Sheet, Units
+from plantjax.problem.unused_columns import unused_note
 from plantjax.readers import measures
 from plantjax.readers.marks import HARVEST, Limits, without_harvests, without_limits
 from plantjax.readers.tables import Cells, Table, folded
@@ -170,7 +172,7 @@ def unused_columns(units: Units, outputs: Sequence[str]) -> list[str]:
             near = get_close_matches(name, [k for k in known if not sheet.find(known[k])], 1, 0.75)
             unused.append(f"{column} (did you mean {known[near[0]]}?)" if near else column)
         if unused:
-            notes.append(f"Columns of {sheet.table.source} that are not used: {', '.join(unused)}.")
+            notes.append(unused_note(sheet.table.source, unused))
     return notes
 
 
@@ -203,7 +205,7 @@ def _values(sheet: Sheet, output: str, column: str, unit: str, notes: list[str])
                 cause = f'is a percentage, so `scale` is unclear; give {key} unit = "%"'
                 table.refuse_cells(term, table.percentages(term), cause)
             terms.append(sign * measured(table, term, declared, unit, key, notes))
-    if {"unit", "scale"} & declared.model_fields_set and _differ(stated.values(), declared.unit):
+    if declared.declares_conversion and _differ(stated.values(), declared.unit):
         each = ", ".join(f"{term} in {own or 'no stated unit'}" for term, own in stated.items())
         cause = (
             f"one `unit` or `scale` cannot serve columns in different units ({table.source} has "
@@ -294,8 +296,7 @@ def _times(
         times = table.numbers(column) * declared_column(sheet, "time").scale
     else:
         dates = table.dates(column)
-        cause = "cannot be placed without a start; set `start` under [data] or in the units table"
-        table.refuse_cells(column, np.isnat(starts) & ~harvested, cause)
+        table.refuse_cells(column, np.isnat(starts) & ~harvested, NEEDS_A_START)
         if is_curve:
             _check_midnight_starts(units, sheet.data)
             sheet.used.update(filter(None, [hour]))

@@ -77,7 +77,7 @@ class Choice:
         """Move the starts, or a default that the config does not override, to these values."""
         name, declared, entry = self.request.name, self.request.declared, self.request.entry
         if entry is None and name in values:
-            _check_inside(name, values[name], declared.lower, declared.upper)
+            check_inside(name, values[name], declared.lower, declared.upper)
             return dataclasses.replace(self, known=values[name])
         moved = []
         for c in self.coordinates:
@@ -94,18 +94,6 @@ class Choice:
         place = {coordinate.id.level: at for at, coordinate in enumerate(kept)}
         level = np.array([place.get(name, 0) for name in levels.names])[levels.of_unit]
         return Choice(self.request, levels.fixed_values, kept, level, levels)
-
-
-def with_guesses(requests: Sequence[Request], guesses: Mapping[str, float]) -> list[Request]:
-    """Put a curve's guesses in place of the defaults of the parameters that are estimated."""
-    return [
-        request._replace(declared=dataclasses.replace(request.declared, default=float(guess)))
-        if isinstance(request.entry, Varying)
-        and not request.declared.source
-        and math.isfinite(guess := guesses.get(request.name, math.nan))
-        else request
-        for request in requests
-    ]
 
 
 def choose(request: Request, units: Units) -> Choice:
@@ -126,7 +114,7 @@ def choose(request: Request, units: Units) -> Choice:
         if isinstance(given, Varying):
             coordinates[name] = _own_coordinate(request, coordinates[name], given)
         else:
-            _check_inside(f"{key}[{name}]", given, declared.lower, declared.upper)
+            check_inside(f"{key}[{name}]", given, declared.lower, declared.upper)
             fixed[name] = given
     choice = Choice(request, coordinates=tuple(coordinates.values()), level=level, levels=levels)
     return choice.fixing_levels(fixed) if fixed else choice
@@ -154,7 +142,7 @@ def choose_shared(request: Request) -> Choice:
             raise ConfigError(
                 key, "the model has no default; give a number, or a table to estimate"
             )
-        _check_inside(key, value, declared.lower, declared.upper)
+        check_inside(key, value, declared.lower, declared.upper)
         return Choice(request, value)
     lower, upper, prior = _range(key, declared, entry)
     start = _start(key, declared, entry, lower, upper, prior)
@@ -172,17 +160,22 @@ def build_space(choices: Sequence[Choice], units: int) -> tuple[tuple[str, ...],
     return tuple(choice.request.name for choice in free), Space.of(coordinates, index)
 
 
+def narrowed_bounds(key: str, entry: Varying, lower: float, upper: float) -> tuple[float, float]:
+    """The entry's own `bounds`, which must lie within these. An infinite one changes nothing."""
+    if not entry.bounds:
+        return lower, upper
+    for bound in filter(math.isfinite, entry.bounds):
+        check_inside(f"{key}.bounds", bound, lower, upper)
+    return max(lower, entry.bounds[0]), min(upper, entry.bounds[1])
+
+
 def _range(key: str, declared: Parameter, entry: Varying) -> tuple[float, float, Prior | None]:
     lower, upper = declared.lower, declared.upper
     if entry.random and entry.random.law == "lognormal":
         lower = max(lower, 0.0)
         if upper <= 0 or (entry.start is not None and entry.start <= 0):
             raise ConfigError(key, 'a log-normal parameter is positive; use random = "normal"')
-    for bound in entry.bounds or ():
-        if math.isfinite(bound):
-            _check_inside(f"{key}.bounds", bound, lower, upper)
-    if entry.bounds:
-        lower, upper = max(lower, entry.bounds[0]), min(upper, entry.bounds[1])
+    lower, upper = narrowed_bounds(key, entry, lower, upper)
     if lower == upper:
         raise ConfigError(f"{key}.bounds", f"the model's bounds leave only {lower:g}; fix it there")
     if entry.prior is None:
@@ -202,7 +195,7 @@ def _start(
 ) -> float:
     default = declared.default
     if entry.start is not None:
-        _check_inside(f"{key}.start", entry.start, lower, upper)
+        check_inside(f"{key}.start", entry.start, lower, upper)
         return entry.start
     if prior and not (declared.source and default is not None and lower < default < upper):
         return float(prior.quantile(0.5))
@@ -227,6 +220,6 @@ def _within(default: Any, lower: float, upper: float) -> np.ndarray:
     return np.clip(default, lower, upper)
 
 
-def _check_inside(key: str, value: float, lower: float, upper: float) -> None:
+def check_inside(key: str, value: float, lower: float, upper: float) -> None:
     if not lower <= value <= upper:
         raise ConfigError(key, f"{value:g} is outside the bounds [{lower:g}, {upper:g}]")

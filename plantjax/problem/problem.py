@@ -13,15 +13,17 @@ import pandas as pd
 from jax import Array
 from jax.typing import ArrayLike
 
-from plantjax.core.exceptions import InputError
+from plantjax.core.exceptions import InputError, count
 from plantjax.core.model import Curve, Model
 from plantjax.problem.config import Config
-from plantjax.problem.config_parsing import error_context, parse_config, read_config
+from plantjax.problem.config_parsing import error_context, given_keys, parse_config, read_config
+from plantjax.problem.inference import build_inference
 from plantjax.problem.models import name_of
 from plantjax.problem.record import provenance
 from plantjax.problem.separation import separated
 from plantjax.problem.sources import Sources
 from plantjax.problem.specification import Specification
+from plantjax.problem.specifying import read_specification
 from plantjax.readers.raster_files import is_xarray
 from plantjax.ssm.inference_problem import InferenceProblem
 
@@ -130,7 +132,7 @@ class Problem:
         model: Model | Curve | None,
     ) -> None:
         if not (datasets or sources.names_rasters()):
-            self._adopt(Specification.read(config, sources, model))
+            self._adopt(read_specification(config, sources, model))
             return
         from plantjax.problem.regions.region import Region  # xarray is slow to import
 
@@ -155,7 +157,7 @@ class Problem:
 
     def _adopt(self, spec: Specification) -> None:
         self._spec = spec
-        self.inference = spec.inference()
+        self.inference = build_inference(spec)
         self.config = spec.config
         self.model = spec.model
         self.model_name = name_of(spec.model)
@@ -176,7 +178,7 @@ class Problem:
 
     @cached_property
     def _inference_with_model_error(self) -> InferenceProblem:
-        return self._spec.with_model_error().inference()
+        return build_inference(self._spec.with_model_error())
 
     @cached_property
     def description(self) -> dict[str, Any]:
@@ -247,16 +249,12 @@ class Problem:
             return f"<Problem: {self.model_name}; a region of {len(self._region.cells):,} cells>"
         dataset = self.inference.dataset
         kind = "stochastic" if dataset.structure.is_stochastic else "deterministic"
-        units = "1 unit" if dataset.units == 1 else f"{dataset.units:,} units"
+        units = count(dataset.units, "unit")
         outputs = ", ".join(error.output for error in dataset.errors)
-        count = len(self.inference.observations.value)
-        measured = f"{count:,} values of {outputs}" if count else "no observations"
+        values = len(self.inference.observations.value)
+        measured = f"{values:,} values of {outputs}" if values else "no observations"
         free = ", ".join((*self.inference.free, *self.inference.free_terms)) or "nothing"
         return f"<Problem: {kind} {self.model_name}; {units}; {measured}; estimates {free}>"
-
-
-def given_keys(**keys: Any) -> dict[str, Any]:
-    return {key: value for key, value in keys.items() if value is not None}
 
 
 def table_name(table: Any, name: str, frames: dict[str, pd.DataFrame]) -> str | None:

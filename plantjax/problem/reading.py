@@ -10,7 +10,7 @@ import pandas as pd
 
 from plantjax.core.exceptions import InputError, unknown
 from plantjax.problem.config import ColumnConfig, DataConfig
-from plantjax.problem.config_parsing import error_context, parse_config
+from plantjax.problem.config_parsing import error_context, given_keys, parse_config
 from plantjax.problem.config_values import as_names
 from plantjax.problem.declarations import measured
 from plantjax.problem.sites import StatedLocation
@@ -151,5 +151,4 @@ def _is_plain(table: Table, column: str, kind: str) -> bool:
 
 
 def _data(**keys: Any) -> DataConfig:
-    given = {key: value for key, value in keys.items() if value is not None}
-    return parse_config({"model": "", "data": given}).data
+    return parse_config({"model": "", "data": given_keys(**keys)}).data

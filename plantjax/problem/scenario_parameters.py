@@ -8,14 +8,14 @@ import numpy as np
 
 from plantjax.core.dependence import sources, union
 from plantjax.core.exceptions import unknown
-from plantjax.core.model import StaticModel, table_fields, with_layouts
+from plantjax.core.model import StaticModel
 from plantjax.core.parameter_ids import ParameterId
-from plantjax.core.structure import static_model_of
 from plantjax.problem.config import ConfigError, ParameterChange
+from plantjax.problem.fitted_tables import with_table_layouts
 from plantjax.problem.model_parameters import check_values
-from plantjax.problem.parameters import Choice
+from plantjax.problem.parameters import Choice, check_inside
 from plantjax.problem.specification import Specification
-from plantjax.problem.table_entries import table_named_in, table_requests
+from plantjax.problem.table_entries import table_named_in
 
 
 class AffineChange(NamedTuple):
@@ -28,22 +28,11 @@ class AffineChange(NamedTuple):
 def with_table_factors(spec: Specification, keys: Collection[str]) -> Specification:
     """With a factor of 1 on each table whose factor these keys name, if it has none."""
     named = {ParameterId.parse(key).parameter for key in keys}
-    tables = spec.static_model.tables
     layouts = [
         dataclasses.replace(own, has_factor=True) if own.factor_name in named else own
-        for own in tables
+        for own in spec.static_model.tables
     ]
-    if layouts == tables:
-        return spec
-    declared = {field.name: field.metadata["table"] for field in table_fields(spec.model)}
-    added = [
-        Choice(request, 1.0)
-        for layout in layouts
-        for request in table_requests(layout, declared[layout.name], {})
-        if request.name not in spec.static_model.parameters
-    ]
-    static_model = static_model_of(with_layouts(spec.model, layouts))
-    return dataclasses.replace(spec, static_model=static_model, choices=[*added, *spec.choices])
+    return with_table_layouts(spec, layouts, lambda request: Choice(request, 1.0))
 
 
 def read_changes(
@@ -114,6 +103,5 @@ def _changed(choice: Choice, change: AffineChange) -> Choice:
     request, values = choice.request, change.scale * choice.values + change.offset
     lower, upper = request.declared.lower, request.declared.upper
     for value in values[(values < lower) | (values > upper)]:
-        cause = f"{value:g} is outside the bounds [{lower:g}, {upper:g}]"
-        raise ConfigError(f"parameters.{request.name}", cause)
+        check_inside(f"parameters.{request.name}", value, lower, upper)
     return Choice(request._replace(entry=float(values[0])), values)

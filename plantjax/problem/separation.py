@@ -12,7 +12,9 @@ from plantjax.core.structure import trace
 from plantjax.problem import letter_case
 from plantjax.problem.config import Error
 from plantjax.problem.groups import Groups, copied
-from plantjax.problem.specification import Specification, guesses
+from plantjax.problem.guesses import guesses
+from plantjax.problem.specification import Specification
+from plantjax.problem.unused_columns import without_columns
 from plantjax.ssm.dataset import Observations
 
 
@@ -106,10 +108,7 @@ def _curve_defaults(spec: Specification, groups: Groups) -> dict[str, np.ndarray
 
 def _notes(spec: Specification, groups: Groups) -> Iterator[str]:
     """The notes, less what they said of the column being unused, and of one detection limit."""
+    own = f"below half its smallest positive value in each {groups.column}."
     for note in spec.notes:
-        head, _, listed = note.rpartition(" that are not used: ")
-        if not head:
-            own = f"below half its smallest positive value in each {groups.column}."
-            yield re.sub(r"below \S+, half its smallest positive value\.$", lambda _: own, note)  # noqa: B023
-        elif rest := [name for name in listed[:-1].split(", ") if name != groups.column]:
-            yield f"{head} that are not used: {', '.join(rest)}."
+        if rest := without_columns(note, [groups.column]):
+            yield re.sub(r"below \S+, half its smallest positive value\.$", lambda _: own, rest)

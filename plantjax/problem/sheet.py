@@ -12,6 +12,8 @@ from plantjax.problem.sources import Sources
 from plantjax.readers.tables import Table
 
 LONE_UNIT = "1"
+NEEDS_A_START = "cannot be placed without a start; set `start` under [data] or in the units table"
+"""The cause for which a date is refused."""
 
 
 @dataclasses.dataclass(frozen=True, eq=False)

@@ -1,4 +1,7 @@
-"""A config and its tables, read and checked, and the `InferenceProblem` that they amount to."""
+"""A config and its tables once they are read and checked, and the changes that a command makes.
+
+`specifying` reads one, and `inference` makes its arrays.
+"""
 
 import dataclasses
 import math
@@ -6,7 +9,6 @@ from collections.abc import Mapping, Sequence
 from functools import partial
 from typing import Any, NamedTuple, Self
 
-import jax
 import numpy as np
 import pandas as pd
 
@@ -25,11 +27,12 @@ from plantjax.problem.config_parsing import error_context
 from plantjax.problem.covariates import at_keys, read_covariates
 from plantjax.problem.errors import censor, error_models, error_requests
 from plantjax.problem.event_dates import delayed, read_tables, with_intervals
-from plantjax.problem.groupings import build_groupings, read_grouping_columns
+from plantjax.problem.groupings import read_grouping_columns
 from plantjax.problem.groups import Groups, copied
+from plantjax.problem.guesses import guesses, with_guesses
 from plantjax.problem.known_errors import read_known_errors
 from plantjax.problem.learned_terms import component_choices, weight_arrays
-from plantjax.problem.level_effects import LevelEffects, with_level_effects
+from plantjax.problem.level_effects import LevelEffects
 from plantjax.problem.model_error import (
     Extent,
     extents,
@@ -39,12 +42,11 @@ from plantjax.problem.model_error import (
 )
 from plantjax.problem.model_hooks import without_absent_outputs
 from plantjax.problem.model_parameters import DeclaredModel, check_values
+from plantjax.problem.padding import with_rounded_rows  # noqa: F401
 from plantjax.problem.parameters import (
     Choice,
-    build_space,
     choose,
     choose_shared,
-    with_guesses,
 )
 from plantjax.problem.repeated_harvests import without_repeated_harvests
 from plantjax.problem.seasons import Seasons, read_seasons
@@ -52,18 +54,11 @@ from plantjax.problem.soil_parameters import with_soil_values
 from plantjax.problem.sources import Sources
 from plantjax.problem.table_entries import refuse_unlisted_knots
 from plantjax.problem.units import read_units
-from plantjax.problem.variability import build_population, spread_requests
+from plantjax.problem.variability import spread_requests
 from plantjax.runtime.checkpoints import digest
 from plantjax.runtime.trace_cache import signature
-from plantjax.ssm.batched_model import outputs_moved
-from plantjax.ssm.dataset import ABOVE, BELOW, Dataset, Observations, build_dataset
-from plantjax.ssm.dependencies import refuse_free_trials
-from plantjax.ssm.derived_values import WithDerivedValues
+from plantjax.ssm.dataset import ABOVE, BELOW, Observations
 from plantjax.ssm.event_times import observed_at, of_events
-from plantjax.ssm.fixed_levels import columns_of
-from plantjax.ssm.inference_problem import InferenceProblem
-
-_FEWEST_ROWS = 64
 
 
 class ParameterRow(NamedTuple):
@@ -313,56 +308,6 @@ class Specification:
             self, choices=choices, notes=list(dict.fromkeys(self.notes + notes))
         )
 
-    def inference(self) -> InferenceProblem:
-        values = {choice.request.name: choice.values for choice in self.choices}
-        free, space = build_space(self.choices, len(self.unit_names))
-        zeros = frozenset(name for name in values if name not in free and not values[name].any())
-        structure = trace(self.static_model, zeros)
-        refuse_free_trials(structure, free)
-        if discrepancy := self.discrepancy:
-            growth = tuple(name for name in free if name in structure.static_model.parameters)
-            moved = outputs_moved(
-                structure, (*growth, *dict.fromkeys([*self.free_terms, *self.trained]))
-            )
-            unmeasured = tuple(sorted(moved.difference(discrepancy.outputs)))
-            discrepancy = dataclasses.replace(discrepancy, unmeasured=unmeasured)
-        structure = structure.with_discrepancy(discrepancy)
-        partly_fixed = [c for c in self.choices if c.coordinates and c.fixed_levels]
-        for choice in partly_fixed:
-            flag, value = columns_of(choice.request.name)
-            values |= {flag: choice.is_fixed, value: np.nan_to_num(choice.known)}
-        if partly_fixed:
-            names = tuple(choice.request.name for choice in partly_fixed)
-            static_model = dataclasses.replace(
-                WithDerivedValues.of(structure.static_model), partly_fixed=names
-            )
-            structure = dataclasses.replace(structure, static_model=static_model)
-        dtype = np.dtype(self.config.precision)
-        steps, weathers, weather_row = self.seasons
-        dataset = build_dataset(
-            structure, self.errors, values, self.observations, steps, weathers, weather_row, dtype
-        ).with_weights(weight_arrays(self.static_model, self.trained))
-        if self.region_sample:
-            dataset = dataclasses.replace(dataset, weather=with_rounded_rows(dataset.weather))
-        if structure.is_curve and not np.asarray(dataset.observation_count).all():
-            dataset = _spanning(dataset, self.ends, self.observations.time)
-        with error_context(None):
-            population = build_population(self.choices)
-            groupings = build_groupings(population, self.covariates, self.unit_names)
-        inference = InferenceProblem(
-            dataset=dataset,
-            observations=self.observations,
-            free=free,
-            space=space,
-            population=population,
-            unit_names=self.unit_names,
-            groupings=groupings,
-            free_terms=self.free_terms,
-        )
-        if self.level_effects is None:
-            return inference
-        return with_level_effects(inference, self.level_effects)
-
     def observation_table(self) -> pd.DataFrame:
         """The columns `below`, `above` and `event` are there only if some row has them true."""
         rows, structure = self.observations, trace(self.static_model)
@@ -409,31 +354,3 @@ class Specification:
     def parameters(self) -> pd.DataFrame:
         types = {"parameter": str, "free": bool} | dict.fromkeys(["value", "lower", "upper"], float)
         return pd.DataFrame(self.parameter_rows(), columns=list(ParameterRow._fields)).astype(types)
-
-
-def guesses(
-    curve: Curve, outputs: list[str], errors: list[ErrorModel], observed_rows: Observations
-) -> dict[str, float]:
-    """The curve's starting values, from at most a few thousand evenly spaced observations."""
-    _, time, output, _, value, *_ = (column[:: len(column) // 4000 + 1] for column in observed_rows)
-    observed = dict.fromkeys(outputs, np.full(len(time), np.nan))
-    observed |= {e.output: np.where(output == at, value, np.nan) for at, e in enumerate(errors)}
-    return curve.guess(time, observed)
-
-
-def with_rounded_rows(tables: Mapping[str, Any]) -> dict[str, Any]:
-    """With the last row repeated up to a power of two, so that chunks share a few programs."""
-
-    def padded(table: np.ndarray) -> np.ndarray:
-        rows = max(1 << (len(table) - 1).bit_length(), _FEWEST_ROWS)
-        return table.take(np.arange(rows), axis=0, mode="clip")
-
-    return jax.device_put({name: padded(np.asarray(table)) for name, table in tables.items()})
-
-
-def _spanning(dataset: Dataset, ends: np.ndarray, observed: np.ndarray) -> Dataset:
-    """Draw the curve of a unit with no observations from 0 to its end, or as far as any other."""
-    times, unobserved = np.array(dataset.times), np.asarray(dataset.observation_count) == 0
-    furthest = np.nanmax(np.concatenate([ends, observed]))
-    times[unobserved, 1:] = np.nan_to_num(ends, nan=furthest)[unobserved, None]
-    return dataclasses.replace(dataset, times=jax.device_put(times))

@@ -12,7 +12,7 @@ from plantjax.core.model import Parameter, StaticModel
 from plantjax.core.parameter_ids import ParameterId
 from plantjax.core.table_layout import Link, TableLayout
 from plantjax.problem.config import ConfigError, TableEntry, Varying
-from plantjax.problem.parameters import Request
+from plantjax.problem.parameters import Request, check_inside, narrowed_bounds
 
 Entry = float | Varying
 
@@ -157,22 +157,18 @@ def _start_and_range(
 ) -> tuple[float, float, float]:
     """A knot's value and its range, which for a fixed knot is that value alone."""
     key, lower, upper = f"parameters.{layout.knot_name(knot)}", declared.lower, declared.upper
-    outside = f"is outside the bounds [{lower:g}, {upper:g}]"
     if not isinstance(entry, Varying):
         value = layout.y[knot] if entry is None else entry
-        if lower <= value <= upper:
-            return value, value, value
-        if entry is None:
-            raise InputError(f"{_origin(layout)}{layout.knot_name(knot)} = {value:g} {outside}")
-        raise ConfigError(key, f"{value:g} {outside}")
-    for bound in entry.bounds or ():
-        if math.isfinite(bound) and not lower <= bound <= upper:
-            raise ConfigError(f"{key}.bounds", f"{bound:g} {outside}")
-    if entry.bounds:
-        lower, upper = max(lower, entry.bounds[0]), min(upper, entry.bounds[1])
-    if entry.start is not None and not lower <= entry.start <= upper:
-        cause = f"{entry.start:g} is outside the bounds [{lower:g}, {upper:g}]"
-        raise ConfigError(f"{key}.start", cause)
+        if entry is None and not lower <= value <= upper:
+            raise InputError(
+                f"{_origin(layout)}{layout.knot_name(knot)} = {value:g} is outside the bounds "
+                f"[{lower:g}, {upper:g}]"
+            )
+        check_inside(key, value, lower, upper)
+        return value, value, value
+    lower, upper = narrowed_bounds(key, entry, lower, upper)
+    if entry.start is not None:
+        check_inside(f"{key}.start", entry.start, lower, upper)
     return layout.y[knot] if entry.start is None else entry.start, lower, upper
 
 

@@ -16,7 +16,7 @@ from collections.abc import Iterator
 from typing import NamedTuple
 
 import numpy as np
-from scipy.special import ndtri, stdtr, stdtridf, stdtrit
+from scipy.special import stdtr, stdtridf, stdtrit
 
 from plantjax.core.parameter_ids import ParameterId
 from plantjax.core.space import Space
@@ -26,8 +26,8 @@ from plantjax.problem.parameters import Choice
 from plantjax.problem.problem import Problem
 from plantjax.ssm.batched_model import TAIL
 from plantjax.ssm.outcome import Columns, Estimates, Outcome
+from plantjax.ssm.quantiles import Z, central_interval
 
-_NORMAL_QUANTILE = -ndtri(TAIL)
 _MOST_DEGREES = 1e7
 _SKEWED = 1.5  # the ratio of an interval's longer half to its shorter one
 
@@ -124,7 +124,7 @@ def _side(
         sd = np.where(is_ratio, sd / ends[0], sd)
         value, lower, upper = np.where(is_ratio, np.log(ends), ends)
         below, above = value - lower, upper - value
-    multiplier = np.where(is_estimated, multiplier, _NORMAL_QUANTILE)
+    multiplier = np.where(is_estimated, multiplier, Z)
     degrees = stdtridf(1 - TAIL, multiplier) if outcome.degrees is None else outcome.degrees[place]
     return _Side(
         place=place,
@@ -161,7 +161,7 @@ def _shapes(space: Space, outcome: Outcome) -> tuple[np.ndarray, np.ndarray]:
     is_error = np.array([ParameterId.parse(name).is_error for name in estimates.names])
     usual = found[np.isfinite(found) & ~is_skewed & ~is_error]
     found[is_skewed] = np.median(usual) if len(usual) else np.nan
-    found = np.where(np.isfinite(found), np.maximum(found, _NORMAL_QUANTILE), _NORMAL_QUANTILE)
+    found = np.where(np.isfinite(found), np.maximum(found, Z), Z)
     return found, is_skewed
 
 
@@ -223,5 +223,5 @@ def _from_draws(
 
     differences = of(level) - of(reference)
     positive = np.where(np.isnan(differences), np.nan, differences > 0).mean(0)
-    lower, upper = np.quantile(differences, [TAIL, 1 - TAIL], axis=0)
+    lower, upper = central_interval(differences, axis=0)
     return [differences.mean(0), lower, upper, 2 * np.minimum(positive, 1 - positive)]

@@ -6,6 +6,7 @@ from plantjax import methods
 from plantjax.core.exceptions import InputError, listed
 from plantjax.core.parameter_ids import Role
 from plantjax.methods import Method
+from plantjax.problem.inference import build_inference
 from plantjax.problem.problem import Problem
 from plantjax.ssm.inference_problem import InferenceProblem
 from plantjax.workflows.confounding import Confounding, LevelDesign
@@ -53,7 +54,7 @@ def _in_double_precision(problem: Problem) -> InferenceProblem:
     if problem.config.precision == "float64":
         return problem.inference
     config = problem.config.model_copy(update={"precision": "float64"})
-    return dataclasses.replace(problem._spec, config=config).inference()
+    return build_inference(dataclasses.replace(problem._spec, config=config))
 
 
 def _message(problem: Problem, found: Confounding) -> str:

@@ -14,8 +14,8 @@ import pandas as pd
 from plantjax.core.table_layout import TableLayout
 from plantjax.problem.problem import Problem
 from plantjax.results.result import Result
-from plantjax.ssm.batched_model import TAIL
 from plantjax.ssm.fixed_levels import fixed_values
+from plantjax.ssm.quantiles import central_interval
 from plantjax.workflows.saved_fit.prior import PriorFromFit
 
 _DRAWS = 4000
@@ -104,5 +104,5 @@ def _numbers(
         if fit.result.samples is not None:
             numbers[0, chained] = drawn.mean(1)
         if fit.result.samples is not None or np.isfinite(own[2:]).all():
-            numbers[1:, chained] = drawn.std(1), *np.quantile(drawn, [TAIL, 1 - TAIL], axis=1)
+            numbers[1:, chained] = drawn.std(1), *central_interval(drawn, axis=1)
     return numbers

@@ -13,8 +13,7 @@ from plantjax.results.report.words import percent
 def forecast_sentence(summary: words.Summary, row: Any) -> str:
     """A row of the `forecast` table."""
     unit = summary["output_units"].get(row.output, "")
-    ends = {"estimate": row.median, "lower": row.lower, "upper": row.upper}
-    rounded = words.estimate("", ends | {"unit": unit, "doc": "", "status": ""})
+    rounded = words.rounded(row.median, row.lower, row.upper)
     when = f"at time {row.time}" if pd.isna(row.date) else f"on {row.date:%Y-%m-%d}"
     whose = f" of unit {row.unit}" if summary["units"] > 1 else ""
     text = f"{row.output}{whose} {when}: {rounded.value} {unit}".rstrip()

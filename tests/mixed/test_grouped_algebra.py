@@ -11,8 +11,9 @@ from scipy.linalg import block_diag
 from plantjax.core.exceptions import InputError
 from plantjax.core.population import Grouping, Population
 from plantjax.mixed.grouped import quadratics
-from plantjax.mixed.grouped.effects import FittedEffects, Z
+from plantjax.mixed.grouped.effects import FittedEffects
 from plantjax.mixed.grouped.elimination import Elimination, integrate, shifted
+from plantjax.ssm.quantiles import Z
 
 SEEDS = st.integers(0, 10**6)
 seeded = settings(derandomize=True, max_examples=25, deadline=None)

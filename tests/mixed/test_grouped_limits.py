@@ -15,8 +15,8 @@ import plantjax as pj
 from benchmarks.trial_cases import MEDIANS, OUTPUTS, simulated
 from plantjax.mixed.grouped.design import check_design
 from plantjax.mixed.grouped.effects import skewed_interval
-from plantjax.mixed.grouped.fitting import maximum
 from plantjax.mixed.grouped.kinks import stretched
+from plantjax.mixed.grouped.search import maximum
 from plantjax.mixed.grouped.skewness import weighted_skewness
 from plantjax.ssm.inference_problem import silent
 
@@ -37,7 +37,7 @@ def test_an_interaction_that_is_the_residual_is_refused():
 @slow
 def test_the_search_never_takes_a_value_that_rounding_decides(monkeypatch):
     """As the error's sd goes to 0, the likelihood of these data is level."""
-    monkeypatch.setattr("plantjax.mixed.grouped.fitting.check_design", lambda _: None)
+    monkeypatch.setattr("plantjax.mixed.grouped.search.check_design", lambda _: None)
     rows = single_values()
     inference = problem_of("balanced", rows, {"slope": 2}).inference
     likelihood, peak = maximum(inference, 0, silent, 1)

@@ -23,7 +23,6 @@ from plantjax.core.exceptions import InputError, unknown
 from plantjax.ssm.batched_model import TAIL
 from plantjax.ssm.outcome import Columns
 
-Z = -ndtri(TAIL)
 _LEAST_SKEWNESS, _MOST_SKEWNESS = 0.01, 2.0  # the latter is that of an exponential distribution
 
 Values = Mapping[str, Any]

@@ -32,15 +32,15 @@ from plantjax.mixed.correlations import to_plain
 from plantjax.mixed.grouped.conditional import Expansion
 from plantjax.mixed.grouped.effects import FittedEffects
 from plantjax.mixed.grouped.elimination import Elimination, Integral, integrate, shifted
-from plantjax.mixed.grouped.fitting import NO_START, maximum
 from plantjax.mixed.grouped.marginal import GroupedLikelihood
 from plantjax.mixed.grouped.quadratics import concave
 from plantjax.mixed.grouped.sampling import correction
+from plantjax.mixed.grouped.search import NO_START, maximum
 from plantjax.mixed.grouped.summaries import EffectTerm, Summary
 from plantjax.runtime.compiling import batched
-from plantjax.ssm.batched_model import TAIL
 from plantjax.ssm.inference_problem import InferenceProblem, Progress
 from plantjax.ssm.outcome import Columns, Outcome
+from plantjax.ssm.quantiles import central_interval
 
 _STATIC = {"static": True}
 _UNITS_AT_ONCE = 64
@@ -141,13 +141,13 @@ class PosteriorSummary(Summary):
         return dataclasses.replace(normal, estimate=self._drawn.mean(0), values=centre)
 
     def effects(self) -> Columns:
-        lower, upper = np.quantile(self._drawn, [TAIL, 1 - TAIL], axis=0)
+        lower, upper = central_interval(self._drawn, axis=0)
         return super().effects() | {"sd": self._drawn.std(0), "lower": lower, "upper": upper}
 
     def contrasts_of(self, term: EffectTerm) -> Columns:
         rows, base = self.fitted.compared(term.parameter, term.grouping.name, self.base_of(term))
         differences = self._drawn[:, rows] - self._drawn[:, [base]]
-        ends = np.vstack([differences.mean(0), np.quantile(differences, [TAIL, 1 - TAIL], axis=0)])
+        ends = np.vstack([differences.mean(0), central_interval(differences, axis=0)])
         return self.fitted.contrast_table(rows, base, ends, (differences > 0).mean(0))
 
     @cached_property

@@ -123,7 +123,7 @@ def provenance(view: View) -> Section:
 
 def _rmse(view: View, output: str, rows: pd.DataFrame) -> str:
     error = np.sqrt(((rows["observed"] - rows["predicted"])[~is_limit(rows)] ** 2).mean())
-    return f"RMSE {words.number(float(f'{error:.3g}'))} {view.unit_of(output)}"
+    return f"RMSE {words.digits(error)} {view.unit_of(output)}"
 
 
 def _outliers(view: View, table: pd.DataFrame) -> list[ReportTable]:

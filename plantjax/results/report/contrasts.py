@@ -40,7 +40,7 @@ def contrasts(view: View) -> Section | None:
         f"{meaning}. It is not adjusted for the number of contrasts."
     )
     text += subset(len(shown), len(table), "contrasts", "contrasts.csv", "those with the least p")
-    headings = ["Contrast", "Estimate", f"95% {kind} interval", "p"]
+    headings = ["Contrast", "Estimate", words.interval_heading(view.summary), "p"]
     return Section("Contrasts", text, panels[:MAX_PANELS], tables=[ReportTable(headings, rows)])
 
 
@@ -52,7 +52,7 @@ def p_value_text(p_value: float) -> str:
 
 def _row(view: View, row: Any) -> list[Cell]:
     sign = "/" if row["kind"] == "ratio" else "−"
-    worded = words.estimate("", row | {"unit": "", "doc": "", "status": ""})
+    worded = words.rounded(row["estimate"], row["lower"], row["upper"])
     return [
         Cell(f"{row['parameter']} {sign} {row['reference']}"),
         Cell(worded.value, _unit(view, row)),

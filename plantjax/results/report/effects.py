@@ -31,7 +31,7 @@ def sections(view: View) -> list[Section]:
 def _components(view: View, table: pd.DataFrame) -> Section:
     rows = []
     for row in table.head(MAX_ROWS).to_dict("records"):
-        worded = _worded(row["sd"], row["lower"], row["upper"])
+        worded = words.rounded(row["sd"], row["lower"], row["upper"])
         rows.append(
             [
                 Cell(f"{row['parameter']} by {row['grouping']}", f"{row['levels']:,} levels"),
@@ -41,7 +41,7 @@ def _components(view: View, table: pd.DataFrame) -> Section:
                 Cell(_percent(row["shrinkage"])),
             ]
         )
-    headings = ["Effect", "sd", _interval_heading(view), "Share", "Shrinkage"]
+    headings = ["Effect", "sd", words.interval_heading(view.summary), "Share", "Shrinkage"]
     text = (
         "Each sd says how much the levels of a grouping differ; for a log-normal parameter, 0.1 is "
         "about 10%. The share is that grouping's part of the parameter's variance between units. "
@@ -70,7 +70,7 @@ def _levels(view: View, table: pd.DataFrame) -> Section:
         "clearly differ although their intervals overlap: compare them by their contrast."
     )
     text += subset(len(drawn), len(groups), "sets of effects", "effects.csv", "the first")
-    key = {"band": _interval_heading(view)}
+    key = {"band": words.interval_heading(view.summary)}
     return Section("The effects of the levels", text, panels, key, tables)
 
 
@@ -99,9 +99,11 @@ def _panels(rows: pd.DataFrame, title: str, unit: str) -> list[Panel]:
 def _level_table(view: View, shown: pd.DataFrame, title: str, unit: str) -> ReportTable:
     rows = []
     for row in shown.to_dict("records"):
-        worded = _worded(row["estimate"], row["lower"], row["upper"])
+        worded = words.rounded(row["estimate"], row["lower"], row["upper"])
         rows.append([Cell(row["level"]), Cell(worded.value, unit), Cell(worded.interval)])
-    return ReportTable(["Level", "Effect", _interval_heading(view)], rows, title, folded=True)
+    return ReportTable(
+        ["Level", "Effect", words.interval_heading(view.summary)], rows, title, folded=True
+    )
 
 
 def _contrasts(view: View, table: pd.DataFrame) -> Section:
@@ -111,10 +113,15 @@ def _contrasts(view: View, table: pd.DataFrame) -> Section:
         kind, rows = own["kind"].iloc[0], []
         unit = "" if kind == "ratio" else _unit(view, str(parameter))
         for row in own.nlargest(MAX_ROWS, "estimate").to_dict("records"):
-            worded = _worded(row["estimate"], row["lower"], row["upper"])
+            worded = words.rounded(row["estimate"], row["lower"], row["upper"])
             chance = _percent(row["chance_higher"])
             rows.append([row["level"], Cell(worded.value, unit), worded.interval, chance])
-        headings = [str(grouping), kind.capitalize(), _interval_heading(view), "Chance higher"]
+        headings = [
+            str(grouping),
+            kind.capitalize(),
+            words.interval_heading(view.summary),
+            "Chance higher",
+        ]
         caption = f"{parameter}, against {reference}"
         if len(own) > len(rows):
             caption += f": the {len(rows)} highest of {len(own):,}"
@@ -125,15 +132,6 @@ def _contrasts(view: View, table: pd.DataFrame) -> Section:
         "share. effect_contrasts.csv has them all."
     )
     return Section("Contrasts between levels", text, tables=tables)
-
-
-def _worded(value: float, lower: float, upper: float) -> words.Estimate:
-    row = {"estimate": value, "lower": lower, "upper": upper}
-    return words.estimate("", row | {"unit": "", "doc": "", "status": ""})
-
-
-def _interval_heading(view: View) -> str:
-    return f"95% {words.interval_kind(view.summary)} interval"
 
 
 def _percent(share: float) -> str:

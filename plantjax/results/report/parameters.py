@@ -56,7 +56,9 @@ def estimates(view: View) -> Section | None:
     ]
     omitted = subset(len(shown), len(free), "parameters", "estimates.csv", "flagged ones first")
     rows = [_estimate_row(name, row) for name, row in free.items() if name in shown]
-    table = ReportTable(["Parameter", "Estimate", _interval_heading(view), "−100% … +100%"], rows)
+    table = ReportTable(
+        ["Parameter", "Estimate", words.interval_heading(view.summary), "−100% … +100%"], rows
+    )
     return Section("Estimates", " ".join(sentences) + omitted, tables=[table, *tables])
 
 
@@ -83,7 +85,9 @@ def peaks(view: View) -> Section | None:
         ]
         tables.append(
             ReportTable(
-                ["Parameter", "Estimate", _interval_heading(view)], rows, f"Peak {number}: {weight}"
+                ["Parameter", "Estimate", words.interval_heading(view.summary)],
+                rows,
+                f"Peak {number}: {weight}",
             )
         )
     text = (
@@ -152,10 +156,6 @@ def profiles(view: View) -> Section | None:
     )
     text += subset(len(panels), len(groups), "parameters", "profiles.csv", "the first")
     return Section("Likelihood profiles", text, panels)
-
-
-def _interval_heading(view: View) -> str:
-    return f"95% {words.interval_kind(view.summary)} interval"
 
 
 def _estimate_row(name: str, row: Mapping[str, Any]) -> list[Cell]:

@@ -9,7 +9,7 @@ from matplotlib.axes import Axes
 from plantjax.results.report import words
 from plantjax.results.report.drawing import COLOURS, dots
 from plantjax.results.report.view import Panel, ReportTable, Section, View, moment, spread, subset
-from plantjax.ssm.batched_model import TAIL
+from plantjax.ssm.quantiles import central_interval
 
 MAX_OUTPUTS = 6
 MAX_OBSERVATIONS = 60
@@ -79,7 +79,7 @@ def _check(view: View, group: str, title: str, text: str, colour: str) -> Sectio
     ran = np.isfinite(simulated).all(1)
     if not ran.any():
         return None
-    rows["lower"], rows["upper"] = np.quantile(simulated[ran], [TAIL, 1 - TAIL], axis=0)
+    rows["lower"], rows["upper"] = central_interval(simulated[ran], axis=0)
     # A 0 may stand for anything too small to measure.
     judged = rows[rows["value"] != 0]
     inside = int(judged["value"].between(judged["lower"], judged["upper"]).sum())

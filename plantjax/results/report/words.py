@@ -6,6 +6,7 @@ from collections.abc import Mapping
 from typing import Any, Literal, NamedTuple
 
 from plantjax import methods
+from plantjax.core.exceptions import count as count
 from plantjax.core.exceptions import listed
 from plantjax.core.parameter_ids import ParameterId
 
@@ -80,10 +81,6 @@ def number(value: Any, decimals: int | None = None) -> str:
 def digits(value: Any) -> str:
     """A score, to three digits."""
     return number(float(f"{value:.3g}"))
-
-
-def count(size: int, noun: str) -> str:
-    return f"{size:,} {noun}{'' if size == 1 else 's'}"
 
 
 def title(summary: Summary) -> str:
@@ -219,6 +216,16 @@ def estimate(name: str, row: Mapping[str, Any]) -> Estimate:
         row["doc"],
         "" if row["status"] == "estimated" else row["status"],
     )
+
+
+def rounded(value: float, lower: float, upper: float) -> Estimate:
+    """The same for a number that has no name."""
+    row = {"estimate": value, "lower": lower, "upper": upper}
+    return estimate("", row | {"unit": "", "doc": "", "status": ""})
+
+
+def interval_heading(summary: Summary) -> str:
+    return f"95% {interval_kind(summary)} interval"
 
 
 def first_estimates(summary: Summary) -> tuple[list[Estimate], str]:

@@ -9,6 +9,7 @@ from plantjax.core.space import Space
 from plantjax.estimation.replicates import starting_at
 from plantjax.problem.config import ConfigError
 from plantjax.problem.config_parsing import error_context
+from plantjax.problem.parameters import check_inside
 from plantjax.problem.problem import Problem
 from plantjax.results.publishing import publish
 from plantjax.results.result import Result
@@ -98,9 +99,7 @@ def _truth(space: Space, given: Mapping[str, float]) -> np.ndarray:
         raise ConfigError("compare.truth", unknown("free parameter", name, free))
     values = []
     for coordinate in space.coordinates:
-        name, lower, upper = coordinate.name, coordinate.lower, coordinate.upper
-        values.append(given.get(name, given.get(coordinate.parameter, coordinate.start)))
-        if not lower <= values[-1] <= upper:
-            cause = f"{values[-1]:g} is outside the bounds [{lower:g}, {upper:g}]"
-            raise ConfigError(f"compare.truth.{name}", cause)
+        value = given.get(coordinate.name, given.get(coordinate.parameter, coordinate.start))
+        check_inside(f"compare.truth.{coordinate.name}", value, coordinate.lower, coordinate.upper)
+        values.append(value)
     return np.array(values, float)

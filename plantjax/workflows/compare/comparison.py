@@ -20,10 +20,11 @@ from plantjax.estimation.replicates import Synthetic, synthesise, with_observati
 from plantjax.runtime.compiling import stopwatch
 from plantjax.runtime.parallel import Arrays, across_machines, devices, on_device
 from plantjax.ssm import trajectories
-from plantjax.ssm.batched_model import TAIL, Band
+from plantjax.ssm.batched_model import Band
 from plantjax.ssm.dataset import check_size
 from plantjax.ssm.inference_problem import InferenceProblem, Progress
 from plantjax.ssm.outcome import Columns, Finding, Outcome
+from plantjax.ssm.quantiles import Z
 from plantjax.workflows.subproblems import narrowed
 
 SCORES = ("bias", "rmse", "coverage", "crps")
@@ -94,7 +95,7 @@ def crps(found: Band, truths: np.ndarray) -> np.ndarray:
     It scores the distribution that joins two half Gaussians at the mean, with the same interval.
     """
     total = np.zeros(truths.shape)
-    for level, score in zip(_LEVELS, ndtri(_LEVELS) / -ndtri(TAIL), strict=True):
+    for level, score in zip(_LEVELS, ndtri(_LEVELS) / Z, strict=True):
         half_width = found.upper - found.mean if score > 0 else found.mean - found.lower
         residual = truths - (found.mean + score * half_width)
         total += np.maximum(level * residual, (level - 1) * residual)

@@ -7,6 +7,7 @@ from functools import cached_property
 import jax
 import numpy as np
 
+from plantjax.core.numerics import next_power_of_two
 from plantjax.core.space import Space
 from plantjax.ssm.dataset import Observations
 from plantjax.ssm.fixed_levels import is_fixed, owner_of_coordinate
@@ -81,7 +82,7 @@ class Partition:
         ):
             widest, size = int(2 ** kinds[alike[0], 0]), self.coordinates.sizes[alike[0]]
             fits = max(min(capacity // widest, _CELLS // max(size, 1) ** 2), 1)
-            padded = 1 << int(widest * min(fits, len(alike)) - 1).bit_length()
+            padded = next_power_of_two(int(widest * min(fits, len(alike))))
             for first in range(0, len(alike), fits):
                 yield alike[first : first + fits], padded
 

@@ -100,7 +100,7 @@ def _config(path: Path) -> Description:
     summary = {
         "kind": "config",
         "model": spec.config.model,
-        "stochastic": spec.inference().dataset.structure.is_stochastic,
+        "stochastic": problem.inference.dataset.structure.is_stochastic,
         "units": units,
         "outputs": outputs,
         "parameters": json.loads(spec.parameters().to_json(orient="records", double_precision=15)),

@@ -12,6 +12,7 @@ from typing import Any, Self
 
 import numpy as np
 
+from plantjax.core.numerics import principal_root
 from plantjax.core.parameter_ids import ParameterId, Role
 from plantjax.core.space import Space
 from plantjax.filters.new_levels import draw_new_levels, grouping_of
@@ -81,8 +82,7 @@ def _all_parameters(
     sd = np.sqrt(np.diag(covariance))
     scale = np.where(sd > 0, sd, 1)
     correlation = covariance / np.outer(scale, scale)
-    sizes, axes = np.linalg.eigh(correlation)
-    scores = random.standard_normal((count, len(sd))) @ (axes * np.sqrt(sizes.clip(0))).T
+    scores = random.standard_normal((count, len(sd))) @ principal_root(correlation).T
     present = np.array([name in drawn and np.isfinite(drawn[name]).all() for name in fitted.fixed])
     given = np.zeros((count, len(sd)))
     for at in np.flatnonzero(present & (sd > 0)).tolist():

@@ -1,11 +1,10 @@
 """From standard normals to draws of estimates, of which only the intervals are known."""
 
 import numpy as np
-from scipy.special import ndtri
 
 from plantjax.core.discrepancy import DAYS, largest_draws
 from plantjax.core.space import Space
-from plantjax.ssm.batched_model import TAIL
+from plantjax.ssm.quantiles import Z
 
 
 def through_intervals(own: Space, quantiles: np.ndarray, normals: np.ndarray) -> np.ndarray:
@@ -24,7 +23,7 @@ def through_intervals(own: Space, quantiles: np.ndarray, normals: np.ndarray) ->
     logged = ~ordinary & [c.parameter == DAYS for c in own.coordinates]
     plain = np.log(quantiles, out=quantiles.copy(), where=logged)
     centre, lower, upper = np.where(ordinary, points, plain)
-    drawn = centre + normals / -ndtri(TAIL) * np.where(normals > 0, upper - centre, centre - lower)
+    drawn = centre + normals / Z * np.where(normals > 0, upper - centre, centre - lower)
     np.exp(drawn, out=drawn, where=logged)
     values = np.where(ordinary, own.constrain(drawn), drawn.clip(own.lower, own.upper))
     values = np.minimum(values, largest_draws(own.ids, quantiles[0]))

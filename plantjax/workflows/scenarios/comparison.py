@@ -8,6 +8,7 @@ import numpy as np
 
 from plantjax.core.exceptions import listed
 from plantjax.problem.problem import Problem
+from plantjax.problem.unused_columns import without_columns
 from plantjax.results import events
 from plantjax.results.report import words
 from plantjax.results.result import Result
@@ -59,7 +60,7 @@ class ScenarioRun:
         summary["converged"] = summary["converged"] and bool(losses.max() < 0.5)
         notes = [*summary["notes"], *design.notes, *self._notes()]
         if design.weights:
-            notes = [_without_columns(note, design.weights.columns) for note in notes]
+            notes = [without_columns(note, design.weights.columns) for note in notes]
         summary["notes"] = list(dict.fromkeys(filter(None, notes)))
         summary |= self._record()
         joined = Result(summary, result.tables.makers | self._tables(summaries, totals))
@@ -182,12 +183,3 @@ class ScenarioRun:
         if request.totals:
             record["totals"] = request.totals.model_dump(mode="json", exclude_unset=True)
         return record
-
-
-def _without_columns(note: str, columns: Collection[str]) -> str:
-    """A note on unused columns, less those that the totals use."""
-    head, joint, names = note.rpartition(" that are not used: ")
-    if not joint:
-        return note
-    rest = [name for name in names[:-1].split(", ") if name not in columns]
-    return f"{head}{joint}{', '.join(rest)}." if rest else ""

@@ -14,8 +14,9 @@ from plantjax.core.exceptions import InputError
 from plantjax.core.structure import trace
 from plantjax.problem import observations
 from plantjax.problem.config import ScenarioConfig, TotalsConfig
-from plantjax.problem.config_parsing import error_context, parse_config
-from plantjax.problem.problem import given_keys, table_name
+from plantjax.problem.config_parsing import error_context, given_keys, parse_config
+from plantjax.problem.inference import build_inference
+from plantjax.problem.problem import table_name
 from plantjax.problem.scenario_parameters import with_table_factors
 from plantjax.problem.scenarios import Past, Scenario, ScenarioInputs
 from plantjax.problem.sources import Sources
@@ -140,7 +141,7 @@ class ScenarioDesign:
 
     @cached_property
     def _ends_of_curves(self) -> np.ndarray:
-        dataset = self.spec.inference().dataset
+        dataset = build_inference(self.spec).dataset
         return np.array([simulation.timeline(dataset, unit)[0][-1] for unit in self.chosen])
 
     def _check_ends(self) -> None:

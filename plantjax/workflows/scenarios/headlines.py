@@ -55,8 +55,7 @@ def ordered(summary: words.Summary, table: pd.DataFrame) -> pd.DataFrame:
 
 def rounded(row: Any) -> words.Estimate:
     """A row's median and interval, to the digits that the interval supports."""
-    ends = {"estimate": row.median, "lower": row.lower, "upper": row.upper}
-    return words.estimate("", ends | {"unit": "", "doc": "", "status": ""})
+    return words.rounded(row.median, row.lower, row.upper)
 
 
 def _against(summary: words.Summary, scenario: str) -> str:

@@ -185,7 +185,7 @@ def _continued(
 
 def _packed(ssm: StateSpaceModel, outputs: Outputs, end_place: Array) -> tuple[Array, Array]:
     structure = ssm.structure
-    scalars = [outputs[field.name] for field in structure.own_outputs if not field.shape]
+    scalars = [outputs[name] for name in structure.scalar_outputs]
     count = len(outputs[structure.outputs[0].name])
     along = jnp.stack(scalars, axis=1) if scalars else jnp.zeros((count, 0), ssm.dtype)
     return along, jnp.hstack([outputs[field.name][end_place] for field in structure.outputs])

@@ -9,6 +9,7 @@ import numpy as np
 
 from plantjax.core.structure import trace
 from plantjax.filters.running import positions_by_kind, rows_of
+from plantjax.problem.inference import build_inference
 from plantjax.problem.scenarios import Scenario, managed_columns
 from plantjax.ssm import simulation
 from plantjax.ssm.dataset import Dataset, check_size
@@ -54,7 +55,7 @@ def run_units(
     dataset = scenario_dataset(design, inference.dataset)
     tables, weather_sets = stacked_weathers(ensemble.weather.scenario_sets, dataset)
     shared = SharedInputs(dataset=dataset, weathers=tables, bounds=_bounds(design))
-    scalars = sum(not field.shape for field in dataset.structure.own_outputs)
+    scalars = len(dataset.structure.scalar_outputs)
     elements = sum(field.size for field in dataset.structure.outputs)
     times = _regular_count(design, dataset, ensemble.draws * max(scalars, 1))
     planner = _Planner(design, ensemble, dataset, weather_sets, times)
@@ -87,7 +88,7 @@ def scenario_dataset(design: ScenarioDesign, dataset: Dataset) -> Dataset:
     """With a clock for the longest span, and with the draws whose sd only a scenario raises."""
     spec, changed = design.spec, _bounds(design)
     if changed:
-        dataset = spec.inference().dataset
+        dataset = build_inference(spec).dataset
         zeros = frozenset(
             choice.request.name
             for choice in spec.choices

@@ -73,8 +73,7 @@ class ScenarioTables:
 
     def _by_time(self, are_differences: bool) -> pd.DataFrame:
         """A difference needs both seasons to hold its time."""
-        fields = self.problem.inference.dataset.structure.own_outputs
-        outputs = np.array([field.name for field in fields if not field.shape], object)
+        outputs = np.array(self.problem.inference.dataset.structure.scalar_outputs, object)
         names, parts = np.array(self.design.names[are_differences:], object), []
         for unit, own in zip(self.design.chosen, self.summaries, strict=True):
             held = own.in_season[1:] & own.in_season[0] if are_differences else own.in_season

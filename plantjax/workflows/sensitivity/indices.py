@@ -28,6 +28,7 @@ from SALib.sample import morris as morris_design
 from SALib.sample import sobol as sobol_design
 
 from plantjax.core.exceptions import InputError, unknown
+from plantjax.core.numerics import next_power_of_two
 from plantjax.core.structure import Field
 from plantjax.ssm.dataset import check_size
 from plantjax.ssm.fixed_levels import is_fixed
@@ -93,7 +94,7 @@ def sensitivity(
         noisy = [*factors, *[Factor(NOISE, NOISE, "")] * structure.is_stochastic]
         found = []
         if method != "morris":
-            found.append(_sobol(run, noisy, 1 << (samples - 1).bit_length(), seed))
+            found.append(_sobol(run, noisy, next_power_of_two(samples), seed))
         if method != "sobol":
             for_morris = partial(_with_noise, run) if structure.discrete_draws else run
             found.append(_morris(for_morris, factors, trajectories, seed))

@@ -76,7 +76,7 @@ def ranking(view: View) -> Section | None:
 
 def _figure(column: str, value: float) -> str:
     if column == "mu_star" or not words.known(value):
-        return words.number(float(f"{value:.3g}"))
+        return words.digits(value)
     return f"{max(value, 0):.0%}"
 
 

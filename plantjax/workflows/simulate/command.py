@@ -13,10 +13,12 @@ from plantjax.results.publishing import publish
 from plantjax.results.result import Result
 from plantjax.runtime.compiling import stopwatch
 from plantjax.ssm import simulation, trajectories
-from plantjax.ssm.batched_model import TAIL, Band
+from plantjax.ssm.batched_model import Band
 from plantjax.ssm.dataset import Dataset
 from plantjax.ssm.inference_problem import InferenceProblem, Progress, silent
 from plantjax.ssm.outcome import Columns, Finding, Outcome, Trajectories
+from plantjax.ssm.quantiles import central_interval
+from plantjax.workflows.extrapolation import extrapolation_warnings
 from plantjax.workflows.forecast.draws import FEW_UNITS
 from plantjax.workflows.running import Start
 from plantjax.workflows.saved_fit.uncertainty import SimulationPrior
@@ -113,6 +115,7 @@ def simulate(
         outcome = dataclasses.replace(outcome, findings=findings, diagnostics=diagnostics)
     result = publish(problem, outcome, command="simulate", method="", seed=seed, timing=timing)
     result.summary["notes"] += uncertainty.notes + notes
+    result.summary["warnings"] += extrapolation_warnings(problem)
     if inference.dataset.errors:
         first = _one_run(times, outputs, 0)
         result.tables.makers["observations"] = lambda: observe(problem, first, seed)
@@ -172,7 +175,7 @@ def _outcome(
 
     def bands() -> Trajectories:
         def band(runs: np.ndarray) -> Band:
-            return Band(runs.mean(1), *np.quantile(runs, [TAIL, 1 - TAIL], axis=1))
+            return Band(runs.mean(1), *central_interval(runs, axis=1))
 
         return trajectories.from_bands(times, {name: band(outputs[name]) for name in outputs})
 

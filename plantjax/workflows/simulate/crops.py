@@ -29,7 +29,7 @@ def grow_crop(
 ) -> tuple[Outcome, list[str]]:
     """The tables of a whole population, and notes on them."""
     inference, units = problem.inference, sorted(typical_units(problem.inference))
-    scalars = [field.name for field in inference.dataset.structure.own_outputs if not field.shape]
+    scalars = inference.dataset.structure.scalar_outputs
     for name in options["harvest"]:
         if name not in scalars:
             raise InputError(f"simulate.harvest: {unknown('whole-plant output', name, scalars)}")
