@@ -64,8 +64,9 @@ def given_keys(**keys: Any) -> dict[str, Any]:
 def checked_options(command: str, given: Mapping[str, Any]) -> dict[str, Any]:
     """A call's arguments, checked as the keys of the command's section are. None is left out."""
     given = {key: value for key, value in given.items() if value is not None}
+    schema: Any = Config.model_fields[command].annotation
     with error_context(None):
-        section = getattr(parse_config({"model": "", command: given}), command)
+        section = parse_as(schema, given, within=command)
     return {key: getattr(section, key) for key in given}
 
 
@@ -74,12 +75,15 @@ def checked_seed(seed: Any) -> int:
         return parse_config({"model": "", "seed": seed}).seed
 
 
-def parse_as[Schema: pydantic.BaseModel](schema: type[Schema], given: Mapping[str, Any]) -> Schema:
+def parse_as[Schema: pydantic.BaseModel](
+    schema: type[Schema], given: Mapping[str, Any], within: str = ""
+) -> Schema:
     try:
         return schema.model_validate(given)
     except pydantic.ValidationError as error:
         first = error.errors()[0]
-    key = ".".join(str(part) for part in first["loc"] if part not in UNION_TAGS)
+    parts = [str(part) for part in first["loc"] if part not in UNION_TAGS]
+    key = ".".join([within, *parts] if within else parts)
     if key.startswith("model_error"):
         key = f"errors.{key.replace('.outputs', '', 1)}"
     if first["type"] == "value_error":
