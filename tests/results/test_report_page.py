@@ -5,10 +5,14 @@ import re
 import made_up
 import numpy as np
 import pytest
+import xarray as xr
 
 import plantjax as pj
 from plantjax.results.report import words
+from plantjax.results.report.drawing import image
 from plantjax.results.report.page import render
+from plantjax.results.report.predictive import prior_check
+from plantjax.results.report.view import View
 
 
 def headings(page):
@@ -82,6 +86,19 @@ def test_a_vector_is_drawn_by_rank_and_time_stands_in_for_dates():
     assert ">time<" in root
     assert ">rank<" in blade
     assert ">time 40<" in blade
+
+
+def test_a_prior_far_wider_than_the_data_is_drawn_on_a_log_axis_with_plain_numbers():
+    observed = {"time": [1, 2, 3], "unit": ["a"] * 3, "output": ["mass"] * 3, "rank": [0] * 3}
+    coords = {name: ("reading", column) for name, column in observed.items()}
+    simulated = np.geomspace([0.5] * 3, 5000, 200)[None]
+    groups = {
+        "observed_data": xr.Dataset({"value": ("reading", [4.0, 5.0, 6.0])}, coords),
+        "prior_predictive": xr.Dataset({"value": (("chain", "draw", "reading"), simulated)}),
+    }
+    (panel,) = prior_check(View({}, {}, xr.DataTree.from_dict(groups))).panels
+    picture = base64.b64decode(image(panel).partition(",")[2]).decode()
+    assert {"1", "10", "100", "1,000"} <= set(re.findall(r">([^<>]+)</text>", picture))
 
 
 def test_a_collapsed_filter_is_reported_before_and_after_reloading(tmp_path):

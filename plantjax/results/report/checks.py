@@ -131,8 +131,7 @@ def _outliers(view: View, table: pd.DataFrame) -> list[ReportTable]:
     far = far.sort_values("residual", key=np.abs, ascending=False).head(MAX_OUTLIERS)
     rows = [
         [
-            f"{row['output']}{'' if pd.isna(row['rank']) else ', rank ' + str(row['rank'])}, "
-            f"{moment(row)}{', ' + str(row['unit']) if view.summary['units'] > 1 else ''}",
+            view.observation_label(row),
             words.number(row["observed"]),
             words.number(row["predicted"]),
             words.number(row["residual"], 1),

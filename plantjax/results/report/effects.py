@@ -37,8 +37,8 @@ def _components(view: View, table: pd.DataFrame) -> Section:
                 Cell(f"{row['parameter']} by {row['grouping']}", f"{row['levels']:,} levels"),
                 Cell(worded.value, flag="" if row["status"] == "estimated" else row["status"]),
                 Cell(worded.interval),
-                Cell(_percent(row["share"])),
-                Cell(_percent(row["shrinkage"])),
+                Cell(words.plain_percent(row["share"])),
+                Cell(words.plain_percent(row["shrinkage"])),
             ]
         )
     headings = ["Effect", "sd", words.interval_heading(view.summary), "Share", "Shrinkage"]
@@ -114,7 +114,7 @@ def _contrasts(view: View, table: pd.DataFrame) -> Section:
         unit = "" if kind == "ratio" else _unit(view, str(parameter))
         for row in own.nlargest(MAX_ROWS, "estimate").to_dict("records"):
             worded = words.rounded(row["estimate"], row["lower"], row["upper"])
-            chance = _percent(row["chance_higher"])
+            chance = words.plain_percent(row["chance_higher"])
             rows.append([row["level"], Cell(worded.value, unit), worded.interval, chance])
         headings = [
             str(grouping),
@@ -132,10 +132,6 @@ def _contrasts(view: View, table: pd.DataFrame) -> Section:
         "share. effect_contrasts.csv has them all."
     )
     return Section("Contrasts between levels", text, tables=tables)
-
-
-def _percent(share: float) -> str:
-    return f"{share:.0%}" if np.isfinite(share) else "–"
 
 
 def _named(rows: pd.DataFrame, unit: str, axes: Axes) -> None:

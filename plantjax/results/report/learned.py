@@ -7,10 +7,9 @@ import pandas as pd
 from matplotlib.axes import Axes
 
 from plantjax.results.report import words
+from plantjax.results.report.curves import MAX_PANELS
 from plantjax.results.report.drawing import COLOURS
 from plantjax.results.report.view import Panel, Section, View, subset
-
-MAX_PANELS = 12
 
 
 def responses(view: View) -> Section | None:

@@ -9,11 +9,11 @@ from matplotlib.axes import Axes
 
 from plantjax.results.report import words
 from plantjax.results.report.drawing import COLOURS
+from plantjax.results.report.parameters import MAX_ROWS
 from plantjax.results.report.view import Panel, ReportTable, Section, View, spread, subset
 
 MAX_PARAMETERS = 12
 MAX_PAIRS = 6
-MAX_ROWS = 60
 _PAIRED = 200  # parameters among which the closest pairs are sought
 _DOTS, _TRACED, _TRACE_POINTS = 500, 4, 250
 

@@ -4,11 +4,12 @@ from functools import partial
 
 import numpy as np
 import pandas as pd
+from matplotlib import ticker
 from matplotlib.axes import Axes
 
 from plantjax.results.report import words
 from plantjax.results.report.drawing import COLOURS, dots
-from plantjax.results.report.view import Panel, ReportTable, Section, View, moment, spread, subset
+from plantjax.results.report.view import Panel, ReportTable, Section, View, spread, subset
 from plantjax.ssm.quantiles import central_interval
 
 MAX_OUTPUTS = 6
@@ -59,8 +60,7 @@ def leave_one_out(view: View) -> Section | None:
         )
         rows = [
             [
-                f"{row['output']}{'' if pd.isna(row['rank']) else ', rank ' + str(row['rank'])}, "
-                f"{moment(row)}{', ' + str(row['unit']) if view.summary['units'] > 1 else ''}",
+                view.observation_label(row),
                 words.number(row["pareto_k"], 2),
             ]
             for _, row in influential.nlargest(MAX_INFLUENTIAL, "pareto_k").iterrows()
@@ -107,3 +107,6 @@ def _ranges(rows: pd.DataFrame, colour: str, axes: Axes) -> None:
     axes.set_xlabel("time" if timed else "observations, in order of time")
     if rows["value"].min() > 0 and rows["upper"].max() > 20 * rows["value"].max():
         axes.set_yscale("log")
+        # The usual labels of a log axis are mathematical text, which the page does not parse.
+        axes.yaxis.set_major_formatter(ticker.StrMethodFormatter("{x:,g}"))
+        axes.yaxis.set_minor_formatter(ticker.NullFormatter())

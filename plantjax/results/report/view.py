@@ -35,6 +35,15 @@ class View(NamedTuple):
     def unit_of(self, output: str) -> str:
         return self.summary.get("output_units", {}).get(output, "")
 
+    def observation_label(self, row: Any) -> str:
+        """Its output, any rank, its date and, if there are several units, its unit."""
+        parts = [row["output"], moment(row)]
+        if not pd.isna(row["rank"]):
+            parts.insert(1, f"rank {row['rank']}")
+        if self.summary["units"] > 1:
+            parts.append(row["unit"])
+        return ", ".join(map(str, parts))
+
     def harvest_first(self, outputs: Iterable[str]) -> list[str]:
         return sorted(outputs, key=lambda output: output != self.summary.get("harvest"))
 

@@ -38,7 +38,12 @@ def known(value: float | None) -> bool:
     return value is not None and math.isfinite(value)
 
 
+def plain_percent(share: float | None) -> str:
+    return f"{share:.0%}" if known(share) else "–"
+
+
 def percent(share: float) -> str:
+    """For a chance, which is 0% or 100% only if it is certain."""
     if not known(share):
         return "–"
     return "under 1%" if 0 < share < 0.005 else "over 99%" if 0.995 < share < 1 else f"{share:.0%}"
@@ -166,18 +171,14 @@ def scores(summary: Summary) -> dict[str, str]:
 
 def score_row(row: Mapping[Any, Any], named: bool) -> dict[str, str]:
     """A row of an evaluation's scores, by heading. If `named`, it says whose they are."""
-
-    def percent(share: float | None) -> str:
-        return f"{share:.0%}" if known(share) else "–"
-
     keys = {key: row[key] for key in ("output", "unit", "config" if named else "") if key in row}
     return keys | {
         "count": f"{row['count']:,}",
         "bias": number(row["bias"]),
         "RMSE": number(row["rmse"]),
-        "relative RMSE": percent(row["relative_rmse"]),
+        "relative RMSE": plain_percent(row["relative_rmse"]),
         "efficiency": number(row["efficiency"], 2),
-        "coverage": percent(row["coverage"]),
+        "coverage": plain_percent(row["coverage"]),
     }
 
 
