@@ -105,6 +105,11 @@ def is_accumulated(variable: xr.DataArray) -> bool:
     return variable.attrs.get("GRIB_stepType") == "accum" or variable.name in ("tp", "ssrd")
 
 
+def is_sum_over_time(variable: xr.DataArray) -> bool:
+    """As a tool notes when it has added up the hours of each day."""
+    return bool(re.search(r"time: *sum", str(variable.attrs.get("cell_methods"))))
+
+
 def is_mean_over_daylight(variable: xr.DataArray) -> bool:
     """As Daymet's radiation is."""
     return "daylight average" in str(variable.attrs.get("long_name")).lower()

@@ -32,7 +32,7 @@ class Raster:
     def __init__(self, dataset: xr.Dataset, source: str, path: Path | None = None) -> None:
         self.source, self._path = source, path
         dataset, self.time = _with_time_dimension(dataset, source)
-        self.instants = _middles(dataset, self.time, source)
+        self.instants, self.durations = _periods(dataset, self.time, source)
         self.calendar = cf.calendar_of(dataset[self.time]) if self.time else None
         self.dataset = _without_lone_dimensions(_without_bounds(dataset), self.time)
         self.dims = _dimensions_of_grid(self.dataset, self.time)
@@ -74,6 +74,13 @@ class Raster:
     @property
     def size(self) -> int:
         return math.prod(self.shape)
+
+    @property
+    def other_times(self) -> list[np.ndarray]:
+        """Further dates of each time, as GRIB has the start of a forecast and its valid time."""
+        along = (self[str(name)] for name in self.dataset.coords if name != self.time)
+        dated = (own for own in along if own.dims == (self.time,) and cf.holds_dates(own))
+        return [cf.instants_of(own.to_numpy(), self.source) for own in dated]
 
     def read(self, name: str, cells: np.ndarray) -> np.ndarray:
         """A series as [cells, times], or a layer as [cells]. What is missing is NaN or NaT."""
@@ -180,11 +187,16 @@ def _with_time_dimension(dataset: xr.Dataset, source: str) -> tuple[xr.Dataset, 
     return dataset, dims[0] if dims else None
 
 
-def _middles(dataset: xr.Dataset, time: str | None, source: str) -> np.ndarray:
-    """The times. One that has bounds is their middle, since it may be stamped at either end."""
+def _periods(
+    dataset: xr.Dataset, time: str | None, source: str
+) -> tuple[np.ndarray, np.ndarray | None]:
+    """The times and, if they have bounds, their durations.
+
+    A time that has bounds is their middle, since it may be stamped at either end.
+    """
     if time is None:
-        return np.zeros(0, "M8[s]")
-    instants = cf.instants_of(dataset[time].to_numpy(), source)
+        return np.zeros(0, "M8[s]"), None
+    instants, durations = cf.instants_of(dataset[time].to_numpy(), source), None
     name = dataset[time].attrs.get("bounds") or dataset[time].encoding.get("bounds")
     if name in dataset.variables and cf.holds_dates(dataset[name]):
         ends = cf.instants_of(dataset[name].transpose(time, ...).to_numpy(), source)
@@ -192,10 +204,11 @@ def _middles(dataset: xr.Dataset, time: str | None, source: str) -> np.ndarray:
         # Without 29 February, the day before it would seem to last for two.
         leap_days = _leap_days_before(last) - _leap_days_before(first)
         is_absent = cf.calendar_of(dataset[time]) in cf.WITHOUT_LEAP_DAYS
-        instants = first + (last - first - (is_absent * leap_days).astype("m8[D]")) // 2
+        durations = last - first - (is_absent * leap_days).astype("m8[D]")
+        instants = first + durations // 2
     if np.isnat(instants).any():
         raise InputError(f"{source}: some of its times are missing")
-    return instants
+    return instants, durations
 
 
 def _leap_days_before(instants: np.ndarray) -> np.ndarray:

@@ -111,6 +111,24 @@ def as_era5(own, hours_east=0):
     return own.rename(time="valid_time")
 
 
+def amounts(own, days_later=0, **attributes):
+    """The daily totals of ERA5's variables, at 00:00."""
+    variables = {
+        "ssrd": stating(own["radiation"] * 1e6, units="J m**-2", **attributes),
+        "tp": stating(own["rain"] / 1000, units="m", GRIB_stepType="accum", **attributes),
+    }
+    return xr.Dataset(variables).assign_coords(time=own["time"] + pd.Timedelta(days=days_later))
+
+
+def beside_temperatures(form):
+    return lambda own: [own[["tmin", "tmax"]], form(own)]
+
+
+def from_grib(own):
+    own = amounts(own)
+    return own.assign_coords(valid_time=own["time"] + pd.Timedelta(days=1))
+
+
 def as_daymet(own):
     described = {"units": "W/m2", "long_name": "daylight average incident shortwave radiation"}
     seconds = stating(xr.full_like(own["rain"], 50_000), units="s")
@@ -131,6 +149,12 @@ WEATHERS = {
     "hourly": hourly,
     "agera5": as_agera5,
     "era5": as_era5,
+    "amounts with bounds": beside_temperatures(lambda own: stamped_at_the_end(amounts(own))),
+    "amounts from grib": beside_temperatures(from_grib),
+    "amounts by valid time": beside_temperatures(
+        lambda own: from_grib(own).swap_dims(time="valid_time")
+    ),
+    "sums of days": beside_temperatures(lambda own: amounts(own, cell_methods="time: sum")),
     "daymet": as_daymet,
     "julian": lambda own: own.convert_calendar("julian"),
     "turned": turned,
@@ -147,6 +171,40 @@ WEATHERS = {
 @pytest.mark.parametrize("form", WEATHERS.values(), ids=WEATHERS)
 def test_weather_in_any_usual_form(form, expected):
     assert_same(region(weathers=form(weather())), expected)
+
+
+@pytest.mark.parametrize("calendar", ["standard", "noleap"])
+@pytest.mark.parametrize(("stamps", "days_later"), [("end", 1), ("start", 0)])
+def test_amounts_at_midnight_are_for_the_day_that_the_config_says(
+    stamps, days_later, calendar, expected
+):
+    files = [weather()[["tmin", "tmax"]], amounts(weather(), days_later)]
+    files = [own.convert_calendar(calendar) for own in files]
+    declared = {name: {"stamps": stamps} for name in ("rain", "radiation")}
+    assert_same(region(weathers=files, weather_columns=declared), expected)
+
+
+def test_the_stamps_of_the_date_are_those_of_all_daily_variables(expected):
+    own = amounts(weather()).merge(weather()[["tmin", "tmax"]])
+    own = own.assign_coords(time=own["time"] + pd.Timedelta(days=1))
+    assert_same(region(weathers=own, weather_columns={"date": {"stamps": "end"}}), expected)
+
+
+POINTS = {
+    "dimensions": lambda own: own.isel(lat=[0], lon=[1]),
+    "scalars": lambda own: own.isel(lat=0, lon=1),
+    "variables": lambda own: own.isel(lat=0, lon=1).reset_coords(),
+    "a station": lambda own: own.stack(station=GRID).reset_index("station").isel(station=[1]),
+}
+
+
+@pytest.mark.parametrize("point", POINTS.values(), ids=POINTS)
+def test_one_point_of_weather_serves_only_the_cells_near_it(point):
+    dataset = region(weathers=point(weather())).inference.dataset
+    first_day = weather()["rain"].sel(time=slice(START, None))[:3, 0, 1]
+    assert set(np.asarray(dataset.weather["rain"][:, 0])) == set(first_day.to_numpy())
+    with pytest.raises(pj.InputError, match=r"does not cover 23 of the 23 cells.*as a table"):
+        region(weathers=point(shifted(weather(), 20)))
 
 
 def with_flags(own):
@@ -281,6 +339,15 @@ def with_mask(name, outside):
 
 REFUSED = {
     "does not cover 11 of the 23 cells": lambda: {"weathers": weather().isel(lat=[1])},
+    r"at lat 45.3\) does not cover 11 of": lambda: {"weathers": weather().isel(lat=1)},
+    "lacks some cells along lon": lambda: {"units": observations()[["area"]].isel(lon=0)},
+    'weather_columns.radiation = { stamps = "end" }': lambda: {
+        "weathers": beside_temperatures(amounts)(weather())
+    },
+    "in hourly weather, `stamps` belongs": lambda: {
+        "weathers": as_era5(weather()),
+        "weather_columns": {"rain": {"stamps": "end"}},
+    },
     "does not cover 8 of the 23 cells": lambda: {
         "weathers": weather().assign_coords(lon=[-0.2, 0.2, 0.4])
     },

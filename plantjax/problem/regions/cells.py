@@ -214,10 +214,12 @@ def _with_weather(
     """The cells that have weather, and those in a cell of its grid that is empty, as the sea is."""
     raster, places = weather.placement.raster, weather.placement.cells(cells)
     if (outside := places == OUTSIDE).any():
+        advice = f"give their weather, or a `{MASK}` without them"
+        advice += ". To use one point's weather everywhere, give it as a table" * (raster.size == 1)
         raise InputError(
             f"{raster.source} ({extent(raster)}) does not cover {outside.sum():,} of the "
             f"{len(cells):,} cells of {data.grid.source} ({extent(data.grid)}), such as "
-            f"{data.names(cells[outside][:1])[0]}; give their weather, or a `{MASK}` without them"
+            f"{data.names(cells[outside][:1])[0]}; {advice}"
         )
     distinct, first, which = np.unique(places, return_index=True, return_inverse=True)
     counts = weather.counts(distinct)[which]

@@ -14,7 +14,8 @@ from plantjax.readers.rasters import Raster
 OUTSIDE = -1
 
 _SAME_CELL = 0.05  # of a cell's width: coordinates in single precision differ by less
-_LONE_WIDTH = 1.0  # degrees, for a cell that has no neighbour to show its width
+# Of a cell that has no neighbour to show its width: a degree, or about as much in another unit.
+_LONE_WIDTHS = {"m": 1e5, "metre": 1e5, "meter": 1e5, "km": 100.0}
 _HOLE = 1.9  # usual widths between two centres
 _DECIMALS = 5  # a metre, in degrees
 _AXIS_ORDER = (cf.LATITUDE, cf.LONGITUDE, "y", "x")
@@ -24,7 +25,7 @@ def coordinate(raster: Raster, axis: str | None, name: str = "") -> xr.DataArray
     """The coordinate along an axis such as latitude, or else the one of this name."""
     dataset = raster.dataset
     names = [*(dim for dim in raster.dims if dim in dataset.coords), *raster.layers]
-    names += [str(own) for own in dataset.coords if not dataset[own].ndim]
+    names += [str(own) for own in dataset.variables if not dataset[own].ndim]
     along = (own for own in names if axis and cf.axis_of(dataset[own]) == axis)
     found = next(along, name if name in names else None)
     return None if found is None else dataset[found]
@@ -69,15 +70,21 @@ class Placement:
     raster: Raster
     grid: Raster
     positions: tuple[xr.Variable, ...]  # along each of the raster's dimensions, or `OUTSIDE`
+    points: tuple[xr.Variable, ...]  # 0 or `OUTSIDE`, for each axis on which it has one place
 
     @classmethod
     def of(cls, raster: Raster, grid: Raster, same_cells: bool) -> Self:
         """A cell takes the cell that holds its centre. With `same_cells`, they must agree."""
         positions = [_positions(raster, dim, grid, same_cells) for dim in raster.dims]
-        for dim, own in zip(raster.dims, positions, strict=True):
+        points = {
+            name: _matched(raster, name, grid, same_cells)
+            for name in _scalar_axes(raster)
+            if raster is not grid and coordinate(grid, cf.axis_of(raster[name])) is not None
+        }
+        for dim, own in (*zip(raster.dims, positions, strict=True), *points.items()):
             if same_cells and (own == OUTSIDE).any():
                 raise _mismatch(raster, grid, f"it lacks some cells along {dim}")
-        return cls(raster=raster, grid=grid, positions=tuple(positions))
+        return cls(raster=raster, grid=grid, positions=tuple(positions), points=(*points.values(),))
 
     def cells(self, cells: np.ndarray) -> np.ndarray:
         """The raster's cell for each of the grid's, or `OUTSIDE`."""
@@ -85,6 +92,8 @@ class Placement:
         for size, positions in zip(self.raster.shape, self.positions, strict=True):
             own = at_cells(self.grid, positions, cells)
             found, outside = found * size + own, outside | (own == OUTSIDE)
+        for positions in self.points:
+            outside |= at_cells(self.grid, positions, cells) == OUTSIDE
         return np.where(outside, OUTSIDE, found)
 
     def read(self, name: str, cells: np.ndarray) -> np.ndarray:
@@ -100,7 +109,15 @@ def extent(raster: Raster) -> str:
         is_span = dim in raster.dataset.coords and labels.dtype.kind in "iuf"
         span = f" from {_plain(labels[0])} to {_plain(labels[-1])}" if is_span else ""
         parts.append(f"{size:,} of {dim}{span}")
-    return ", ".join(parts) or "one cell"
+    places = [f"{name} {_plain(raster[name].item())}" for name in _scalar_axes(raster)]
+    return (", ".join(parts) or "one cell") + f" at {' '.join(places)}" * bool(places)
+
+
+def _scalar_axes(raster: Raster) -> list[str]:
+    """The coordinates of a point, a row or a column that was selected from a grid."""
+    variables = raster.dataset.variables.items()
+    scalars = [str(name) for name, own in variables if not own.ndim and own.dtype.kind in "iuf"]
+    return [name for name in scalars if cf.axis_of(raster[name])]
 
 
 def _positions(raster: Raster, dim: str, grid: Raster, same_cells: bool) -> xr.Variable:
@@ -110,19 +127,26 @@ def _positions(raster: Raster, dim: str, grid: Raster, same_cells: bool) -> xr.V
     if dim not in raster.dataset.coords:
         _check_same_layout(raster, dim, grid)
         return xr.Variable(dim, np.arange(size))
+    return _matched(raster, dim, grid, same_cells)
+
+
+def _matched(raster: Raster, dim: str, grid: Raster, same_cells: bool) -> xr.Variable:
+    """The position along one of the raster's coordinates, for each value of the grid's."""
     axis = cf.axis_of(raster[dim])
     if (wanted := coordinate(grid, axis, dim)) is None:
         raise _mismatch(raster, grid, f"{grid.source} has no {dim}; select one, or regrid it")
     if axis in ("x", "y"):
         _check_same_projection(raster, grid)
-    theirs, ours = raster[dim].to_numpy(), wanted.to_numpy()
+    theirs, ours = np.atleast_1d(raster[dim]), wanted.to_numpy()
     if not (theirs.dtype.kind in "iuf" and ours.dtype.kind in "iuf" and axis):
         labels = pd.Index(theirs.astype(str))
         if labels.has_duplicates:
             raise InputError(f"{raster.source}: its coordinate {dim} has a label twice")
         found = labels.get_indexer(pd.Index(ours.astype(str).ravel()))
         return xr.Variable(wanted.dims, found.reshape(ours.shape))
-    found, offsets = _nearest(theirs.astype(float), ours.astype(float), axis, _lone_width(raster))
+    width = _width(raster) or (_width(grid) if same_cells else None)
+    width = width or _LONE_WIDTHS.get(str(raster[dim].attrs.get("units")).removesuffix("s"), 1.0)
+    found, offsets = _nearest(theirs.astype(float), ours.astype(float), axis, width)
     inside = offsets <= 0.5 + 1e-3
     if same_cells and inside.any():
         skips = abs(np.diff(found[inside])) > 1
@@ -132,13 +156,13 @@ def _positions(raster: Raster, dim: str, grid: Raster, same_cells: bool) -> xr.V
     return xr.Variable(wanted.dims, np.where(inside, found, OUTSIDE))
 
 
-def _lone_width(raster: Raster) -> float:
+def _width(raster: Raster) -> float | None:
     """The cells of a single row or column are taken to be square."""
     for dim in raster.dims:
         labels = raster[dim].to_numpy()
         if len(labels) > 1 and labels.dtype.kind in "iuf" and cf.axis_of(raster[dim]):
             return float(np.diff(np.sort(labels.astype(float))).min())
-    return _LONE_WIDTH
+    return None
 
 
 def _nearest(

@@ -12,7 +12,7 @@ from plantjax.readers import cf
 from plantjax.readers.rasters import Raster
 from plantjax.readers.tables import folded
 
-_HOUR = 3600
+HOUR = 3600
 
 
 class LocalClock:
@@ -29,15 +29,9 @@ class LocalClock:
         self._grid, self._longitude = rasters[0], None
         self._inward = np.timedelta64(0, "s")
         clock = np.unique(instants).astype(int)
-        interval = np.quantile(np.diff(clock), 0.5, method="lower") if len(clock) > 1 else DAY
-        is_daily = interval > DAY // 2
-        # Sums of days are stamped at midnight or between two hours; one hour of each day is not.
-        is_one_hour = (clock % DAY > 0).all() and (clock % _HOUR == 0).all()
-        accumulated = (is_one_hour or not is_daily) and _has_hourly_amounts(
-            rasters, entries, interval
-        )
-        if is_daily:
+        if (interval := usual_interval(instants)) > DAY // 2:
             return
+        accumulated = _has_hourly_amounts(rasters, entries, interval)
         if date.zone is None:
             self._longitude = coordinate(self._grid, cf.LONGITUDE)
         ends_at_midnight = clock[0] % DAY == interval and clock[-1] % DAY == 0
@@ -58,6 +52,20 @@ class LocalClock:
         return hours.astype(int).astype("m8[h]") + self._inward
 
 
+def usual_interval(instants: np.ndarray) -> float:
+    """In seconds."""
+    gaps = np.diff(np.unique(instants).astype(int))
+    return np.quantile(gaps, 0.5, method="lower") if len(gaps) else DAY
+
+
+def one_hour_refusal(raster: Raster, name: str, interval: float) -> InputError:
+    return InputError(
+        f"{raster.source}: its times are {interval / HOUR:g} hours apart, but ERA5's "
+        f"{name} is the amount of one hour; give every hour. If it is that of the "
+        'whole interval, give it daily = "sum" in weather_columns under [data]'
+    )
+
+
 def _has_hourly_amounts(
     rasters: Sequence[Raster], entries: Mapping[str, WeatherEntry], interval: float
 ) -> bool:
@@ -68,10 +76,6 @@ def _has_hourly_amounts(
             if folded(name) not in entries or not cf.is_accumulated(raster[name]):
                 continue
             found = True
-            if interval > _HOUR and entries[folded(name)].daily is None:
-                raise InputError(
-                    f"{raster.source}: its times are {interval / _HOUR:g} hours apart, but ERA5's "
-                    f"{name} is the amount of one hour; give every hour. If it is that of the "
-                    'whole interval, give it daily = "sum" in weather_columns under [data]'
-                )
+            if interval > HOUR and entries[folded(name)].daily is None:
+                raise one_hour_refusal(raster, name, interval)
     return found

@@ -24,6 +24,7 @@ from plantjax.problem.regions.inputs import RegionRasters, varying_entries
 from plantjax.problem.regions.notes import region_notes
 from plantjax.problem.sources import Sources
 from plantjax.problem.specification import Specification
+from plantjax.problem.specifying import read_specification
 from plantjax.problem.weather.derived import FROM_SITE
 from plantjax.readers import cf
 from plantjax.readers.tables import Table
@@ -155,12 +156,16 @@ class Region:
             listing["weather"] = np.array(list(tables), object)[which]
         if self.rasters.weather:
             inputs["weather"] = []
+            inputs["weather_columns"] = {  # each variable's own `stamps` have been applied
+                name: entry if name == "date" else entry.model_copy(update={"stamps": None})
+                for name, entry in self.config.data.weather_columns.items()
+            }
         if data.observed:
             tables[data.observed.source] = self._observations(cells, names)
             inputs["observations"] = [data.observed.source]
         tables[self._name_of_listing] = listing
         config = self.config.model_copy(update={"data": self.config.data.model_copy(update=inputs)})
-        spec = Specification.read(config, self.sources.of(config.data, tables), self.declared)
+        spec = read_specification(config, self.sources.of(config.data, tables), self.declared)
         return Chunk(cells, spec)
 
     def _listing(self, cells: np.ndarray, names: np.ndarray) -> pd.DataFrame:

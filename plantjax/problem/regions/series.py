@@ -8,7 +8,7 @@ import pandas as pd
 from plantjax.core.exceptions import InputError
 from plantjax.problem.regions.grids import Placement
 from plantjax.readers import cf, measures
-from plantjax.readers.rasters import NUMBERS_AT_ONCE
+from plantjax.readers.rasters import NUMBERS_AT_ONCE, Raster
 
 
 class JoinedSeries:
@@ -41,11 +41,20 @@ class JoinedSeries:
                         f"{raster.source}: {name} is in {unit or 'no stated unit'}, but in "
                         f"{self.units[name] or 'no stated unit'} in an earlier file; use one unit"
                     )
+        self.place_in_time(lambda raster, _: raster.instants)
+
+    def place_in_time(self, times_of: Callable[[Raster, str], np.ndarray]) -> None:
+        """`times_of` gives the times of one variable of a raster."""
         # A time that one file has twice stays two rows.
-        keys = [_numbered(own.raster.instants) for own in placements]
-        distinct = np.unique(np.concatenate(keys))
+        keys = {
+            (placement, name): _numbered(times_of(placement.raster, name))
+            for placement in self.placements
+            for name in placement.raster.series
+            if name in self.units
+        }
+        distinct = np.unique(np.concatenate([np.zeros(0, complex), *keys.values()]))
         self.instants = distinct.real.astype(int).astype("M8[s]")
-        self._rows = [np.searchsorted(distinct, own) for own in keys]
+        self._rows = {source: np.searchsorted(distinct, own) for source, own in keys.items()}
 
     @property
     def days(self) -> np.ndarray:
@@ -58,16 +67,15 @@ class JoinedSeries:
     def read(self, cells: np.ndarray) -> dict[str, np.ndarray]:
         """Each variable as [cells, times], with NaN where no file has a value."""
         series = {name: np.full((len(cells), len(self.instants)), np.nan) for name in self.units}
-        for placement, rows in zip(self.placements, self._rows, strict=True):
-            for name in series.keys() & placement.raster.series:
-                new, old = placement.read(name, cells), series[name][:, rows]
-                if (differs := ~np.isnan(new + old) & (new != old)).any():
-                    raise InputError(
-                        f"{placement.raster.source}: its {name} on "
-                        f"{self.days[rows][differs.any(0)][0]} differs from that of an earlier "
-                        "file; remove that date from one of them"
-                    )
-                series[name][:, rows] = np.fmax(new, old)
+        for (placement, name), rows in self._rows.items():
+            new, old = placement.read(name, cells), series[name][:, rows]
+            if (differs := ~np.isnan(new + old) & (new != old)).any():
+                raise InputError(
+                    f"{placement.raster.source}: its {name} on "
+                    f"{self.days[rows][differs.any(0)][0]} differs from that of an earlier "
+                    "file; remove that date from one of them"
+                )
+            series[name][:, rows] = np.fmax(new, old)
         return series
 
 

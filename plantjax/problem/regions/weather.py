@@ -6,7 +6,8 @@ from typing import Any
 import numpy as np
 
 from plantjax.core.exceptions import InputError
-from plantjax.problem.config import WeatherEntry
+from plantjax.problem.config import ConfigError, WeatherEntry
+from plantjax.problem.regions.days import is_daily, noons
 from plantjax.problem.regions.grids import CellNames, Placement
 from plantjax.problem.regions.hours import LocalClock
 from plantjax.problem.regions.series import JoinedSeries
@@ -71,8 +72,9 @@ class WeatherGrid:
         }
         self._check_unit_of_rain(declared.get("rain", WeatherEntry()))
         self._wind_height = _wind_height(rasters, self._quantities, self.series.aliases)
-        self._add_leap_days(any(own.calendar in cf.WITHOUT_LEAP_DAYS for own in rasters))
         date = declared.get("date", WeatherEntry())
+        self._place_days(entries, date)
+        self._add_leap_days(any(own.calendar in cf.WITHOUT_LEAP_DAYS for own in rasters))
         self._clock = LocalClock(rasters, self.series.instants, entries, date)
         if self._clock.is_solar:
             self.notes.append(
@@ -123,9 +125,23 @@ class WeatherGrid:
             )
         return tables
 
+    def _place_days(self, entries: Mapping[str, WeatherEntry], date: WeatherEntry) -> None:
+        """A variable of a daily raster may have `stamps` of its own."""
+
+        def times_of(raster: Raster, name: str) -> np.ndarray:
+            entry = entries[folded(name)]
+            entry = entry.model_copy(update={"stamps": entry.stamps or date.stamps})
+            return noons(raster, name, self._quantities[name], entry)
+
+        if all(is_daily(self.rasters, name) for name in self.series.units):
+            self.series.place_in_time(times_of)
+        elif any(entry.stamps for entry in entries.values()):
+            cause = "in hourly weather, `stamps` belongs to weather_columns.date"
+            raise ConfigError("data.weather_columns", cause)
+
     def _check_unit_of_rain(self, entry: WeatherEntry) -> None:
         """Rain in metres, or per second, would pass for a drought in mm."""
-        if entry.model_fields_set & {"unit", "scale"}:
+        if entry.declares_conversion:
             return
         for name, unit in self.series.units.items():
             if self._quantities[name] == "rain" and folded(name) != "rain" and not unit:

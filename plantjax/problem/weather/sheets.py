@@ -71,7 +71,7 @@ class WeatherSheet:
             column = next(filter(self.has_values, columns), None)
         if not column and self.stamps and name in _READINGS:
             found = self.locate(_READINGS[name])
-            if found and not entry.model_fields_set & {"unit", "scale"}:
+            if found and not entry.declares_conversion:
                 entry = found[1].model_copy(update={"daily": entry.daily})
             return found and (found[0], entry)
         return (column, entry) if column else None
