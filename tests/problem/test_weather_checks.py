@@ -63,6 +63,15 @@ def test_rain_that_was_recorded_twice_is_never_taken_as_0(season):
         season([frame, frame.replace({"rain": {5: 7}})], "rain", fill=True)
 
 
+@pytest.mark.parametrize("column", ["unit", "Station"])
+def test_a_table_of_several_places_is_refused_as_that(column, season):
+    frame = pd.concat(
+        [days(tmean=[9, 5, 7], **{column: "a"}), days(tmean=[9, 6, 7], **{column: "b"})]
+    )
+    with pytest.raises(pj.InputError, match=rf"for each {column} \(a, b\).*column `weather`"):
+        season(frame, "tmean", fill=True)
+
+
 def test_a_unit_declared_for_one_file_does_not_rescale_another(season):
     bare, stated = "date,radiation\n2020-01-01,9000", "date,radiation (MJ/m2)\n2020-01-02,8"
     with pytest.raises(pj.InputError, match=r'Remove that `unit`.* "radiation \(kJ/m2\)"'):

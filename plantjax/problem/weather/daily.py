@@ -8,7 +8,7 @@ from typing import Self
 
 import numpy as np
 
-from plantjax.core.exceptions import InputError, unknown
+from plantjax.core.exceptions import InputError, listed, unknown
 from plantjax.problem.config import ConfigError, WeatherEntry
 from plantjax.problem.declarations import check_unit
 from plantjax.problem.weather.clocks import CLOCK_COLUMNS
@@ -33,6 +33,7 @@ from plantjax.readers.tables import Table
 from plantjax.readers.weather_table import WeatherTable
 
 _CALENDAR_KEYS = (*CLOCK_COLUMNS, *CALENDAR, "variable", "value")
+_PLACES = ("unit", "station", "site", "location", "field", "plot")
 
 
 class Weather:
@@ -185,7 +186,11 @@ class Weather:
         np.maximum.at(gaps, steps - self.first, causes)
         values, repeated = merged(steps - self.first, values, size)
         estimates = np.where(repeated, np.nan, merged(steps - self.first, estimates, size)[0])
-        return GappedSeries(name, values, estimates, np.where(repeated, Gap.REPEATED, gaps))
+        gaps = np.where(repeated, Gap.REPEATED, gaps)
+        if (gaps == Gap.REPEATED).any():
+            for sheet in self._sheets:
+                _check_one_place(sheet)
+        return GappedSeries(name, values, estimates, gaps)
 
     def _midpoint(self, sheets: list[WeatherSheet]) -> Daily:
         """The mean temperature of a file that has only the extremes."""
@@ -234,6 +239,21 @@ class Weather:
         runs = np.split(self.first + positions, np.flatnonzero(np.diff(positions) > 1) + 1)
         spans = [" to ".join(map(self.label, sorted({*run[:1], *run[-1:]}))) for run in runs[:most]]
         return ", ".join(spans) + (f" and {len(runs) - len(spans)} more" * (len(runs) > len(spans)))
+
+
+def _check_one_place(sheet: WeatherSheet) -> None:
+    """Refuse a table that gives a day once for each of several units or stations."""
+    table = sheet.table
+    for column in filter(None, map(table.find, _PLACES)):
+        places = table.text(column)
+        names, codes = np.unique(places, return_inverse=True)
+        pairs = np.unique(sheet.steps * len(names) + codes)
+        if len(pairs) > 1.5 * len(np.unique(sheet.steps)):
+            raise InputError(
+                f"{table.source}: it has the same days for each {column} ({listed(names)}), but a "
+                "weather table is that of one place. Save a table for each, and name them in the "
+                "column `weather` of the table of units"
+            )
 
 
 def _timeline(*sheets: WeatherSheet) -> Timeline:
