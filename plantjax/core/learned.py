@@ -43,7 +43,8 @@ class TrainedTerm(NamedTuple):
 
     weights: np.ndarray
     directions: np.ndarray  # [components, weights]; the terms of one fit share the components
-    probe: dict[str, Any] | None = None  # the `inputs` of one call of the term, and its `output`
+    # The `inputs` of one call of the term and its `output`, and the `input_ranges` of all calls.
+    probe: dict[str, Any] | None = None
 
 
 class Substitute(NamedTuple):

@@ -73,14 +73,41 @@ def record_inputs(
     """Up to each unit's last observation, in evenly spaced units."""
     observed = np.unique(inference.observations.unit)
     units = observed[np.unique(np.linspace(0, len(observed) - 1, _MOST_UNITS).astype(int))]
-    dataset, ticket = inference.dataset.with_weights(weights), next(_tickets)
+    dataset = inference.dataset.with_weights(weights)
     # Padded to a count that all the folds of a dataset have, so that they share the program.
-    tickets = np.where(np.arange(min(dataset.units, _MOST_UNITS)) < len(units), ticket, _NO_TICKET)
-    units = np.resize(units, len(tickets))
+    is_real = np.arange(min(dataset.units, _MOST_UNITS)) < len(units)
+    units = np.resize(units, len(is_real))
     changes = {name: own[units] for name, own in inference.changes(values).items()}
+    ends = np.asarray(dataset.times)[units, -1]
+    return _record(tuple(weights), dataset, _Seasons(units, changes, {}, ends), is_real)
+
+
+def record_seasons(
+    inference: InferenceProblem,
+    names: tuple[str, ...],
+    units: np.ndarray,
+    weathers: Mapping[str, Any],
+) -> dict[Key, Calls]:
+    """To the end of these units' seasons. Any `weathers` replace theirs, with a row for each."""
+    changes = {name: own[units] for name, own in inference.changes().items()}
+    seasons = _Seasons(units, changes, dict(weathers), np.asarray(inference.dataset.steps)[units])
+    return _record(names, inference.dataset, seasons, np.ones(len(units), bool))
+
+
+class _Seasons(NamedTuple):
+    unit: Any
+    changes: dict[str, Any]
+    weather: dict[str, Any]
+    end: Any
+
+
+def _record(
+    names: tuple[str, ...], dataset: Dataset, seasons: _Seasons, is_real: np.ndarray
+) -> dict[Key, Calls]:
+    ticket = next(_tickets)
     _records[ticket] = found = defaultdict(list)
     try:
-        jax.block_until_ready(_run(tuple(weights), dataset, units, changes, tickets))
+        jax.block_until_ready(_run(names, dataset, seasons, np.where(is_real, ticket, _NO_TICKET)))
         jax.effects_barrier()
     finally:
         del _records[ticket]
@@ -142,18 +169,13 @@ def _recording(name: str, term: Any, ticket: Array) -> Any:
 
 
 @partial(jax.jit, static_argnums=0)  # not a `program`, whose checkpoint would skip the callbacks
-def _run(
-    names: tuple[str, ...],
-    dataset: Dataset,
-    units: Array,
-    changes: dict[str, Array],
-    tickets: Array,
-) -> Any:
+def _run(names: tuple[str, ...], dataset: Dataset, seasons: _Seasons, tickets: Array) -> Any:
     layouts = dataset.structure.static_model.learned
-    terms = {name: layouts[name].build(dataset.weights) for name in names}
+    terms = {name: layouts[name].unflatten(dataset.weights[name]) for name in names}
 
-    def of_unit(unit: Array, changes: dict[str, Array], ticket: Array) -> Any:
-        plain = dataset.ssm(unit, changes)
+    def of_season(season: _Seasons, ticket: Array) -> Any:
+        plain = dataset.ssm(season.unit, season.changes)
+        plain = dataclasses.replace(plain, weather=plain.weather | season.weather)
 
         def recording(wanted: Array | bool) -> StateSpaceModel:
             own = jnp.where(wanted, ticket, _NO_TICKET)
@@ -163,11 +185,11 @@ def _run(
             return dataclasses.replace(plain, values=plain.values | recorders)
 
         def advance(state: State, time: Array) -> tuple[State, None]:
-            recording(time <= plain.times[-1]).outputs(state)
-            return recording(time < plain.times[-1]).step_or_wait(state, time), None
+            recording(time <= season.end).outputs(state)
+            return recording(time < season.end).step_or_wait(state, time), None
 
         if plain.structure.is_curve:
             return jax.vmap(recording(True).outputs)(plain.times)
         return jax.lax.scan(advance, recording(True).initial(), plain.clock)[0]
 
-    return jax.vmap(of_unit)(units, changes, tickets)
+    return jax.vmap(of_season)(seasons, tickets)

@@ -84,6 +84,7 @@ class Response:
         probe = {
             "inputs": [own.tolist() for own in calls.arguments(rows[len(x)])],
             "output": np.asarray(final(jnp.asarray(value[len(x)]))).tolist(),
+            "input_ranges": np.column_stack([calls.rows.min(0), calls.rows.max(0)]).tolist(),
         }
         slopes = np.nan_to_num(slopes.reshape(value.size, -1), posinf=0, neginf=0)
         return cls(

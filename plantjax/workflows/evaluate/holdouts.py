@@ -10,7 +10,7 @@ import pandas as pd
 
 from plantjax import methods
 from plantjax.core.discrepancy import sd_name
-from plantjax.core.exceptions import InputError, unknown
+from plantjax.core.exceptions import InputError, listed, unknown
 from plantjax.core.parameter_ids import ParameterId, Role
 from plantjax.estimation.mle import AlternativeFit, mle
 from plantjax.problem import letter_case
@@ -29,6 +29,7 @@ from plantjax.workflows.evaluate.cross_validation import (
 )
 from plantjax.workflows.evaluate.prediction import FittedParameters, Prediction, predict
 from plantjax.workflows.evaluate.training_fits import TrainingFit
+from plantjax.workflows.extrapolation import extrapolation_warnings
 from plantjax.workflows.identification import check_design
 from plantjax.workflows.learned_terms import with_saved_terms
 from plantjax.workflows.model_choice import INCLUDED, NOT_MEASURABLE, NOT_NEEDED
@@ -49,7 +50,6 @@ from plantjax.workflows.saved_fit.prior import PriorFromFit, with_estimates_free
 MOST_SINGLE_FOLDS = 100
 USUAL_FOLDS = 10
 
-_LISTED = 6
 _FEW_FOLDS = 6  # which get every interval that `fit` would give
 
 
@@ -122,11 +122,11 @@ def by_folds(
     else:
         predicted = predict(problem.inference, sources, seed, progress)
 
-    names = [_listed(list(levels[fold_of == place])) for place in range(len(fitted))]
+    names = [listed(list(levels[fold_of == place])) for place in range(len(fitted))]
     warnings = []
     if failed := [n for n, fold in zip(names, fitted, strict=True) if not fold.outcome.converged]:
         warnings.append(
-            f"The fit did not converge without {_listed(failed)}. To see why, run `plantjax fit` "
+            f"The fit did not converge without {listed(failed)}. To see why, run `plantjax fit` "
             "with those units under `exclude`."
         )
     flagged = {
@@ -140,7 +140,7 @@ def by_folds(
     }
     notes = _model_error_notes(decisions, method) if undecided else []
     if flagged:
-        notes.append(f"In some folds: {_listed([f'{n} ({s})' for n, s in flagged.items()])}.")
+        notes.append(f"In some folds: {listed([f'{n} ({s})' for n, s in flagged.items()])}.")
     scheme = f"leave one {noun} out" if count == len(levels) else f"{count} random folds, by {noun}"
     scored = np.ones(len(inference.observations.value), bool)
     table = _folds_table(problem, names, fitted)
@@ -252,6 +252,7 @@ def by_saved_fit(problem: Problem, fit: Result, seed: int, progress: Progress) -
     new = np.setdiff1d(units, inference.observations.unit[~scored])
     training_fits = [TrainingFit.of_saved(problem, source._replace(units=new), fit)]
     warnings = [] if fit.converged else ["The saved fit had not converged."]
+    warnings += extrapolation_warnings(problem)
     return Holdout(
         problem=problem,
         method="a saved fit on new data",
@@ -323,8 +324,3 @@ def _folds_table(problem: Problem, names: list[str], fitted: list[Fold]) -> pd.D
         *(name for name in rows[0] if not ParameterId.parse(name).is_component),
     ]
     return pd.DataFrame(rows).reindex(columns=list(dict.fromkeys(columns)))
-
-
-def _listed(names: list[str]) -> str:
-    rest = len(names) - _LISTED
-    return ", ".join(names[:_LISTED]) + (f" and {rest:,} more" if rest > 0 else "")
