@@ -294,3 +294,16 @@ def test_intervals_cover_skewed_measurements_of_many_units():
     result = pj.evaluate(line(table, errors={"size": "lognormal"}))
     assert result.method == "10 random folds, by unit"
     assert result.scores.coverage[0] == pytest.approx(0.95, abs=3 * np.sqrt(0.95 * 0.05 / 1200))
+
+
+@pytest.mark.slow
+def test_a_saved_fit_gives_a_baseline_only_if_several_of_its_units_reached_harvest():
+    table = harvests()
+    new, others = table[table.unit == "d"], table[table.unit != "d"]
+    last = others.sort_values("time").groupby("unit")["size"].last()
+    expected = abs(new.sort_values("time")["size"].iloc[-1] - last.mean())
+    for seen, rmse in [(others, expected), (others[:6], np.nan), (others[others.time < 2], np.nan)]:
+        result = pj.evaluate(line(new), start_from=pj.fit(line(seen)))
+        scores = result.harvest_scores.set_index("output")
+        assert scores.loc["size", "baseline_rmse"] == pytest.approx(rmse, nan_ok=True)
+        assert ("other units" in result.summary["highlights"][0]) == np.isfinite(rmse)

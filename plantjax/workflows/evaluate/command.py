@@ -14,7 +14,7 @@ from plantjax.problem.config_parsing import error_context, read_config
 from plantjax.problem.harvests import last_measurements
 from plantjax.problem.problem import Problem
 from plantjax.problem.sources import Sources
-from plantjax.problem.specification import Specification
+from plantjax.problem.specifying import read_specification
 from plantjax.results.learned_terms import with_components
 from plantjax.results.publishing import publish
 from plantjax.results.report import words
@@ -35,6 +35,7 @@ from plantjax.workflows.running import resolve_call
 from plantjax.workflows.sentences import harvest_sentence, shortfalls
 
 _POOR_COVERAGE = 0.8
+_FEWEST_OF_ONE_UNIT = 5
 
 Subject = Problem | str | os.PathLike[str]
 Saved = Result | str | os.PathLike[str]
@@ -140,7 +141,7 @@ def _problem(subject: Any, fit: Result | None) -> Problem:
     config = read_config(path)
     config = config.model_copy(update={"data": config.data.model_copy(update={"exclude": []})})
     with error_context(path):
-        return Problem._of(Specification.read(config, Sources(config.data, path.parent, {})))
+        return Problem._of(read_specification(config, Sources(config.data, path.parent, {})))
 
 
 def _publish(
@@ -187,7 +188,9 @@ def _publish(
         for name in holdouts
     }
     problems = {name: holdout.problem for name, holdout in holdouts.items()}
-    poor = shortfalls(scores, leading, len(holdouts) > 1)
+    # The last few measurements of one unit are alike, so their own mean would beat any model.
+    is_telling = (scores["count"] >= _FEWEST_OF_ONE_UNIT) | (held_out["unit"].nunique() > 1)
+    poor = shortfalls(scores[is_telling], leading, len(holdouts) > 1)
     overconfident = [] if by_lead is None else _overconfident_hindcasts(by_lead, len(holdouts) > 1)
     lost = any(table["predicted"].isna().any() for table in forecasts.values())
     summary = plain.summary | {

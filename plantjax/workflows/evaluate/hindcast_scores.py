@@ -13,8 +13,7 @@ from plantjax.ssm.inference_problem import Progress
 from plantjax.workflows.evaluate.hindcasts import crps, cut_times, hindcast
 from plantjax.workflows.evaluate.holdouts import Holdout
 from plantjax.workflows.evaluate.scoring import scores
-
-_MUCH_EARLIER = 0.25  # of a season
+from plantjax.workflows.evaluate.training_fits import MUCH_EARLIER
 
 
 def hindcasts(holdout: Holdout, shares: list[float], seed: int, progress: Progress) -> pd.DataFrame:
@@ -80,7 +79,7 @@ def with_baseline(holdout: Holdout, table: pd.DataFrame) -> pd.DataFrame:
         for output, others in training.groupby("output")["value"]:
             rows = own & (table["output"] == output)
             if output not in events:
-                rows &= ~(stage < stages[others.index].min() - _MUCH_EARLIER)
+                rows &= ~(stage < stages[others.index].min() - MUCH_EARLIER)
             observed = table.loc[rows, "observed"].to_numpy()
             table.loc[rows, "baseline"] = others.mean()
             table.loc[rows, "baseline_crps"] = crps(others.to_numpy()[:, None], observed)

@@ -16,12 +16,16 @@ from plantjax.ssm.outcome import Outcome
 from plantjax.workflows.evaluate.prediction import FittedParameters
 from plantjax.workflows.saved_fit.prior import PriorFromFit
 
+MUCH_EARLIER = 0.25  # of a season
+
 
 class TrainingFit(NamedTuple):
     problem: Problem  # with the fit's weights, if it trained any
     units: np.ndarray
     prior: Callable[[], Sampler]
-    training: Callable[[], pd.DataFrame]  # the observations that the fit saw
+    training: Callable[
+        [], pd.DataFrame
+    ]  # the observations that the fit saw, if they give a baseline
 
     @classmethod
     def of_fold(cls, problem: Problem, source: FittedParameters, outcome: Outcome) -> Self:
@@ -40,9 +44,17 @@ class TrainingFit(NamedTuple):
     @classmethod
     def of_saved(cls, problem: Problem, source: FittedParameters, fit: Result) -> Self:
         training = fit.informed if "informed" in fit.tables else problem.observations[:0]
+        if not _is_baseline(training, problem.observations):
+            training = training[:0]
         return cls(
             problem, source.units, partial(_sampler, problem, fit, source.fixed), training.copy
         )
+
+
+def _is_baseline(training: pd.DataFrame, scored: pd.DataFrame) -> bool:
+    """One unit has no mean, and units that were left in mid-season have no harvest."""
+    ends = [rows.groupby("unit", observed=True)["time"].max() for rows in (training, scored)]
+    return len(ends[0]) > 1 and ends[0].max() >= ends[1].min() - MUCH_EARLIER * abs(ends[1].min())
 
 
 def _sampler(problem: Problem, fit: Result, fixed: Mapping[str, float]) -> Sampler:
