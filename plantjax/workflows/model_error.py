@@ -33,7 +33,7 @@ from plantjax.ssm.outcome import Finding, Outcome
 from plantjax.workflows import model_choice
 from plantjax.workflows.model_choice import INCLUDED, NOT_MEASURABLE, NOT_NEEDED
 from plantjax.workflows.saved_fit.prior import PriorFromFit, estimated
-from plantjax.workflows.shared_errors import shared_error_findings
+from plantjax.workflows.shared_errors import shared_error_findings, with_shared_errors_tested
 
 LEFT_OUT, DEFAULT = "left out", "default"
 
@@ -62,7 +62,7 @@ def fit_choosing_model_error(
 ) -> tuple[Problem, Outcome]:
     """Fit without model error and, if the data call for it, with."""
     if not is_undecided(problem):
-        return problem, run(problem, method, None, None)
+        return problem, with_shared_errors_tested(problem, run(problem, method, None, None), seed)
     spec = problem._spec
     maximiser = method if method.maximises else methods.named(method.kind, "mle")
     larger = cache(lambda: Problem._of(spec.with_model_error()))

@@ -20,6 +20,7 @@ from plantjax.results.result import Result
 from plantjax.runtime.compiling import stopwatch
 from plantjax.ssm.inference_problem import InferenceProblem, Progress, silent
 from plantjax.ssm.outcome import Finding
+from plantjax.workflows.extrapolation import extrapolation_warnings
 from plantjax.workflows.forecast.events import event_forecast, observed_events
 from plantjax.workflows.forecast.forecasting import forecast as run_forecast
 from plantjax.workflows.forecast.preparation import prepared
@@ -105,6 +106,7 @@ def forecast(
     prior = PriorFromFit(whole.inference.space, saved)
     informed = prior.informed(whole.observations)
     warnings = prior.warnings + [guess.text for guess in guesses]
+    warnings += extrapolation_warnings(whole, scenario_sets)
     if len(informed) < len(problem.inference.observations.unit):
         warnings += [_HINDSIGHT] * int(prior.informed(problem.observations).sum() > informed.sum())
     informed = informed & ~prior.unfitted[spec.observations.unit]

@@ -36,7 +36,7 @@ from plantjax.filters.priors import Sampler, part_of
 from plantjax.filters.resampling import Weights, systematic
 from plantjax.filters.running import check_filterable
 from plantjax.filters.sequential import Points, joint_ssm
-from plantjax.problem.specification import with_rounded_rows
+from plantjax.problem.padding import with_rounded_rows
 from plantjax.runtime.compiling import Width, batch_width, batched
 from plantjax.ssm import noise
 from plantjax.ssm.batched_model import BatchedModel
