@@ -40,21 +40,6 @@ def noise_parameters(static_model: StaticModel) -> frozenset[str]:
     return frozenset(name for name in static_model.parameters if name in noisy - quiet)
 
 
-@lru_cache(maxsize=64)
-def first_state_parameters(static_model: StaticModel) -> frozenset[Hashable]:
-    """The parameters that set the first state at zero noise, and that nothing reads after that."""
-    whole = trace(static_model)
-    if whole.is_curve:
-        return frozenset()
-    fields, draws = len(whole.state), len(whole.initial_draws) + len(whole.step_draws)
-    parameters: list[Sources] = [frozenset([name]) for name in static_model.parameters]
-    quiet, noisy = (
-        sources(_one_step(whole, False), [*parameters, *[noise] * draws, *[frozenset()] * fields])
-        for noise in (None, frozenset())
-    )
-    return union(quiet[:fields]) - union(noisy[fields:])
-
-
 def removing_noise(static_model: StaticModel) -> list[str]:
     """Those of the noise parameters that remove a draw when they are fixed at 0."""
     whole, names = trace(static_model), sorted(noise_parameters(static_model))
