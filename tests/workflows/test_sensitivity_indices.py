@@ -4,6 +4,7 @@ import math
 
 import jax.numpy as jnp
 import numpy as np
+import pandas as pd
 import pytest
 from typer.testing import CliRunner
 
@@ -77,6 +78,19 @@ def test_correlated_parameters_share_one_index():
     found = at_end(pj.sensitivity(problem, start_from=start, outputs="y", trajectories=5))
     assert found.total.to_dict() == pytest.approx({"level + slope": 1, "idle": 0}, abs=0.01)
     assert found.sd.iloc[0] == pytest.approx(math.sqrt(1 + 16 - 4), rel=0.01)
+
+
+def test_parameters_that_are_correlated_through_another_share_one_index():
+    groupings = {"x1": ["site"], "x2": ["site", "genotype"], "x3": ["genotype"]}
+    parameters = {
+        name: {"prior": "normal(0, 0.01)", "random": {"law": "normal", "by": dict.fromkeys(by, 1)}}
+        for name, by in groupings.items()
+    }
+    units = pd.DataFrame({"unit": ["a", "b"], "site": ["n", "s"], "genotype": ["A", "B"]})
+    random = {"correlated": [list(groupings)]}
+    problem = pj.Problem(Ishigami(), units=units, end=1, parameters=parameters, random=random)
+    with pytest.raises(pj.InputError, match=r"x1 \+ x2 \+ x3 are correlated and nothing else"):
+        pj.sensitivity(problem)
 
 
 def test_one_group_of_correlated_parameters_and_nothing_else_is_refused():

@@ -8,6 +8,7 @@ from itertools import combinations
 from typing import NamedTuple, Self
 
 import numpy as np
+from scipy.sparse.csgraph import connected_components
 
 from plantjax.core.population import Population
 from plantjax.problem.problem import Problem
@@ -28,14 +29,7 @@ class UnitPopulations(NamedTuple):
     def of(cls, problem: Problem, saved: Result | None, seed: int) -> Self:
         grouped = build_population(problem._spec.choices)
         assert grouped
-        correlated = {
-            frozenset(component.names[at] for at in pair)
-            for component in grouped.components
-            for pair in component.pairs
-        }
-        pairs = combinations(range(len(grouped)), 2)
-        pairs = (pair for pair in pairs if {grouped.names[at] for at in pair} in correlated)
-        population = Population(grouped.effects, tuple(pairs))
+        population = Population(grouped.effects, _linked_pairs(grouped))
         draws = SimulationPrior.of(problem.inference, saved).draw(_DRAWS, seed)
         return cls(problem.inference, population, draws)
 
@@ -53,3 +47,14 @@ class UnitPopulations(NamedTuple):
         for (i, j), name in zip(population.pairs, population.correlation_names, strict=True):
             changes[name] = np.corrcoef(traits[i], traits[j])[0, 1]
         return {name: np.float64(value) for name, value in changes.items()}
+
+
+def _linked_pairs(grouped: Population) -> tuple[tuple[int, int], ...]:
+    """The effects that are correlated in some grouping, directly or through a third one."""
+    links = np.eye(len(grouped))
+    for component in grouped.components:
+        places = [grouped.names.index(name) for name in component.names]
+        for first, second in component.pairs:
+            links[places[first], places[second]] = 1
+    sets = connected_components(links, directed=False)[1]
+    return tuple((i, j) for i, j in combinations(range(len(grouped)), 2) if sets[i] == sets[j])
