@@ -6,13 +6,11 @@
 import dataclasses
 import math
 from collections.abc import Mapping, Sequence
-from functools import partial
 from typing import Any, NamedTuple, Self
 
 import numpy as np
 import pandas as pd
 
-from plantjax.core.behaviour import confirming_once
 from plantjax.core.discrepancy import Discrepancy
 from plantjax.core.error_laws import ErrorModel
 from plantjax.core.exceptions import InputError, listed, unknown
@@ -20,17 +18,10 @@ from plantjax.core.learned import TrainedTerm
 from plantjax.core.model import Curve, Model, StaticModel
 from plantjax.core.parameter_ids import ParameterId
 from plantjax.core.structure import trace
-from plantjax.problem import letter_case, observations
-from plantjax.problem.clocks import read_clock
 from plantjax.problem.config import Config, ConfigError, ModelError
 from plantjax.problem.config_parsing import error_context
-from plantjax.problem.covariates import at_keys, read_covariates
-from plantjax.problem.errors import censor, error_models, error_requests
-from plantjax.problem.event_dates import delayed, read_tables, with_intervals
-from plantjax.problem.groupings import read_grouping_columns
+from plantjax.problem.covariates import at_keys
 from plantjax.problem.groups import Groups, copied
-from plantjax.problem.guesses import guesses, with_guesses
-from plantjax.problem.known_errors import read_known_errors
 from plantjax.problem.learned_terms import component_choices, weight_arrays
 from plantjax.problem.level_effects import LevelEffects
 from plantjax.problem.model_error import (
@@ -40,21 +31,14 @@ from plantjax.problem.model_error import (
     season_length,
     unsized,
 )
-from plantjax.problem.model_hooks import without_absent_outputs
-from plantjax.problem.model_parameters import DeclaredModel, check_values
 from plantjax.problem.padding import with_rounded_rows  # noqa: F401
 from plantjax.problem.parameters import (
     Choice,
-    choose,
     choose_shared,
 )
-from plantjax.problem.repeated_harvests import without_repeated_harvests
-from plantjax.problem.seasons import Seasons, read_seasons
-from plantjax.problem.soil_parameters import with_soil_values
+from plantjax.problem.seasons import Seasons
 from plantjax.problem.sources import Sources
 from plantjax.problem.table_entries import refuse_unlisted_knots
-from plantjax.problem.units import read_units
-from plantjax.problem.variability import spread_requests
 from plantjax.runtime.checkpoints import digest
 from plantjax.runtime.trace_cache import signature
 from plantjax.ssm.dataset import ABOVE, BELOW, Observations
@@ -98,107 +82,6 @@ class Specification:
     trained: Mapping[str, TrainedTerm] = dataclasses.field(default_factory=dict)  # by a fit
     # In a chunk of a region, the cells that give every chunk the same sizes of model error.
     region_sample: "Specification | None" = None
-
-    @classmethod
-    @confirming_once()
-    def read(
-        cls, config: Config, sources: Sources, given: Model | Curve | DeclaredModel | None = None
-    ) -> Self:
-        """Read a config's inputs. An instance of a model stands in for the one that it names."""
-        data, until = config.data, config.forecast.until
-        if not isinstance(given, DeclaredModel):
-            given = DeclaredModel.read(config, sources, given)
-        model, static_model = given.model, given.static_model
-        requests, notes = list(given.requests), list(given.notes)
-        structure = trace(static_model)
-        outputs = [field.name for field in structure.outputs]
-        wanted = observations.wanted_outputs(data, structure)
-
-        measured_rows = partial(observations.measured_rows, outputs=wanted)
-        units, sheets = read_units(
-            data, sources, measured_rows, structure.events, wanted, structure.weather
-        )
-        if sheets:
-            observations.check_named_columns(data, units, wanted)
-        tables = read_tables(sheets, wanted, units, structure, notes)
-        tables = without_repeated_harvests(tables, units, notes)
-        if isinstance(model, Model) and type(model).absent_outputs is not Model.absent_outputs:
-            seasons = read_seasons(data, sources, structure, units, tables, notes, until)
-            asked = [choose(request, units) for request in requests]
-            tables = [without_absent_outputs(table, structure, seasons, asked) for table in tables]
-        measured = {
-            output
-            for table in tables
-            for output, (_, values) in table.values.items()
-            if not np.isnan(values).all()
-        }
-        if sheets and not measured:
-            raise InputError(f"{sheets[0].table.source}: no row holds a measured value")
-        named = [output for output in wanted if output in config.errors]
-        errors = error_models(config.errors, outputs, measured or named, structure.events)
-        if idle := [
-            o for o in named if errors and all(o not in (e.output, e.owner) for e in errors)
-        ]:
-            notes.append(f"Named under [errors] but never measured: {', '.join(idle)}.")
-        tables, errors, known = read_known_errors(tables, errors, config.errors, units, wanted)
-        tables, errors = with_intervals(tables, errors)
-        requests, from_soil = with_soil_values(model, requests, units, notes)
-        known |= from_soil
-
-        if isinstance(model, Curve):
-            clock = read_clock(model, data, sources, structure, units, tables, notes)
-            tables, seasons, ends, in_days = clock
-            if names := structure.covariates:
-                tables, seasons = read_covariates(tables, names, units, np.dtype(config.precision))
-        else:
-            seasons = read_seasons(data, sources, structure, units, tables, notes, until)
-            tables, ends, in_days = delayed(tables, seasons.steps), units.ends, True
-        observed_rows = observations.to_observations(tables, errors, structure)
-        if isinstance(model, Curve) and tables:
-            requests = with_guesses(requests, guesses(model, outputs, errors, observed_rows))
-        requests += error_requests(errors, config.errors, observed_rows)
-        observed_rows = censor(observed_rows, errors, config.errors, notes)
-        choices = [
-            Choice(request, known[request.name])
-            if request.name in known
-            else choose(request, units)
-            for request in requests
-        ]
-        check_values(model, static_model, choices, units.names)
-        read_grouping_columns(choices, units)
-        choices += [choose(r, units) for r in spread_requests(choices, config.random.correlated)]
-        if not tables and np.isnan(ends).all() and structure.is_curve:
-            raise ConfigError("data.end", "with no observations, say at what time the curve ends")
-        notes += observations.unused_columns(units, outputs)
-        letter_case.check(units.names, data.letter_case, "units")
-        for choice in choices:
-            ids = [*(coordinate.id for coordinate in choice.coordinates), *choice.fixed_levels]
-            levels = (own.name for own in ids)
-            letter_case.check(levels, data.letter_case, choice.request.name)
-        scalars = [field.name for field in structure.own_outputs if not field.shape]
-        if data.harvest and data.harvest not in scalars:
-            raise ConfigError("data.harvest", unknown("whole-plant output", data.harvest, scalars))
-        spec = cls(
-            config=config,
-            model=model,
-            static_model=static_model,
-            unit_names=units.names,
-            start_dates=np.where(in_days, units.starts, np.datetime64("NaT", "D")),
-            errors=errors,
-            observations=observed_rows,
-            seasons=seasons,
-            choices=choices,
-            notes=list(dict.fromkeys(notes)),
-            checksums=dict(sorted(sources.checksums.items())),
-            ends=ends,
-            weather_files=units.weathers,
-            sources=sources.reopened({}),
-            covariates={
-                column: letter_case.spelled(levels, data.letter_case)
-                for column, levels in units.covariates().items()
-            },
-        )
-        return spec if config.model_error in ("auto", False) else spec.with_model_error()
 
     def model_digest(self) -> str:
         """Of all that the model decides in a result.
