@@ -31,7 +31,6 @@ from plantjax.problem.model_error import (
     season_length,
     unsized,
 )
-from plantjax.problem.padding import with_rounded_rows  # noqa: F401
 from plantjax.problem.parameters import (
     Choice,
     choose_shared,
