@@ -5,8 +5,8 @@
    lengthen it if the slope is still steep (the curvature condition).
 3. Accept the first step that meets both, and go back to 1 until little is left to gain.
 
-The recursion is optax's. Its line search is not used: the weak Wolfe conditions cope with the
-kinks that daily thresholds leave.
+optax's L-BFGS is not used. The weak Wolfe conditions cope better than its line search with the
+kinks that daily thresholds leave, and the recursion is too small to repay compiling it.
 
 Departures: we maximise, and from many starts at once. A *run* is the search from one start. Each
 run takes one evaluation in each round, whatever its stage, so that none waits for another's line
@@ -17,17 +17,9 @@ condition allows a `slack` for values that are noisy.
 
 import dataclasses
 from collections.abc import Callable
-from functools import cache
 from typing import Any, NamedTuple, Self
 
-import jax
-import jax.numpy as jnp
 import numpy as np
-import optax
-from jax import Array
-from jax.flatten_util import ravel_pytree
-
-from plantjax.runtime.compiling import batched, short_jobs
 
 Objective = Callable[[np.ndarray, np.ndarray], tuple[np.ndarray, np.ndarray]]
 """From some points and the fits that they belong to, to their values and gradients."""
@@ -37,7 +29,8 @@ CONVERGED, FAILED, UNFINISHED, OUTRUN = "converged", "not finite", "unfinished",
 _LONGEST_STEP = 2.0  # in any one coordinate, or half the way that it has come
 _MOST_TRIALS = 12
 _RACE_WINDOW = 10
-_FEW = 32  # runs
+_MOST_PAIRS = 16
+_SMALL_BASIS = 32  # coordinates
 
 
 class Optima(NamedTuple):
@@ -72,7 +65,7 @@ def replaced(whole: Any, rows: Any, part: Any) -> Any:
 
 def shared(bases: np.ndarray) -> np.ndarray:
     """One large basis for all runs. A small one is copied, to round as it would in a stack."""
-    return bases[0] if len(bases) == 1 and bases.shape[1] > _FEW else bases
+    return bases[0] if len(bases) == 1 and bases.shape[1] > _SMALL_BASIS else bases
 
 
 def higher(first: Optima, second: Optima) -> Optima:
@@ -124,10 +117,9 @@ def maximise(
         np.maximum.at(best, problems[done], optima.values[done])
         return runs.take(np.flatnonzero(active))
 
-    memory = np.zeros((count, _memory(points.shape[1])[0]))
     with np.errstate(all="ignore"):
         for evaluation in range(rounds):
-            runs = drop_finished(runs, active & runs.start_line_search(memory, active))
+            runs = drop_finished(runs, active & runs.start_line_search(active))
             if report:
                 report(count - len(runs.run), count)
             if not len(runs.run):
@@ -163,8 +155,8 @@ class _Runs:
     direction: np.ndarray
     # These three are in the basis.
     gradients: np.ndarray
-    basis_point: np.ndarray
     basis_direction: np.ndarray
+    memory: np.ndarray  # see `two_loop_recursion`
     # The line search.
     slope: np.ndarray  # the directional derivative where it began
     step_size: np.ndarray
@@ -204,8 +196,8 @@ class _Runs:
             reset_memory=np.ones(count, bool),
             direction=np.zeros(points.shape),
             gradients=np.zeros(points.shape),
-            basis_point=np.zeros(points.shape),
             basis_direction=np.zeros(points.shape),
+            memory=np.zeros((1, 2, *points.shape)),
             slope=np.zeros(count),
             step_size=np.zeros(count),
             max_step_size=np.zeros(count),
@@ -226,14 +218,13 @@ class _Runs:
         basis = basis.take(chosen, -1) if basis.ndim == 3 else basis
         return _Runs(basis, *(array.take(chosen, -1) for array in own))
 
-    def start_line_search(self, memory: np.ndarray, active: np.ndarray) -> np.ndarray:
+    def start_line_search(self, active: np.ndarray) -> np.ndarray:
         """Choose a direction in each run that has moved. Say which runs have more to gain."""
         moved = self.moved & active
         if not moved.any():
             return active
-        updates = np.vstack([self.reset_memory, self.basis_point, self.gradients]).T[moved]
-        direction, memory[self.run[moved]] = _directions(memory[self.run[moved]], updates)
-        self.basis_direction[:, moved] = direction.T
+        direction = two_loop_recursion(self.memory, self.gradients)
+        self.basis_direction = np.where(moved, direction, self.basis_direction)
         max_move: Any = _LONGEST_STEP
         if self.basis.ndim > 1:
             self.basis_direction = np.where(self.reset_memory, self.gradients, self.basis_direction)
@@ -260,15 +251,14 @@ class _Runs:
         self.trials += 1
         must_accept = (step_size >= self.max_step_size) | (self.trials > _MOST_TRIALS / 2)
         self.moved = moved = improved & (curvature_condition | must_accept)
-        self.reset_memory = moved & (
-            new_slope >= slope
-        )  # the BFGS update needs a concave objective
+        # The BFGS update needs a concave objective.
+        self.reset_memory = moved & (new_slope >= slope)
+        if moved.any():
+            pair = np.array([step_size * self.basis_direction, self.gradients - new])
+            self._remember(pair, step_size * (slope - new_slope))
         self.points = np.where(moved, tried, self.points)
         self.values = np.where(moved, values, self.values)
         self.gradients = np.where(moved, new, self.gradients)
-        self.basis_point = np.where(
-            moved, self.basis_point + step_size * self.basis_direction, self.basis_point
-        )
         self.last_gain = np.where(moved, rise, self.last_gain)
         self.iterations += moved
 
@@ -283,6 +273,17 @@ class _Runs:
             (predicted_rise > self.tolerance / 10) & (self.trials < 3 * _MOST_TRIALS)
         )
 
+    def _remember(self, pair: np.ndarray, product: np.ndarray) -> None:
+        """Give each run that has moved its latest pair, whose parts have this inner product."""
+        latest = np.where(product > 0, pair / np.sqrt(product), 0)
+        most = min(2 * len(self.points) + 2, _MOST_PAIRS)
+        memory = np.concatenate([latest[None], self.memory[: most - 1]])
+        if not self.moved.all():
+            np.copyto(memory[-1], 0, where=~self.moved)
+            np.copyto(memory[: len(self.memory)], self.memory, where=~self.moved)
+        memory[..., self.reset_memory] = 0
+        self.memory = memory
+
     def _in_basis(self, gradients: np.ndarray) -> np.ndarray:
         transposed = self.basis.swapaxes(0, 1) if self.basis.ndim > 1 else self.basis
         whole = _times(transposed, self.movable * gradients.T)
@@ -295,31 +296,24 @@ def _times(basis: np.ndarray, vectors: np.ndarray) -> np.ndarray:
     return basis @ vectors if basis.ndim == 2 else basis[:, None] * vectors
 
 
-def _directions(memory: np.ndarray, updates: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-    """Each run's next direction and optax's new state, as rows."""
-    wide = len(updates) > 4 * _FEW and updates.shape[1] < 4 * _FEW
-    return batched(
-        _two_loop_recursion, None, (memory, updates), short_jobs(len(updates)) if wide else _FEW
-    )
+def two_loop_recursion(memory: np.ndarray, gradients: np.ndarray) -> np.ndarray:
+    """The estimate of minus the inverse Hessian, times the `gradients` [coordinates, runs].
+
+    The `memory` is [pairs, 2, coordinates, runs], with the latest pair first and 0 where there is
+    none. A pair is a step and the fall of the gradient over it, scaled to an inner product of 1.
+    With no pair, the direction is the gradient, shortened to a length of at most 1.
+    """
+    direction, shares = gradients.copy(), []
+    for step, fall in memory:
+        shares.append(_inner(step, direction))
+        direction -= shares[-1] * fall
+    curvature = _inner(memory[0, 1], memory[0, 1])
+    length = np.sqrt(_inner(gradients, gradients))
+    direction /= np.where(curvature > 0, curvature, np.maximum(length, 1))
+    for (step, fall), share in zip(memory[::-1], shares[::-1], strict=True):
+        direction += (share - _inner(fall, direction)) * step
+    return direction
 
 
-def _two_loop_recursion(unused: None, job: tuple[Array, Array]) -> tuple[Array, Array]:
-    memory, updates = job
-    point, gradient = jnp.split(updates[1:], 2)
-    _, transform, unravel = _memory(len(point))
-    descent, state = transform.update(-gradient, unravel(jnp.where(updates[0], 0, memory)), point)
-    return -descent, ravel_pytree(state)[0]
-
-
-@cache
-def _memory(size: int) -> tuple[int, Any, Callable[[Array], Any]]:
-    """The length of optax's state as a row, the transform, and the way back from the row."""
-    transform = optax.scale_by_lbfgs(memory_size=min(2 * size + 2, 16))
-    found: list[Any] = []
-
-    def blank() -> Array:
-        row, unravel = ravel_pytree(transform.init(jnp.zeros(size)))
-        found.append(unravel)
-        return row
-
-    return jax.eval_shape(blank).size, transform, found[0]
+def _inner(first: np.ndarray, second: np.ndarray) -> np.ndarray:
+    return (first * second).sum(0)
