@@ -15,6 +15,8 @@ Each particle has a state and its own parameters, drawn from their prior. At eac
   (Liu and West 2001). They are then redrawn only when the effective sample size is low, and a sharp
   likelihood is applied in stages: see `tempering`.
 - A field of the state that is far from normal keeps its distribution through step 4.
+- If a parameter acts only on the first state, step 4 moves the state's difference from its
+  noise-free path: see `noise_free_paths`.
 - Counts stay as they are. Step 4 then acts on the residuals of a regression on the counts, which
   keeps the correlation of the parameters with them.
 
@@ -24,6 +26,7 @@ particles, on an unconstrained scale, so that none leaves its bounds.
 
 import dataclasses
 import math
+from functools import partial
 from typing import Any, NamedTuple
 
 import jax
@@ -37,6 +40,7 @@ from plantjax.filters import model_error
 from plantjax.filters.bootstrap import Bootstrap, Particles
 from plantjax.filters.forward import StepDiagnostics
 from plantjax.filters.joint import Chart, Rows, particle_ssm, root, subkey
+from plantjax.filters.noise_free_paths import NoiseFreeStates, has_first_state_parameter
 from plantjax.filters.particle_diagnostics import likelihood_variance, worst_output
 from plantjax.filters.resampling import ESS_TRIGGER, Weights, systematic
 from plantjax.filters.sequential import Points
@@ -176,10 +180,23 @@ class Convolution(Bootstrap):
         )
 
     def _redrawn(self, belief: Particles, weights: Weights, key: noise.Key) -> Particles:
-        count = self.particles
+        chart, count = self.chart, self.particles
         ancestors = systematic(weights.relative, noise.uniform(key, jnp.zeros(())), count)
+        belief = self._take(belief, ancestors)
+        if not (self.kernel.shrink and self.kernel.thorough and has_first_state_parameter(chart)):
+            return self._moved(belief, key, None)
+        paths_of = jax.jit(partial(NoiseFreeStates.of, chart, count))
+        deviations = chart.unconstrained(belief.state, count).deviations[: chart.states]
+        paths = paths_of(belief).where_useful(deviations)
+        belief = self._moved(belief, key, paths)
+        state = chart.moved(belief.state, count, partial(paths.moves_to, paths_of(belief)))[0]
+        return belief._replace(state=state)
+
+    def _moved(self, belief: Particles, key: noise.Key, paths: NoiseFreeStates | None) -> Particles:
+        count = self.particles
 
         def shift(deviations: Rows) -> Rows:
+            deviations = paths.residuals(deviations) if paths else deviations
             bandwidth = _or_usual(self.bandwidths.state, len(deviations), count)
             movable = self.chart.unexplained(deviations, belief.state)
             factor = root(movable @ movable.T / count)
@@ -192,7 +209,6 @@ class Convolution(Bootstrap):
             return moves.at[states].set(kept)
 
         # The estimate of the model error makes up for the state, and so must move with it.
-        belief = self._take(belief, ancestors)
         estimates = belief.discrepancy
         state, means = self.chart.moved(belief.state, count, shift, estimates and estimates.mean.T)
         if means is not None:
