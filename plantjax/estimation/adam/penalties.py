@@ -16,7 +16,7 @@ a last layer is halved, since it rests on few effective weights, and too strong 
 band that is too narrow.
 """
 
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 
 import numpy as np
 
@@ -35,18 +35,31 @@ def of_highest_evidence(
 ) -> np.ndarray:
     """From these `penalties`. There is one for each coordinate, and 0 for the parameters."""
     gradient = gradients.total(point, gradients.units)[1]
-    least = penalties / _GREATEST_FALL
+    least, groups = penalties / _GREATEST_FALL, list(_groups(gradients))
     for _ in range(_ROUNDS):
         posterior = GaussianPosterior.for_steps(root, penalties)
-        mode = point + posterior.times(gradient - penalties * point)
+        slope = gradient - penalties * point
+        counts, squares = evidence_terms(posterior, point, slope, (own for own, _ in groups))
         before, penalties = penalties, np.zeros(len(point))
-        for places, share in _groups(gradients):
-            effective = max(posterior.effective_count(places), 1)
-            penalties[places] = share * effective / max(mode[places] @ mode[places], share)
+        for (places, share), count, square in zip(groups, counts, squares, strict=True):
+            penalties[places] = share * count / max(square, share)
         penalties = penalties.clip(least, PENALTY)
         if np.allclose(penalties, before, _SETTLED, 0):
             break
     return penalties
+
+
+def evidence_terms(
+    posterior: GaussianPosterior, point: np.ndarray, slope: np.ndarray, groups: Iterable[np.ndarray]
+) -> tuple[np.ndarray, np.ndarray]:
+    """Each group's effective number of weights, at least 1, and their sum of squares at the mode.
+
+    The first over the second is the next penalty. `slope` is that of the log posterior at `point`.
+    """
+    mode = point + posterior.times(slope)
+    terms = [(posterior.effective_count(own), mode[own] @ mode[own]) for own in groups]
+    counts, squares = np.array(terms).T
+    return np.maximum(counts, 1), squares
 
 
 def _groups(gradients: UnitGradients) -> Iterator[tuple[np.ndarray, float]]:

@@ -22,7 +22,7 @@ import numpy as np
 from plantjax.estimation.adam.finishing import Finished, maximise
 from plantjax.estimation.adam.gradients import UnitGradients
 from plantjax.estimation.adam.information import GaussianPosterior, information_root
-from plantjax.estimation.adam.penalties import PENALTY
+from plantjax.estimation.adam.penalties import PENALTY, evidence_terms
 from plantjax.estimation.adam.scaling import in_last_layer, plain_arrays
 from plantjax.estimation.adam.starts import starting_point
 
@@ -119,12 +119,10 @@ def _sizes(model: _QuadraticFit, arrays: list[np.ndarray]) -> np.ndarray:
     penalties, sizes = weakest.copy(), np.zeros(len(arrays))
     for _ in range(_ROUNDS):
         posterior = GaussianPosterior.of(root, penalties)
-        mode = point + posterior.times(gradient - penalties * point)
-        before, sizes = sizes, np.ones(len(arrays))
-        for at, places in enumerate(arrays):
-            effective = max(posterior.effective_count(places), 1)
-            sizes[at] = max(np.sqrt(mode[places] @ mode[places] / effective), 1)
-            penalties[places] = np.maximum(sizes[at] ** -2, weakest[places])
+        counts, squares = evidence_terms(posterior, point, gradient - penalties * point, arrays)
+        before, sizes = sizes, np.maximum(np.sqrt(squares / counts), 1)
+        for places, size in zip(arrays, sizes, strict=True):
+            penalties[places] = np.maximum(size**-2, weakest[places])
         if np.allclose(sizes, before, _SETTLED_SHARE, 0):
             break
     return sizes
