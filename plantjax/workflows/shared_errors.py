@@ -3,17 +3,22 @@
 Model error is independent between units. If it is in fact shared, the units are fewer independent
 observations than they seem, and confidence intervals and totals are too narrow.
 
-1. Take each unit's mean standardised residual of each output, in the fit without model error.
+1. Take each unit's mean standardised residual of each output, from the model without its model
+   error. For a stochastic model those are the innovations of a filter.
 2. For each covariate, compare its levels by a one-way analysis of variance.
 3. Name the covariate with the least p, if that is significant after Bonferroni's correction and
    its design effect (Kish 1965) is large enough to matter.
 """
 
+import dataclasses
+
 import numpy as np
 from scipy.special import fdtrc
 
 from plantjax.problem.problem import Problem
-from plantjax.ssm.outcome import Finding, Outcome
+from plantjax.ssm import simulation, trajectories
+from plantjax.ssm.inference_problem import InferenceProblem
+from plantjax.ssm.outcome import Finding, Outcome, Trajectories
 from plantjax.workflows.model_choice import standardised_residuals
 
 _SIGNIFICANCE = 0.01
@@ -21,8 +26,16 @@ _LEAST_DESIGN_EFFECT = 2.0
 _FEWEST_REPLICATES = 4  # units beyond the first of each level
 
 
-def shared_error_findings(problem: Problem, plain: Outcome, seed: int) -> list[Finding]:
-    """A warning, if one is due, from a problem's `plain` fit without model error."""
+def with_shared_errors_tested(problem: Problem, outcome: Outcome, seed: int) -> Outcome:
+    """For a fit whose model error the config or a saved fit has decided."""
+    if not (problem.inference.dataset.structure.discrepancy and outcome.estimates):
+        return outcome
+    findings = [*outcome.findings, *shared_error_findings(problem, outcome, seed)]
+    return dataclasses.replace(outcome, findings=findings)
+
+
+def shared_error_findings(problem: Problem, outcome: Outcome, seed: int) -> list[Finding]:
+    """A warning, if one is due, from a fit of this problem."""
     inference = problem.inference
     columns = {
         name: levels
@@ -31,7 +44,7 @@ def shared_error_findings(problem: Problem, plain: Outcome, seed: int) -> list[F
     }
     if not columns or inference.population or problem._spec.groups:
         return []
-    series, scores = standardised_residuals(inference, plain, seed)
+    series, scores = _residuals(inference, outcome, seed)
     usable = np.isfinite(scores)
     series, place = np.unique(series[usable], return_inverse=True)
     means = np.bincount(place, scores[usable]) / np.bincount(place)
@@ -58,6 +71,25 @@ def shared_error_findings(problem: Problem, plain: Outcome, seed: int) -> list[F
             f"too narrow. Let a parameter vary with {name!r}, by `per` or by a random effect."
         )
     ]
+
+
+def _residuals(
+    inference: InferenceProblem, outcome: Outcome, seed: int
+) -> tuple[np.ndarray, np.ndarray]:
+    """As `standardised_residuals` gives them, which would simulate any model error."""
+    dataset, observations = inference.dataset, inference.observations
+    if dataset.structure.is_stochastic or not dataset.structure.discrepancy:
+        return standardised_residuals(inference, outcome, seed)
+    values, structure = outcome.values(inference.space), dataset.structure
+    dataset = dataclasses.replace(
+        dataset, structure=dataclasses.replace(structure, discrepancy=None)
+    )
+    plain = dataclasses.replace(inference, dataset=dataset).with_trained(outcome.trained)
+    times, runs = simulation.simulate(plain, values, 1, seed)
+    fitted = Trajectories(times, {"mean": {name: table[:, 0] for name, table in runs.items()}})
+    predicted = trajectories.at_measurements(dataset, fitted, "mean", observations)
+    scores = trajectories.residuals(inference, values, predicted)
+    return observations.unit.astype(int) * len(dataset.errors) + observations.output, scores
 
 
 def analysis_of_variance(values: np.ndarray, levels: np.ndarray) -> tuple[float, float]:

@@ -22,7 +22,7 @@ def test_the_design_effect_is_that_of_clusters_of_equal_size():
     assert analysis_of_variance(values, levels)[1] == pytest.approx(1 + 8 * 0.5, rel=0.03)
 
 
-def columns_named(seed, dropped=()):
+def columns_named(seed, dropped=(), model_error="auto"):
     """Eight sites differ from the model, and the four blocks do not."""
     random = np.random.default_rng(seed)
     seen = grown(random, "site", 8, 4)
@@ -30,7 +30,8 @@ def columns_named(seed, dropped=()):
     seen["block"] = seen["unit"].str[-1]
     free = {"asymptote": {}, "midpoint": 50, "scale": 12}
     table = seen.drop(columns=list(dropped))
-    fit = pj.fit(pj.Problem("logistic", table, parameters=free, errors={"size": "lognormal"}))
+    errors = {"size": "lognormal", "model_error": model_error}
+    fit = pj.fit(pj.Problem("logistic", table, parameters=free, errors=errors))
     assert fit.summary["model_error"]["status"] == "included"
     return [text.split("'")[1] for text in fit.warnings if "in the same way" in text]
 
@@ -41,3 +42,10 @@ def test_a_default_fit_names_the_column_by_which_units_share_their_error():
     assert set(named) == {"site"}
     assert len(named) >= 17  # the F test has a power of about 95% here
     assert not columns_named(0, dropped=["site"])
+
+
+@pytest.mark.slow
+def test_a_fit_whose_config_sets_the_model_error_names_the_column_too():
+    stated = {"days": 500, "power": 1}
+    assert columns_named(0, model_error=stated) == ["site"]
+    assert not columns_named(0, dropped=["site"], model_error=stated)
