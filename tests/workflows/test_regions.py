@@ -69,7 +69,7 @@ def test_a_forecast_agrees_with_the_exact_answer_in_each_cell_and_in_total(forec
     totals = forecast.totals.query("level == 'east' and statistic == 'total'").set_index("output")
     assert totals.loc["lai", "mean"] == pytest.approx(area[east] @ cells["lai_mean"][east])
     sd = np.sqrt(area[east] ** 2 @ exact["variance"][east])
-    assert totals.loc["lai", "sd"] == pytest.approx(sd, rel=0.12)
+    assert totals.loc["lai", "sd_if_independent"] == pytest.approx(sd, rel=0.12)
     # The mass depends on the weather alone, whose years are alike in all the cells.
     assert totals.loc["mass", "sd"] > 0.85 * area[east] @ cells["mass_sd"][east]
 

@@ -45,7 +45,12 @@ class Summands(NamedTuple):
 
     outputs: list[str]
     values: np.ndarray
-    are_draws: bool  # if not, the last axis has a mean and a variance, and cells are independent
+    are_draws: bool  # if not, the last axis has a mean and a variance
+    loadings: np.ndarray  # see `shared_uncertainty`
+    are_sds: bool = False  # whether the loadings are those of perfectly correlated cells
+
+    def of_cells(self, kept: np.ndarray) -> "Summands":
+        return self._replace(values=self.values[kept], loadings=self.loadings[kept])
 
 
 @dataclasses.dataclass(frozen=True, eq=False)
@@ -74,33 +79,43 @@ def maps_of(name: str, unit: str, columns: Mapping[str, np.ndarray]) -> dict[str
 
 
 def from_draws(
-    problem: Problem, draws: Mapping[str, np.ndarray], thresholds: Mapping[str, float]
+    problem: Problem,
+    draws: Mapping[str, np.ndarray],
+    thresholds: Mapping[str, float],
+    correlated: bool,
 ) -> tuple[dict[str, CellValues], Summands]:
-    """From each output's joint draws at the end, [units, draws]."""
-    outputs, maps = scalar_outputs(problem), {}
+    """From each output's joint draws at the end, [units, draws].
+
+    Cells are taken as perfectly `correlated`, or else as having only their draws in common.
+    """
+    outputs, maps, sds = scalar_outputs(problem), {}, []
     for name in outputs:
         limit = thresholds.get(name, np.nan)
         found = dict(zip(STATISTICS, statistics(draws[name], limit), strict=True))
         shown = {key: found[key] for key in ("mean", "sd", "lower", "median", "upper")}
         maps |= maps_of(name, problem.model.output_units.get(name, ""), shown)
+        sds.append(found["sd"])
         if name in thresholds:
             meaning = f"{name}: chance of being above {limit:g}"
             maps[f"{name}_chance"] = CellValues(found["chance"], "1", meaning)
     values = np.stack([draws[name] for name in outputs], axis=1)[:, None]
-    return maps, Summands(outputs, values, are_draws=True)
+    loadings = np.stack(sds, axis=1)[:, None, :, None] * correlated
+    return maps, Summands(outputs, values, are_draws=True, loadings=loadings, are_sds=correlated)
 
 
 def from_bands(
-    problem: Problem, bands: Mapping[str, Band], independent: bool
+    problem: Problem, bands: Mapping[str, Band], shares: np.ndarray | None
 ) -> tuple[dict[str, CellValues], Summands]:
-    """A sum over many `independent` cells is normal. The sum of others has no known interval."""
+    """`shares` are the cells' loadings, in their sds. With none, a sum has no known interval."""
     outputs, maps = scalar_outputs(problem), {}
     for name in outputs:
         maps |= maps_of(name, problem.model.output_units.get(name, ""), bands[name]._asdict())
     units = problem.inference.dataset.units
     mean, lower, upper = np.stack([np.reshape(bands[n], (3, units, -1)) for n in outputs], axis=-1)
-    variance = np.square((upper - lower) / (2 * ndtri(1 - TAIL))) if independent else mean * np.nan
-    return maps, Summands(outputs, np.stack([mean, variance], axis=-1), are_draws=False)
+    sds = mean * np.nan if shares is None else (upper - lower) / (2 * ndtri(1 - TAIL))
+    loadings = sds if shares is None else sds * shares[:, None, None]
+    values = np.stack([mean, sds**2], axis=-1)
+    return maps, Summands(outputs, values, are_draws=False, loadings=loadings[..., None])
 
 
 def event_maps(problem: Problem, table: Columns) -> dict[str, CellValues]:

@@ -22,20 +22,28 @@ from plantjax.ssm.inference_problem import Progress, silent
 from plantjax.ssm.outcome import Outcome
 from plantjax.ssm.trajectories import at_end
 from plantjax.workflows.configured_method import MethodRequest, configure, unpack_request
+from plantjax.workflows.extrapolation import extrapolation_warnings
 from plantjax.workflows.forecast.forecasting import loss_status
 from plantjax.workflows.model_error import with_fitted_model_error
 from plantjax.workflows.regions import cell_results
 from plantjax.workflows.regions.cell_results import CellResults, CellValues
 from plantjax.workflows.regions.chunks import Chunks
+from plantjax.workflows.regions.shared_uncertainty import loading_bounds
 from plantjax.workflows.regions.streaming import run_chunks
 from plantjax.workflows.running import Start, load_start, method_outcome, resolve_call
 from plantjax.workflows.saved_fit.population import with_levels_of
+from plantjax.workflows.saved_fit.prior import PriorFromFit
 from plantjax.workflows.scenarios.design import ScenarioEntries, ScenarioRequest, TotalsEntry
 from plantjax.workflows.simulate.runs import RUNS, drawn_values, with_saved_fit
 
-INDEPENDENT_CELLS = (
-    "The intervals of the totals take each cell's own errors as independent of its neighbours'. "
-    "Errors that cells have in common, such as a bias of the satellite product, are not in them."
+_INDEPENDENT_ERRORS = (
+    "The intervals of the totals allow for priors that are wrong in all the cells alike. They take "
+    "process noise and measurement errors as independent between cells, and so do not allow for a "
+    "bias of the satellite product."
+)
+_CORRELATED_CELLS = (
+    "Neighbouring cells may differ from the model in the same way, so the intervals of the totals "
+    "take the cells as perfectly correlated. The column sd_if_independent has the other extreme."
 )
 _HELD_PARAMETERS = (
     "The totals have no intervals, because a filter holds the parameters that cells share at one "
@@ -78,6 +86,14 @@ def chunks_of(region: Region, scenarios: ScenarioEntries, totals: TotalsEntry) -
         return Chunks.of_region(region, request.totals or TotalsConfig())
 
 
+def note_on_totals(problem: Problem) -> str:
+    return _CORRELATED_CELLS if has_model_error(problem) else _INDEPENDENT_ERRORS
+
+
+def has_model_error(problem: Problem) -> bool:
+    return bool(problem.inference.dataset.structure.discrepancy)
+
+
 def identity_of(start: Any, *options: Any) -> str:
     """For the checkpoints. A fit's summary has its estimates, and the checksums of its data."""
     is_fit = isinstance(start, Result)
@@ -114,12 +130,14 @@ def fit_region(
             name: Band(*(at_end(dataset, times, columns[edge][name]) for edge in Band._fields))
             for name in cell_results.scalar_outputs(problem)
         }
-        maps, summands = cell_results.from_bands(problem, bands, independent=True)
-        maps |= _parameter_maps(problem, outcome) | _likelihood_map(table["log_likelihood"])
+        parameters = _parameter_maps(problem, outcome)
+        shares = _loading_shares(problem, {} if found.method.maximises else parameters, start)
+        maps, summands = cell_results.from_bands(problem, bands, shares)
+        maps |= parameters | _likelihood_map(table["log_likelihood"])
         rows = enumerate(zip(table["status"], table["warning"], strict=True))
         statuses = {unit: Status(status, text) for unit, (status, text) in rows if status != "ok"}
         return CellResults(
-            problem, found.method.name, maps, statuses, summands, notes=[INDEPENDENT_CELLS]
+            problem, found.method.name, maps, statuses, summands, notes=[note_on_totals(problem)]
         )
 
     chunks, request = chunks_of(region, [], totals), identity_of(start, method, options)
@@ -160,8 +178,10 @@ def filter_region(
         statuses_of_estimates = outcome.estimates.status if outcome.estimates else [HELD]
         holds = bool(saved or (problem.inference.free and HELD in statuses_of_estimates))
         bands = _bands_on(dates, problem, outcome)
-        maps, summands = cell_results.from_bands(problem, bands, independent=not holds)
-        maps |= _parameter_maps(problem, outcome) | cell_results.scatter_map(scatter)
+        parameters = _parameter_maps(problem, outcome)
+        shares = None if holds else _loading_shares(problem, parameters, start)
+        maps, summands = cell_results.from_bands(problem, bands, shares)
+        maps |= parameters | cell_results.scatter_map(scatter)
         maps |= _likelihood_map(outcome.steps.log_likelihood.sum(1, dtype=float))
         return CellResults(
             problem=problem,
@@ -171,7 +191,7 @@ def filter_region(
             summands=summands,
             innovations=innovations,
             warnings=found.update.warnings if found.update else (),
-            notes=[_HELD_PARAMETERS if holds else INDEPENDENT_CELLS],
+            notes=[_HELD_PARAMETERS if holds else note_on_totals(problem)],
             diagnostics={"particles": particles},
         )
 
@@ -205,7 +225,10 @@ def simulate_region(
         ends = simulation.simulate(inference, values, runs, seed, only_end=True)[1]
         draws = {name: np.array(own[:, :, 0]) for name, own in ends.items() if own.ndim == 3}
         losses = cell_results.without_failed_draws(draws)
-        maps, summands = cell_results.from_draws(problem, draws, {})
+        from_priors = bool((uncertainty.is_drawn & ~uncertainty.is_estimated).any())
+        correlated = has_model_error(problem) or from_priors
+        maps, summands = cell_results.from_draws(problem, draws, {}, correlated)
+        note = _CORRELATED_CELLS if correlated else _INDEPENDENT_ERRORS
         if structure.events:
             units, steps = np.arange(len(losses)), np.asarray(inference.dataset.steps)
             table = events.from_samples(units, steps, {own: draws[own] for own in structure.events})
@@ -217,11 +240,14 @@ def simulate_region(
             statuses={unit: loss_status(own) for unit, own in enumerate(losses) if own > 0},
             summands=summands,
             warnings=uncertainty.warnings,
-            notes=[*uncertainty.notes, *[INDEPENDENT_CELLS] * bool(varies)],
+            notes=[*uncertainty.notes, *[note] * bool(varies)],
             diagnostics={"runs": runs},
         )
 
     chunks, request = chunks_of(region, scenarios, totals), identity_of(start, given)
+    if isinstance(start, Result) and "learned" in start.summary:
+        sample = with_saved_fit(Problem._of(region.sample), seed, start, given).problem
+        chunks.summary["warnings"] += extrapolation_warnings(sample)
     return run_chunks(
         chunks, run, command="simulate", request=request, seed=seed, progress=progress
     )
@@ -273,6 +299,18 @@ def _parameter_maps(problem: Problem, outcome: Outcome) -> dict[str, CellValues]
         columns = zip(("estimate", "sd", "lower", "upper"), estimates[1:5], strict=True)
         maps |= cell_results.maps_of(name, units[name], {key: each[own] for key, each in columns})
     return maps
+
+
+def _loading_shares(
+    problem: Problem, parameters: Mapping[str, CellValues], start: Start
+) -> np.ndarray:
+    """`parameters` has the maps of a method that uses priors, and is otherwise empty."""
+    inference = problem.inference
+    if has_model_error(problem) or not parameters:
+        return np.full(inference.dataset.units, float(has_model_error(problem)))
+    sds = np.column_stack([parameters[f"{name}_sd"].values for name in inference.free])
+    prior = PriorFromFit(inference.space, start if isinstance(start, Result) else None)
+    return loading_bounds(prior, sds)
 
 
 def _likelihood_map(values: np.ndarray) -> dict[str, CellValues]:

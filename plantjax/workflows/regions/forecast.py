@@ -14,6 +14,7 @@ from plantjax.problem.problem import Problem
 from plantjax.problem.totals import UnitWeights
 from plantjax.results.result import Result
 from plantjax.ssm.inference_problem import Progress
+from plantjax.workflows.extrapolation import extrapolation_warnings
 from plantjax.workflows.forecast.ensemble import EnsembleSizes, run_ensembles
 from plantjax.workflows.forecast.events import event_forecast
 from plantjax.workflows.forecast.forecasting import WeatherScenarios, few_weathers, loss_status
@@ -23,13 +24,15 @@ from plantjax.workflows.regions import cell_results
 from plantjax.workflows.regions.cell_results import LEFT_OUT, CellResults
 from plantjax.workflows.regions.chunks import Chunks
 from plantjax.workflows.regions.commands import (
-    INDEPENDENT_CELLS,
     checked_start,
     chunks_of,
+    has_model_error,
     identity_of,
     is_by_unit,
+    note_on_totals,
     refusal_of_random,
 )
+from plantjax.workflows.regions.shared_uncertainty import parameter_loadings
 from plantjax.workflows.regions.streaming import run_chunks
 from plantjax.workflows.running import resolve_call
 from plantjax.workflows.saved_fit.prior import PriorFromFit
@@ -42,6 +45,7 @@ from plantjax.workflows.scenarios.design import (
 from plantjax.workflows.scenarios.summaries import STATISTICS, statistics
 
 _TOLERATED_LOSS = 0.01
+_LOADING_MEMBERS = 125  # enough, since the Monte Carlo errors of loadings cancel in a total
 _NOT_UPDATED = (
     "Parameters that the cells share were not updated by their observations: {}. With --each unit, "
     "each cell would update its own."
@@ -76,8 +80,10 @@ def forecast_maps(
     else:
         chunks = Chunks.of_tables(problem, _weights(problem, options, scenarios, totals))
     # Any files of weather scenarios are inputs too.
-    checksums = prepared(sample, start, seed, given, frames).whole._spec.checksums
+    of_sample = prepared(sample, start, seed, given, frames)
+    checksums = of_sample.whole._spec.checksums
     read = {name: checksums[name] for name in options["weathers"]}
+    chunks.summary["warnings"] += extrapolation_warnings(of_sample.whole, of_sample.scenario_sets)
     if region:
         chunks.summary["checksums"] = chunks.summary["checksums"] | read
 
@@ -148,8 +154,15 @@ def _forecast(call: ForecastCall, each: bool) -> CellResults:
     for unit in np.setdiff1d(range(dataset.units), units).tolist():
         statuses[unit] = Status(LEFT_OUT, "")
 
-    maps, summands = cell_results.from_draws(whole, draws, options["thresholds"])
-    notes = [INDEPENDENT_CELLS]
+    correlated = has_model_error(whole)
+    maps, summands = cell_results.from_draws(whole, draws, options["thresholds"], correlated)
+    if own and not correlated:
+        places = space.index[:, [inference.free.index(name) for name in own]]
+        some = slice(None, None, max(sizes.members // _LOADING_MEMBERS, 1))
+        members = summands.values[:, 0, :, some], [parameters[name][:, some] for name in own]
+        loadings = parameter_loadings(*members, space, places, prior.draw)
+        summands = summands._replace(loadings=loadings[:, None])
+    notes = [note_on_totals(whole)]
     if structure.events:
         fits, times = [call.saved] if call.saved else [], {n: draws[n] for n in structure.events}
         every, ends = np.arange(dataset.units), whole._spec.seasons.steps

@@ -123,7 +123,7 @@ def _reduced(
     dated = not np.isnat(problem.start_dates).any()
     ends = problem._spec.seasons.steps + (problem.start_dates.astype(int) if dated else 0)
     sums = PartialSums.of(
-        found.summands._replace(values=found.summands.values[usable]),
+        found.summands.of_cells(usable),
         chunks.weights.weights[places[usable]],
         chunks.weights.level_of_unit[places[usable]],
         ends[usable],
@@ -133,6 +133,7 @@ def _reduced(
         "maps": {n: [own.unit, own.meaning, own.values.ndim > 1] for n, own in found.maps.items()},
         "outputs": found.summands.outputs,
         "are_draws": found.summands.are_draws,
+        "are_sds": found.summands.are_sds,
         "dated": dated,
         "measured": [error.output for error in problem.inference.dataset.errors],
         "observations": int(kept[problem.inference.observations.unit].sum()),
