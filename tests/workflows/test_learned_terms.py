@@ -342,3 +342,21 @@ def test_functions_stand_in_for_the_tables_of_wofost():
     ]
     chosen = {name: getattr(spec.model, name) for name in fields}
     assert final_mass(Learned(**chosen), {}) == pytest.approx(final_mass(spec.model, flat))
+
+
+def test_inputs_beyond_the_fitted_range_get_a_warning(fit):
+    new = study.simulated(13, 1)
+    hot = new._replace(weather=new.weather.assign(tmean=new.weather["tmean"] + 6))
+    for command in (pj.simulate, pj.evaluate):
+        usual, warm = (command(study.problem(own), start_from=fit) for own in (new, hot))
+        assert not beyond(usual)
+        [warning] = beyond(warm)
+        assert f"fitted on inputs from {fit.responses['x'].min():.3g}" in warning
+    # Only the weather that is still to come is hot.
+    keys = {"start_from": fit, "as_of": 40, "until": 80, "units": ["season 1-6"], "draws": 100}
+    assert not beyond(pj.forecast(study.problem(new), weathers=new.weather, **keys))
+    assert beyond(pj.forecast(study.problem(new), weathers=[new.weather, hot.weather], **keys))
+
+
+def beyond(result):
+    return [text for text in result.warnings if "beyond that range" in text]

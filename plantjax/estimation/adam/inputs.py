@@ -79,7 +79,7 @@ def record_inputs(
     units = np.resize(units, len(is_real))
     changes = {name: own[units] for name, own in inference.changes(values).items()}
     ends = np.asarray(dataset.times)[units, -1]
-    return _record(tuple(weights), dataset, _Seasons(units, changes, {}, ends), is_real)
+    return _record(tuple(weights), dataset, _RecordedRuns(units, changes, {}, ends), is_real)
 
 
 def record_seasons(
@@ -90,11 +90,13 @@ def record_seasons(
 ) -> dict[Key, Calls]:
     """To the end of these units' seasons. Any `weathers` replace theirs, with a row for each."""
     changes = {name: own[units] for name, own in inference.changes().items()}
-    seasons = _Seasons(units, changes, dict(weathers), np.asarray(inference.dataset.steps)[units])
+    seasons = _RecordedRuns(
+        units, changes, dict(weathers), np.asarray(inference.dataset.steps)[units]
+    )
     return _record(names, inference.dataset, seasons, np.ones(len(units), bool))
 
 
-class _Seasons(NamedTuple):
+class _RecordedRuns(NamedTuple):
     unit: Any
     changes: dict[str, Any]
     weather: dict[str, Any]
@@ -102,7 +104,7 @@ class _Seasons(NamedTuple):
 
 
 def _record(
-    names: tuple[str, ...], dataset: Dataset, seasons: _Seasons, is_real: np.ndarray
+    names: tuple[str, ...], dataset: Dataset, seasons: _RecordedRuns, is_real: np.ndarray
 ) -> dict[Key, Calls]:
     ticket = next(_tickets)
     _records[ticket] = found = defaultdict(list)
@@ -169,11 +171,11 @@ def _recording(name: str, term: Any, ticket: Array) -> Any:
 
 
 @partial(jax.jit, static_argnums=0)  # not a `program`, whose checkpoint would skip the callbacks
-def _run(names: tuple[str, ...], dataset: Dataset, seasons: _Seasons, tickets: Array) -> Any:
+def _run(names: tuple[str, ...], dataset: Dataset, seasons: _RecordedRuns, tickets: Array) -> Any:
     layouts = dataset.structure.static_model.learned
     terms = {name: layouts[name].unflatten(dataset.weights[name]) for name in names}
 
-    def of_season(season: _Seasons, ticket: Array) -> Any:
+    def of_season(season: _RecordedRuns, ticket: Array) -> Any:
         plain = dataset.ssm(season.unit, season.changes)
         plain = dataclasses.replace(plain, weather=plain.weather | season.weather)
 
