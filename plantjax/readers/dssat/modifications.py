@@ -105,12 +105,8 @@ def read_modification(experiment: Experiment, treatment: Treatment) -> Modificat
     """How a treatment changes its weather, if it does."""
     if not (level := treatment.levels.get("ME")):
         return None
-    records = experiment.sections.get(("ME", level))
-    if not records:
-        raise InputError(
-            f"{experiment.place(treatment)} has ME {level}, but *ENVIRONMENT MODIFICATIONS has no "
-            "such level"
-        )
+    experiment.check_level(treatment, "ME")
+    records = experiment.sections["ME", level]
     places = [f"{experiment.path}, row {record.row}" for record in records]
     codes, rows = zip(*map(_row, records, places), strict=True)
     by_quantity = zip(_QUANTITIES, np.swapaxes(rows, 0, 1), strict=True)

@@ -16,17 +16,16 @@ from plantjax.estimation.replicates import with_observations
 from plantjax.filters.estimates import ParameterEstimates
 from plantjax.filters.priors import Sampler
 from plantjax.ssm import trajectories
-from plantjax.ssm.batched_model import TAIL
 from plantjax.ssm.dataset import Observations, check_size
 from plantjax.ssm.event_times import known_by, observed_at, of_events
 from plantjax.ssm.inference_problem import InferenceProblem, Progress
 from plantjax.ssm.outcome import Columns
+from plantjax.ssm.quantiles import central_interval
 from plantjax.workflows.forecast.assimilation import assimilate
 from plantjax.workflows.forecast.draws import SampleSizes, pilot
 from plantjax.workflows.forecast.forecasting import WeatherScenarios, elements, simulate_paths
 
 _DRAWS, _FEWER_DRAWS, _MANY_COPIES = 512, 256, 200
-_ENDS = [TAIL, 1 - TAIL]
 
 
 def hindcast(
@@ -99,8 +98,8 @@ def hindcast(
                 true[:, rows] = np.quantile(paths.reshape(len(rows), -1), levels, axis=1)
     measured = trajectories.measure(parameters.inference, parameters.numbers[0], copies, true, seed)
     measured = true + (measured - true) / np.sqrt(np.tile(replicates, len(shares)))
-    lower, upper = np.quantile(true, _ENDS, axis=0)
-    measured_lower, measured_upper = np.quantile(measured, _ENDS, axis=0)
+    lower, upper = central_interval(true, axis=0)
+    measured_lower, measured_upper = central_interval(measured, axis=0)
     return {
         "seen": np.array(shares)[share],
         "unit": copies.unit % dataset.units,

@@ -18,7 +18,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import Array
-from scipy.special import chdtri, ndtri
+from scipy.special import chdtri
 
 from plantjax.core.discrepancy import largest_draws, normal_scores
 from plantjax.core.error_laws import ErrorModel
@@ -34,6 +34,7 @@ from plantjax.ssm.dataset import Dataset, check_size
 from plantjax.ssm.fixed_levels import is_fixed
 from plantjax.ssm.inference_problem import InferenceProblem, Job, Progress
 from plantjax.ssm.outcome import Estimates, Trajectories
+from plantjax.ssm.quantiles import Z
 from plantjax.ssm.trajectories import check_trajectory_size, from_bands
 from plantjax.workflows.saved_fit.effects import KnownEffects
 from plantjax.workflows.saved_fit.quantiles import through_intervals
@@ -68,7 +69,7 @@ class ParameterDraws(NamedTuple):
         # An error's interval allows for its being estimated too small, and its estimate does not.
         scales = np.array([own.field in ("sd", "cv") for own in ids], bool)
         sized = errors & scales & (lower > 0) & (lower < upper) & np.isfinite(upper)
-        width = np.log(upper[sized] / lower[sized]) / (-2 * ndtri(TAIL))
+        width = np.log(upper[sized] / lower[sized]) / (2 * Z)
         degrees = np.maximum(0.5 / width**2, _FEWEST_DEGREES)  # of a χ² whose root is as wide
         growth = np.log(degrees / random.chisquare(degrees, (runs, len(degrees)))) / 2
         values = np.tile(value, (runs, 1))
@@ -77,7 +78,7 @@ class ParameterDraws(NamedTuple):
         # Model error that was estimated at 0 may still be as large as its interval allows.
         of_sd = np.array([own.is_model_error_sd for own in ids], bool)
         absent = of_sd & (lower == 0) & np.isfinite(upper)
-        side_sd = np.where(normals > 0, upper - value, value)[:, absent] / -ndtri(TAIL)
+        side_sd = np.where(normals > 0, upper - value, value)[:, absent] / Z
         values[:, absent] = np.maximum(value[absent] + normals[:, absent] * side_sd, 0)
         values = np.minimum(values, largest_draws(ids, value))
         if sized.any():  # larger errors mean less sure estimates: the tails of Student's t
