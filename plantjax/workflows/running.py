@@ -58,8 +58,9 @@ def load_start(start: Start) -> Result | dict[str, float] | None:
     start = load_result(start) if isinstance(start, str | os.PathLike) else start
     if isinstance(start, Result) and "maps" in start.summary:
         raise InputError(
-            "a result with maps cannot start another run. To use its estimates, list its maps.nc "
-            'under `units`, and name one as in rue = { column = "rue_estimate" }'
+            "a result with maps cannot start another run, unless it is a region's fit and that "
+            "run is the region's forecast. To use its estimates, list its maps.nc under `units`, "
+            'and name one as in rue = { column = "rue_estimate" }'
         )
     return with_components(start) if isinstance(start, Result) else start
 
