@@ -81,7 +81,6 @@ def forecast(
 
     The `method` "ensemble" is a region's. It gives maps, and takes a number of `particles`.
     """
-    saved = load_start(start_from)
     names, frames = _named(weathers)
     as_of, until = (
         int(at) if isinstance(at, str) and at.isdecimal() else at for at in (as_of, until)
@@ -92,8 +91,8 @@ def forecast(
     if isinstance(problem, Problem) and _is_ensemble(problem, given):
         from plantjax.workflows.regions.forecast import forecast_maps
 
-        return forecast_maps(problem, saved, seed, given, frames, scenarios, totals, progress)
-    call = prepared(problem, saved, seed, given, frames)
+        return forecast_maps(problem, start_from, seed, given, frames, scenarios, totals, progress)
+    call = prepared(problem, load_start(start_from), seed, given, frames)
     problem, whole, scenario_sets, saved, seed, options, guesses = call
     spec = whole._spec
     chosen = np.array([scenario_set.unit for scenario_set in scenario_sets])

@@ -123,10 +123,12 @@ def run_ensembles(
     scenario_sets: Sequence[WeatherScenarios],
     sizes: EnsembleSizes,
     seed: int,
+    typical: int | None = None,
 ) -> Ensembles:
     """`prior` is on `space`, in which units that are alike have one coordinate for a parameter.
 
     Each unit has independent values of the `own` parameters, with that coordinate's distribution.
+    The diagnostics are those of the shared draw `typical`, or else of the most central one.
     """
     dataset, units = inference.dataset, np.array([each.unit for each in scenario_sets])
     check_filterable(dataset, sizes.filters * sizes.particles)
@@ -140,6 +142,7 @@ def run_ensembles(
     if len(shared_places):
         values[:, shared_places] = prior(sizes.filters, seed, shared_places)
     ranks = values[:, shared_places].argsort(0).argsort(0)
+    central = np.square(ranks - sizes.filters / 2).sum(1).argmin()
     weathers, weather_sets = stacked_weathers(scenario_sets, dataset)
     inputs = _EnsembleInputs(
         dataset=dataset,
@@ -148,7 +151,7 @@ def run_ensembles(
         pool=pool,
         shared_values=values,
         scenarios=np.arange(sizes.blocks) % len(scenario_sets[0].labels),
-        typical=np.square(ranks - sizes.filters / 2).sum(1).argmin(),
+        typical=central if typical is None else np.int64(typical),
     )
     jobs = _EnsembleJob(
         unit=units,
