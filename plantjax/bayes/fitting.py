@@ -14,6 +14,7 @@ from plantjax.bayes.runs import SamplerSettings
 from plantjax.bayes.sampling import BY_FILTER, PosteriorForms, sample_forms
 from plantjax.bayes.target import Target
 from plantjax.core.exceptions import InputError
+from plantjax.filters.running import FEW_UNITS
 from plantjax.likelihoods.exact import ExactLikelihood
 from plantjax.ssm.dataset import check_size
 from plantjax.ssm.dependencies import random_events
@@ -129,6 +130,8 @@ def _fit(
     prior_draws: PriorDraws | None,
 ) -> Outcome:
     space, exact = inference.space, ExactLikelihood(inference.dataset, inference.free)
+    if inference.dataset.units > FEW_UNITS:  # with fewer, one program serves data of any design
+        exact = ExactLikelihood.of(inference)
     plain = Target(JointPrior.of(space, prior_draws), exact)
     forms = (
         _stochastic(plain, name, settings) if inference.dataset.structure.is_stochastic else None

@@ -8,7 +8,9 @@
 The draws that are kept all come from step 4, so their mean weight is an unbiased estimate of the
 evidence. Our departures: step 3 pools the draws of all rounds, tempers weights that are too uneven,
 and adds components as the ESS allows; and a wide defensive component bounds the weights
-(Hesterberg 1995). `from_prior` is step 4 alone, with the prior as the proposal.
+(Hesterberg 1995). With many units, where each draw is costly, the final proposal is also fitted to
+the skew of each coordinate: see `skewed_mixture`. `from_prior` is step 4 alone, with the prior as
+the proposal.
 """
 
 import math
@@ -18,9 +20,10 @@ from typing import NamedTuple
 import numpy as np
 
 from plantjax.bayes.diagnostics import mixing
-from plantjax.bayes.mixture import PROPOSAL_DOF, Mixture, fit_mixture, split
+from plantjax.bayes.mixture import PROPOSAL_DOF, Mixture, fit_mixture, single, split
 from plantjax.bayes.modes import Modes
 from plantjax.bayes.runs import SamplerRun, SamplerSettings, ZeroLikelihood
+from plantjax.bayes.skewed_mixture import Marginals, SkewedMixture
 from plantjax.bayes.target import EvaluatedPoints, Target, concatenated
 from plantjax.estimation.laplace_objective import PARETO_LIMIT, pareto_k
 from plantjax.filters.resampling import Weights, systematic
@@ -34,6 +37,8 @@ _EARLY_ROUNDS, _MOST_ROUNDS = 2, 16
 _COMPONENTS = 4
 _FITTED = 2_048  # resampled points that a mixture is fitted to
 _DEFENSIVE_SHARE = 0.1  # the share of a wide component
+_FEWEST_FOR_SKEW = 300  # effective draws, without which the quantiles of the tails are unknown
+_ITERATIONS_FROM_SCRATCH = 15
 _PSEUDO_CHAINS = 4
 _LENGTH_STEP = 128  # few lengths, so that their normal scores and FFT plans are reused
 _PART = 2_048  # points that are proposed at once, so as to stay in the processor's cache
@@ -78,7 +83,7 @@ def adapt(
             and (refined := target.with_enough_simulations(chosen.points, random)) is not target
         ):
             target, history = refined, [0.0]
-        wanted = min(int(effective / (8 * size + 20)), _COMPONENTS)
+        wanted = _components(effective, size)
         points, copies = _distinct(chosen.points)
         mixture = fit_mixture(points, copies, split(mixture, random, wanted), effective)
         # Another round pays only if it could save more draws than it takes.
@@ -112,8 +117,9 @@ def importance(
     """Sample from an adapted proposal, and adapt it further if its weights prove uneven."""
     initial = None
     for _ in range(3):
-        target, mixture, _, efficiency = adapt(target, modes, settings, initial)
-        proposal = defensive(mixture)
+        adapted = adapt(target, modes, settings, initial)
+        target, mixture = adapted.target, adapted.mixture
+        proposal, efficiency = _final_proposal(adapted, settings.random)
         run, particles = _sample(
             lambda count: _weighted_draws(target, proposal, count, settings.random),  # noqa: B023
             target,
@@ -125,6 +131,43 @@ def importance(
             break
         initial = fit_mixture(*_distinct(particles.points), mixture)
     return run
+
+
+def _final_proposal(
+    adapted: AdaptedProposal, random: np.random.Generator
+) -> tuple[Mixture | SkewedMixture, float]:
+    """And its efficiency. A skewed one is tried for a round, and refitted with those draws too."""
+    target, plain, points = adapted.target, defensive(adapted.mixture), adapted.particles.points
+    effective = float(Weights.of(np.log(_distinct(points)[1])).ess)
+    if not target.has_many_units or target.is_noisy or effective < _FEWEST_FOR_SKEW:
+        return plain, adapted.efficiency
+    first = _skewed(points, effective, plain, random)
+    particles, log_weights = _weighted_draws(target, first, _ROUND, random)
+    weighted = Weights.of(log_weights)
+    # One heavy weight lowers the ESS of a round, but shows the refit what was missed.
+    if weighted.ess < _ROUND * adapted.efficiency / 4:
+        return plain, adapted.efficiency
+    weights = np.append(np.full(len(points), effective / len(points)), weighted.shares * effective)
+    chosen = systematic(weights / weights.max(), 1 - random.random(), 2 * _FITTED)
+    pool = np.concatenate([points, particles.points])[chosen]
+    efficiency = max(float(weighted.ess) / _ROUND, adapted.efficiency)
+    return _skewed(pool, effective + float(weighted.ess), plain, random), efficiency
+
+
+def _skewed(
+    points: np.ndarray, effective: float, plain: Mixture, random: np.random.Generator
+) -> SkewedMixture:
+    """Fitted to equally likely points."""
+    marginals = Marginals.of(points)
+    scores = marginals.scores(points)[0]
+    initial = split(single(scores, PROPOSAL_DOF), random, _components(effective, scores.shape[1]))
+    mixture = fit_mixture(*_distinct(scores), initial, effective, _ITERATIONS_FROM_SCRATCH)
+    return SkewedMixture(of_scores=defensive(mixture), marginals=marginals, plain=plain)
+
+
+def _components(effective: float, size: int) -> int:
+    """How many components so many effective draws can place."""
+    return min(int(effective / (8 * size + 20)), _COMPONENTS)
 
 
 def from_prior(target: Target, modes: Modes, settings: SamplerSettings) -> SamplerRun:
@@ -195,7 +238,7 @@ def _sample(
 
 
 def _weighted_draws(
-    target: Target, proposal: Mixture, count: int, random: np.random.Generator
+    target: Target, proposal: Mixture | SkewedMixture, count: int, random: np.random.Generator
 ) -> tuple[EvaluatedPoints, np.ndarray]:
     def propose(part: tuple[np.random.Generator, int]) -> tuple[np.ndarray, np.ndarray]:
         points = proposal.sample(*part)

@@ -5,6 +5,7 @@ from functools import cached_property
 from typing import Any
 
 import jax
+import jax.numpy as jnp
 import numpy as np
 from jax import Array
 from scipy.special import logsumexp
@@ -12,6 +13,7 @@ from scipy.special import logsumexp
 from plantjax.bayes.kernels import smoothed_weights
 from plantjax.bayes.target import NoisyLikelihood
 from plantjax.core.discrepancy import normal_scores
+from plantjax.filters.running import FEW_UNITS, rows_of
 from plantjax.likelihoods.exact import ExactLikelihood
 from plantjax.runtime.compiling import batch_width, batched
 from plantjax.runtime.parallel import across_cores
@@ -24,6 +26,7 @@ from plantjax.ssm.inference_problem import InferenceProblem
 from plantjax.ssm.outcome import Columns, PosteriorDraws, Replicates, Trajectories
 
 _DRAWS, _FEWEST_DRAWS = 2_048, 128
+_COSTLY_DRAWS = 1_024  # which leave a band's edge an error of 2% of its width
 _CELLS = 10_000_000  # in one unit's trajectories, or in the observations, of all those draws
 _LEAST_PATHS = 32  # paths to choose each draw's own from
 _AT_ONCE = 64
@@ -71,7 +74,8 @@ class Predictive:
         dataset, (chains, length, _) = self.inference.dataset, self.draws.values.shape
         trajectory = len(dataset.clock) * sum(field.size for field in dataset.structure.outputs)
         size = max(trajectory, len(self.inference.observations.value), dataset.values.size)
-        most = _DRAWS // (2 if dataset.structure.is_stochastic else 1)
+        is_costly = dataset.structure.is_stochastic or dataset.units > FEW_UNITS
+        most = _COSTLY_DRAWS if is_costly else _DRAWS
         count = -(-np.clip(_CELLS // size, _FEWEST_DRAWS, most) // chains)
         return np.linspace(0, length - 1, min(count, length)).astype(int)
 
@@ -110,10 +114,9 @@ class Predictive:
         keys = noise.unit_keys(self.seed, dataset.units * len(values), "predict", posterior)
         keys = keys.reshape(dataset.units, -1, 2)
         # Without noise or model error, one program serves the prior and the posterior.
-        smoothed = posterior and bool(
-            dataset.structure.is_stochastic or dataset.structure.discrepancy
-        )
-        true = np.empty((len(values), len(observations.value)))
+        is_plain = not (dataset.structure.is_stochastic or dataset.structure.discrepancy)
+        static = {"smoothed": posterior and not is_plain, "daily": posterior or is_plain}
+        true, dates = np.empty((len(values), len(observations.value))), np.asarray(dataset.times)
 
         def of_unit(unit: int) -> list[Any]:
             job = (
@@ -121,12 +124,12 @@ class Predictive:
                 values[None, :, self.inference.space.index[unit]],
                 keys[unit, None],
             )
-            *part, runs = batched(_trajectories, (likelihood, posterior), job, 1, smoothed=smoothed)
+            *part, runs = batched(_trajectories, (likelihood, posterior), job, 1, **static)
             rows = np.flatnonzero(observations.unit == unit)
-            places = np.searchsorted(part[0][0], observations.time[rows].astype(part[0].dtype))
+            places = np.searchsorted(dates[unit], observations.time[rows].astype(dates.dtype))
             for position, error in enumerate(dataset.errors):
                 its = observations.output[rows] == position
-                table = runs[error.output].reshape(len(values), part[0].size, -1)
+                table = runs[error.output].reshape(len(values), dates.shape[1], -1)
                 true[:, rows[its]] = table[:, places[its], observations.rank[rows[its]]]
             return part
 
@@ -135,14 +138,19 @@ class Predictive:
 
 
 def _trajectories(
-    shared: tuple[Any, Array], job: tuple[Array, Array, Array], smoothed: bool
+    shared: tuple[Any, Array], job: tuple[Array, Array, Array], smoothed: bool, daily: bool
 ) -> tuple[Array, dict[str, Band], dict[str, Array], dict[str, Array]]:
+    """One unit's times, its bands and the model's mean, and each draw's outputs at the observation
+    times. Unless it is `daily`, it has no other times than those.
+    """
     (likelihood, with_bands), (unit, values, keys) = shared, job
     exact: ExactLikelihood = (
         likelihood.exact if isinstance(likelihood, NoisyLikelihood) else likelihood
     )
-
     with_paths = smoothed and isinstance(likelihood, NoisyLikelihood)
+    timeline, dates = exact.ssm(unit, values[0]).timeline, exact.dataset.times[unit]
+    places = jnp.searchsorted(timeline, dates, method="compare_all")
+    times = timeline if daily else dates
 
     def of_draw(own: tuple[Array, Array, Array]) -> tuple[dict[str, Array], dict[str, Array]]:
         """The true outputs and, if they differ, the model's."""
@@ -153,8 +161,9 @@ def _trajectories(
             sizes, steps = ssm.structure.noise_sizes, len(ssm.clock)
             normals = noise.path_normals(own[1], sizes, steps, 1, ssm.dtype)
             plain = ssm.trajectory(*(part[..., 0] for part in normals))
-        true = ssm.corrected(plain, normal_scores(own[2], ssm.dtype), given_data=smoothed)
-        return true, plain if ssm.structure.discrepancy else {}
+        plain = plain if daily else rows_of(plain, places)
+        true = ssm.corrected(plain, normal_scores(own[2], ssm.dtype), smoothed, times)
+        return true, plain if ssm.structure.discrepancy and daily else {}
 
     width = batch_width(_AT_ONCE, likelihood.simulations // 8 if with_paths else 1)
     # Padded to whole batches, since a remainder would be compiled a second time.
@@ -163,12 +172,14 @@ def _trajectories(
     model = {name: table[: len(values)].mean(0) for name, table in plain.items()}
     runs = {name: table[: len(values)] for name, table in padded.items()}
     measured = {error.output: runs[error.output] for error in exact.dataset.errors}
+    if not daily:
+        return times, {}, {}, measured
     bands = jax.lax.cond(
         with_bands,
         lambda: {name: band(table) for name, table in runs.items()},
         lambda: {name: Band(*[table[0]] * 3) for name, table in runs.items()},
     )
-    return exact.ssm(unit, values[0]).timeline, bands, model, measured
+    return times, bands, model, {name: table[:, places] for name, table in measured.items()}
 
 
 def _copies(inference: InferenceProblem, count: int) -> InferenceProblem:

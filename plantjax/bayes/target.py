@@ -15,15 +15,17 @@ from jax import Array
 from plantjax.bayes.prior import JointPrior, PriorDensity
 from plantjax.core.space import Space
 from plantjax.filters.resampling import Weights
+from plantjax.filters.running import FEW_UNITS
 from plantjax.likelihoods.exact import ExactLikelihood
 from plantjax.likelihoods.total import sum_over_units
 from plantjax.runtime.compiling import Width, batch_width, batched
+from plantjax.runtime.parallel import on_cpu
 from plantjax.ssm.model import StateSpaceModel
 
 _STATIC = {"static": True}
 _UNITS_AT_ONCE = 64
 _BATCHES_IN_A_CALL = 8
-_MOST_SIMULATIONS = 2**20  # at once, on an accelerator
+_MOST_POINTS, _MOST_SIMULATIONS = 2**12, 2**20  # at once, on an accelerator
 _FEW_CHAINS, _CHAIN_BATCH = 128, 16  # so that a processor moves 8 chains at a time
 
 
@@ -52,6 +54,8 @@ class PosteriorDensity:
     likelihood: Any
     index: Array
     batch_size: int = dataclasses.field(metadata=_STATIC)  # how many units run at once
+    # Whether all units have one row of `index`. What depends only on it is then computed once.
+    shares_values: bool = dataclasses.field(metadata=_STATIC)
 
     def log_likelihood(self, point: Array, extra: Array | None = None) -> Array:
         """The sum over the units, each of which is given its row of `extra`."""
@@ -59,7 +63,8 @@ class PosteriorDensity:
 
         def of_unit(unit: Array) -> Array:
             own = () if extra is None else (extra[unit],)
-            return self.likelihood(unit, values[self.index[unit]], *own).astype(float)
+            places = self.index[0 if self.shares_values else unit]
+            return self.likelihood(unit, values[places], *own).astype(float)
 
         total = sum_over_units(of_unit, units, self.batch_size)
         return jnp.where(jnp.isfinite(total), total, -jnp.inf)
@@ -109,6 +114,11 @@ class Target:
         return len(self.space.index)
 
     @property
+    def has_many_units(self) -> bool:
+        """The values of the likelihood are then nearly all of a sampler's cost."""
+        return self.units > FEW_UNITS
+
+    @property
     def is_noisy(self) -> bool:
         return isinstance(self.likelihood, NoisyLikelihood)
 
@@ -120,16 +130,20 @@ class Target:
     @cached_property
     def density(self) -> PosteriorDensity:
         batches = -(-self.units // max(_UNITS_AT_ONCE // self.simulations, 1))
-        index = jax.device_put(self.space.index)
+        index = self.space.index
         return PosteriorDensity(
-            self.prior.density, self.likelihood, index, -(-self.units // batches)
+            prior=self.prior.density,
+            likelihood=self.likelihood,
+            index=jax.device_put(index),
+            batch_size=-(-self.units // batches),
+            shares_values=self.has_many_units and bool((index == index[0]).all()),
         )
 
     @property
     def width(self) -> int:
         """How many points to evaluate at once."""
         batch_size = self.density.batch_size
-        most = min(2**12, _MOST_SIMULATIONS // (batch_size * self.simulations))
+        most = min(_MOST_POINTS, _MOST_SIMULATIONS // (batch_size * self.simulations))
         return batch_width(most, batch_size * min(self.simulations, 16))
 
     def chain_width(self, chains: int) -> int:
@@ -145,8 +159,12 @@ class Target:
     def evaluate(self, points: np.ndarray, random: np.random.Generator) -> EvaluatedPoints:
         """One program serves any number of points."""
         jobs = points, fresh_keys(random, len(points)) if self.is_noisy else None
-        width = Width(self.width, _BATCHES_IN_A_CALL)
-        return EvaluatedPoints(points, *batched(_evaluate, self.density, jobs, width))
+        density, width = self.density, Width(self.width, _BATCHES_IN_A_CALL)
+        if self.has_many_units and not self.is_noisy and on_cpu():
+            # What depends only on one unit's data is then computed once for a batch of points.
+            density = dataclasses.replace(density, batch_size=1)
+            width = Width(batch_width(_MOST_POINTS))
+        return EvaluatedPoints(points, *batched(_evaluate, density, jobs, width))
 
     def with_simulations(self, simulations: int) -> "Target":
         if simulations == self.simulations:

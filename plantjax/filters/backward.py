@@ -7,6 +7,7 @@
 """
 
 import dataclasses
+from functools import partial
 from typing import Any, Protocol, runtime_checkable
 
 import jax
@@ -14,6 +15,7 @@ import jax.numpy as jnp
 from jax import Array
 
 from plantjax.filters.forward import FilterOutput, SummarisingFilter, run_filter
+from plantjax.ssm.day_loop import run_steps
 from plantjax.ssm.model import StateSpaceModel
 
 
@@ -41,14 +43,19 @@ def run_smoother(
     def at(records: Any, time: Array) -> Any:
         return jax.tree.map(lambda table: table[time], records)
 
-    def back(turn: Array, carry: tuple[Any, Any]) -> tuple[Any, Any]:
-        (tables, later), time = carry, last - 1 - turn
+    def back(turn: Array, later: Any) -> tuple[Any, Any]:
+        time = last - 1 - turn
         smoothed = smoother.smooth(at(records, time), later, time)
-        return jax.tree.map(lambda table, row: table.at[time].set(row), tables, smoothed), smoothed
+        return smoothed, smoothed
 
-    smoothed, _ = jax.lax.fori_loop(0, last, back, (records, at(records, last)))
-    times = ssm.clock if times is None else times
-    bands = jax.lax.map(lambda time: smoother.bands(at(smoothed, time)), times)
+    _, by_turn = run_steps(back, 0 * last, last, at(records, last), records, ssm.block)
+
+    def bands_at(time: Array) -> Any:
+        choose = partial(jnp.where, time < last)
+        smoothed = at(by_turn, jnp.maximum(last - 1 - time, 0))
+        return smoother.bands(jax.tree.map(choose, smoothed, at(records, time)))
+
+    bands = jax.lax.map(bands_at, ssm.clock if times is None else times)
     return FilterOutput(diagnostics=diagnostics, bands=bands, belief=belief)
 
 

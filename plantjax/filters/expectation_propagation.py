@@ -12,10 +12,15 @@ Departures: there is only one pass over the units, as in assumed-density filteri
 centred on the latest estimate, but stays as wide as the first few units would leave it, and keeps
 the shape of their particles.
 
+An error in that shape is the same for every unit, so among many units it outweighs the errors of
+their own filters. The units may therefore take turns with parts of the particles, at little cost in
+accuracy. And the cavity changes so little between units that several may be filtered at once.
+
 The z are all the parameters, whitened by the first particles. The y are those of one unit, whitened
 by its cavity.
 """
 
+from itertools import cycle
 from typing import NamedTuple
 
 import numpy as np
@@ -27,31 +32,34 @@ SEQUENTIAL_UNITS = 16
 _CONSTANT = 1e-9
 
 
-class _Cavity(NamedTuple):
+class Cavity(NamedTuple):
+    points: Points  # that the unit starts from
     centre: np.ndarray  # the unit's parameters at y = 0
     inverse: np.ndarray  # from their distance to the centre, to y
     projection: np.ndarray  # from z to y
+    middle: np.ndarray  # the projection of the z at which it was centred
 
 
 class ExpectationPropagation:
     """A belief that, unlike `Points`, is revised in place.
 
     Where units have different coordinates, as the levels of a site are, the covariance of the
-    `prior` is needed too.
+    `prior` is needed too. Each cavity has one of so many `parts` of the `sample`.
     """
 
-    def __init__(self, sample: Points, prior: np.ndarray | None = None) -> None:
+    def __init__(self, sample: Points, prior: np.ndarray | None = None, parts: int = 1) -> None:
         self.origin, self.prior = sample.rows.mean(1, keepdims=True), prior
         axes, sizes, whitened = np.linalg.svd(sample.rows - self.origin, full_matrices=False)
         sizes, scale = sizes / np.sqrt(sample.points), np.sqrt(sample.points)
         free = sizes > _CONSTANT
         self.root, self.sample = axes[:, free] * sizes[free], whitened[free] * scale
+        self._parts = cycle(_whitened_parts(self.sample, parts))
         self.precision, self.information = np.eye(free.sum()), np.zeros(free.sum())
         self.mean, self.covariance = self.information.copy(), self.precision.copy()
         self._log_masses, self._units = 0.0, 0
         self._site_precisions = np.zeros(())  # the sum of the units' Λ, in their own parameters
 
-    def cavity(self, at: np.ndarray) -> Points:
+    def cavity(self, at: np.ndarray) -> Cavity:
         """The cavity for a unit that has these coordinates."""
         axes, sizes, projection = np.linalg.svd(self.root[at], full_matrices=False)
         free = sizes > _CONSTANT
@@ -59,12 +67,13 @@ class ExpectationPropagation:
         spread = self._spread(at, root, projection @ self.covariance @ projection.T)
         centre = self.origin[at] + self.root[at] @ self.mean[:, None]
         inverse = np.linalg.solve(spread, (axes[:, free] / sizes[free]).T)
-        self._cavity = _Cavity(centre, inverse, np.linalg.solve(spread, projection))
-        return Points(centre + root @ spread @ projection @ self.sample)
+        points = Points(centre + root @ spread @ projection @ next(self._parts))
+        projection = np.linalg.solve(spread, projection)
+        return Cavity(points, centre, inverse, projection, projection @ self.mean)
 
-    def add(self, posterior: Points) -> None:
-        """Multiply in a unit's site factor, from its posterior after the last `cavity`."""
-        centre, inverse, projection = self._cavity
+    def add(self, cavity: Cavity, posterior: Points) -> None:
+        """Multiply in a unit's site factor, from the posterior that it made of its `cavity`."""
+        _, centre, inverse, projection, middle = cavity
         moved = inverse @ (posterior.rows - centre)
         shift = moved.mean(1)
         covariance = moved @ moved.T / posterior.points - np.outer(shift, shift)
@@ -72,7 +81,6 @@ class ExpectationPropagation:
         site_information, site_precision = precision @ shift, precision - np.eye(len(shift))
         self._site_precisions = self._site_precisions + inverse.T @ site_precision @ inverse
         self._units += 1
-        middle = projection @ self.mean
         self.precision += projection.T @ site_precision @ projection
         self.information += projection.T @ (site_information + site_precision @ middle)
         log_scale = site_information @ middle + middle @ site_precision @ middle / 2
@@ -135,6 +143,18 @@ def on_a_curved_ridge(space: Space, covariance: np.ndarray) -> list[str]:
         cross, own = covariance[place, levels], covariance[np.ix_(levels, levels)]
         if levels.any() and cross @ np.linalg.pinv(own) @ cross > 0.9 * covariance[place, place]:
             found.append(space.names[place])
+    return found
+
+
+def _whitened_parts(whitened: np.ndarray, parts: int) -> list[np.ndarray]:
+    """Equal parts of the columns, each with the mean 0 and the unit covariance of the whole."""
+    if parts == 1:
+        return [whitened]
+    size, found = whitened.shape[1] // parts, []
+    for first in range(parts):
+        part = whitened[:, first::parts][:, :size]  # resampling leaves relatives side by side
+        part = part - part.mean(1, keepdims=True)
+        found.append(_at_least(part @ part.T / size, _CONSTANT, power=-0.5) @ part)
     return found
 
 

@@ -6,18 +6,20 @@ import jax
 import jax.numpy as jnp
 from jax import Array
 
-from plantjax.core.model import State
+from plantjax.core.model import Outputs, State
 from plantjax.filters import innovations, model_error
 from plantjax.filters.joint import particle_ssm
 from plantjax.filters.resampling import Weights, systematic
+from plantjax.filters.weighted_bands import weighted_band
 from plantjax.ssm import discrepancy_filter
 from plantjax.ssm.batched_model import Band, BatchedModel, band
 from plantjax.ssm.discrepancy_filter import DiscrepancyEstimate
-from plantjax.ssm.model import StateSpaceModel
+from plantjax.ssm.model import Outputs, StateSpaceModel
 
 # A band rests on a fifth of the particles, within these limits, since ranking costs more than a
 # step. The fewest place an endpoint to within 1% of the band's width.
 _BAND_SAMPLES = 4_000, 10_000
+_FEWEST_FOR_BINS = 3_000  # with fewer, a few particles would often make a bin too heavy
 _FEW_EVES = 32
 _CHECKED = 256  # the particles from which innovations and the worst output are estimated
 
@@ -31,15 +33,20 @@ def particle_bands(
 ) -> dict[str, Band]:
     """Each output's band. The `time` is needed only with each particle's `discrepancy`."""
     model, particles = BatchedModel(ssm), len(log_weights)
-    fewest, most = _BAND_SAMPLES
+    weights, (fewest, most) = Weights.of(log_weights).relative, _BAND_SAMPLES
+
+    def outputs_of(state: State, discrepancy: Any, count: int) -> Outputs:
+        if discrepancy:
+            return model_error.true_outputs(ssm, state, discrepancy, time)
+        return model.outputs(state, count)
+
+    if _FEWEST_FOR_BINS <= particles <= fewest:  # all are needed, and none need be ranked
+        outputs = outputs_of(state, discrepancy, particles)
+        return {name: weighted_band(samples, weights) for name, samples in outputs.items()}
     count = min(max(particles // 5, fewest), most)
     count = count if discrepancy else min(count, particles)
-    chosen = systematic(Weights.of(log_weights).relative, 0.5, count)
-    state = model.take(state, chosen)
-    if discrepancy:
-        outputs = model_error.true_outputs(ssm, state, _rows(discrepancy, chosen), time)
-    else:
-        outputs = model.outputs(state, count)
+    chosen = systematic(weights, 0.5, count)
+    outputs = outputs_of(model.take(state, chosen), _rows(discrepancy, chosen), count)
     return {name: band(samples) for name, samples in outputs.items()}
 
 

@@ -2,6 +2,8 @@
 
 import dataclasses
 from collections.abc import Callable, Iterable, Iterator
+from contextlib import contextmanager
+from contextvars import ContextVar
 from functools import cached_property, partial
 from typing import Any
 
@@ -32,7 +34,14 @@ from plantjax.ssm.thinning import report_interval, reported_times
 from plantjax.ssm.trajectories import from_bands
 
 PARTICLES = 20_000
+FEW_UNITS = 20
+"""With more units than this, each has smaller Monte Carlo samples by default."""
+
+_FIRST_PARTICLES = 4_000  # of each of many units
+_ENOUGH_ESS = 500  # which leaves a mean an error under 0.05 of its sd
+_TOLERATED_SE = 0.05  # of one unit's log-likelihood
 _PATHS, _EVES, _MOST_FILTERS = 4_096, 1_000, 64
+_bands_at_once = ContextVar("bands_at_once", default=False)
 
 Bands = Callable[[np.ndarray], dict[str, Band]]
 """From times [units, times] to each output's band at those times."""
@@ -56,8 +65,15 @@ def bootstrap(
     resampler: Resampler | None = None,
     proposal: NoiseProposal | None = None,
 ) -> Outcome:
-    """The bootstrap filter. A deterministic model has one path, and so needs one particle."""
-    count = (particles or PARTICLES) if inference.dataset.structure.is_stochastic else 1
+    """The bootstrap filter. A deterministic model has one path, and so needs one particle.
+
+    By default, each of many units starts with few particles, and is filtered again with the usual
+    number if those prove too few. A fit, which gives its `values`, always has the usual number.
+    """
+    dataset = inference.dataset
+    most = (particles or PARTICLES) if dataset.structure.is_stochastic else 1
+    is_adaptive = not particles and values is None and dataset.units > FEW_UNITS
+    counts = np.full(dataset.units, min(_FIRST_PARTICLES, most) if is_adaptive else most)
     jobs = inference.jobs(values, inference.keys(seed, "filter"))
     given = {"resampler": resampler, "proposal": proposal}
     for name, function in given.items():
@@ -67,9 +83,41 @@ def bootstrap(
         check_resampler(resampler)
     # Only those that are set, so that the plain filter shares its program with other callers.
     options: dict[str, Any] = {name: function for name, function in given.items() if function}
-    run = partial(filter_jobs, inference.dataset, jobs, count, **options)
-    diagnostics, _ = run(report=partial(progress, "filtering"))
-    return filter_outcome(inference.dataset, diagnostics, count, lambda times: run(times)[1])
+
+    def run(found: RowBuffer, units: np.ndarray, times: Any, report: Any = None) -> Any:
+        for count, rows in positions_by_kind(counts[units].tolist()):
+            own_jobs, own_times = rows_of((jobs, times), units[rows])
+            found.put(
+                units[rows], filter_jobs(dataset, own_jobs, count, own_times, report, **options)
+            )
+        return found.arrays
+
+    check_filterable(dataset, most)
+    first_times = _band_times(dataset) if _bands_at_once.get() else None
+    found, everyone = RowBuffer(dataset.units), np.arange(dataset.units)
+    diagnostics, _ = run(found, everyone, first_times, partial(progress, "filtering"))
+    if counts[0] < most:
+        again = _inaccurate_units(dataset, diagnostics)
+        counts[again] = most
+        run(found, again, first_times, partial(progress, "filtering with more particles"))
+    diagnostics, first_bands = found.arrays
+
+    def bands(times: np.ndarray) -> dict[str, Band]:
+        if first_times is not None and np.array_equal(times, first_times):
+            return first_bands
+        return run(RowBuffer(dataset.units), everyone, times)[1]
+
+    return filter_outcome(dataset, diagnostics, counts, bands)
+
+
+@contextmanager
+def with_bands_at_once() -> Iterator[None]:
+    """In this block `bootstrap` makes its bands as it filters, and needs no second run for them."""
+    token = _bands_at_once.set(True)
+    try:
+        yield
+    finally:
+        _bands_at_once.reset(token)
 
 
 def smoother(
@@ -150,10 +198,18 @@ def check_filterable(dataset: Dataset, particles: int) -> None:
 
 
 def filter_outcome(
-    dataset: Dataset, diagnostics: StepDiagnostics, particles: int, bands: Bands
+    dataset: Dataset, diagnostics: StepDiagnostics, counts: int | np.ndarray, bands: Bands
 ) -> Outcome:
-    """The outcome of any filter, from its diagnostics in each unit."""
+    """The outcome of any filter, from its diagnostics and its number of particles in each unit.
+
+    A unit that has fewer particles than another must not be weak.
+    """
     units, table = np.arange(dataset.units), _diagnostics_table(dataset, diagnostics)
+    particles, fewest = int(np.max(counts)), int(np.min(counts))
+    sizes = {"particles": particles}
+    if fewest < particles:
+        sizes["fewest_particles"] = fewest
+        table["particles"] = np.asarray(counts)[table["unit"]]
     tested = innovations.dispersion(
         dataset, units, innovations.by_observation(dataset, units, diagnostics)
     )
@@ -173,7 +229,7 @@ def filter_outcome(
         converged=not unusable(statuses),
         findings=[*tested.findings, *findings_of(statuses)],
         diagnostics={
-            "particles": particles,
+            **sizes,
             "least_ess": float(table["ess"].min(initial=particles)),
             "innovation_rms": tested.overall,
         },
@@ -265,10 +321,22 @@ def _smoothed(
     return {name: band(jax.lax.collapse(table, 0, 2)) for name, table in runs.items()}
 
 
-def _trajectories(dataset: Dataset, bands: Bands) -> Trajectories:
+def _inaccurate_units(dataset: Dataset, diagnostics: StepDiagnostics) -> np.ndarray:
+    padding = np.arange(diagnostics.ess.shape[1]) >= np.asarray(dataset.observation_count)[:, None]
+    has_enough = ((diagnostics.ess >= _ENOUGH_ESS) | padding).all(1)
+    is_precise = diagnostics.variance.sum(1) <= _TOLERATED_SE**2
+    return np.flatnonzero(~(has_enough & is_precise))
+
+
+def _band_times(dataset: Dataset) -> np.ndarray:
     times = reported_times(dataset, report_interval(dataset, np.arange(dataset.units)))
     outputs = sum(field.size for field in dataset.structure.outputs)
     check_size("units × times × outputs", *times.shape, outputs)
+    return times
+
+
+def _trajectories(dataset: Dataset, bands: Bands) -> Trajectories:
+    times = _band_times(dataset)
     return from_bands(times, bands(times))
 
 

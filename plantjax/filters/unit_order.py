@@ -26,6 +26,8 @@ from plantjax.filters.sequential import Points
 _JOINT_COORDINATES = 32  # a group with no more than these keeps them all in one belief
 _NUMBERS_IN_PARALLEL = 2**22
 _NUMBERS_STORED = 2**25
+_MANY_UNITS, _POINTS_OF_A_PART = 100, 5_000
+_UNITS_AT_ONCE = 8  # a fixed number, so that no result depends on the machine
 
 
 class GroupPosterior(NamedTuple):
@@ -62,6 +64,8 @@ class SequentialUpdate:
     """From units and a belief for each, to the belief after its data, or None if that failed."""
     updated: np.ndarray  # which units have a step to take
     informing: np.ndarray | None = None  # which inform later units; if given, a group is large
+    only_parameters: bool = False
+    """Whether the units' states are of no interest, so that each may have fewer particles."""
 
     def run(self, units: np.ndarray, points: int) -> Iterator[GroupPosterior]:
         """Go through these units, a few groups at a time, with beliefs of up to so many points."""
@@ -77,16 +81,22 @@ class SequentialUpdate:
                 asked = []
                 for group, answer in zip(running, answers, strict=True):
                     try:
-                        asked.append((group, *group.send(answer)))
+                        asked.append((group, group.send(answer)))
                     except StopIteration as end:
                         yield from end.value
-                running = [group for group, _, _ in asked]
+                running = [group for group, _ in asked]
                 if asked:
-                    _, waiting, beliefs = zip(*asked, strict=True)
-                    answers = self.step(np.array(waiting), list(beliefs))
+                    answers = self._answered([priors for _, priors in asked])
+
+    def _answered(self, requests: list[dict[int, Any]]) -> list[dict[int, Any]]:
+        """From each group's priors by unit, to its posteriors."""
+        priors = {unit: prior for own in requests for unit, prior in own.items()}
+        found = self.step(np.array(list(priors)), list(priors.values()))
+        posteriors = dict(zip(priors, found, strict=True))
+        return [{unit: posteriors[unit] for unit in own} for own in requests]
 
     def _update_group(self, units: np.ndarray, users: np.ndarray) -> Any:
-        """Yield each unit with its prior, receive its posterior, and return the group's."""
+        """Yield the priors of some units, receive their posteriors, and return the group's."""
         index = self.index
         own = (users[index[units]] == 1).all(0)
         large = self.informing is not None or len(np.unique(index[units])) > _JOINT_COORDINATES
@@ -97,22 +107,41 @@ class SequentialUpdate:
         factor = len(units) * index.shape[1] * common.points // _NUMBERS_STORED + 1
         can_propagate = isinstance(common, Points) and not own[shared].any()
         prior = np.cov(common.rows) if can_propagate and len(places) > len(shared) else None
-        propagation, informed = None, 0
-        for unit in units:
+        propagation, informed, remaining = None, 0, iter(units)
+        # The cavity of a level narrows with each of its first units, which cannot run at once.
+        is_simple = self.only_parameters and prior is None and not apart
+        in_parts, at_once = is_simple and self.updated[units].sum() >= _MANY_UNITS, 1
+
+        def places_of(unit: int) -> np.ndarray:
+            return np.searchsorted(places, index[unit, shared])
+
+        while batch := list(islice(remaining, at_once)):
             if can_propagate and not propagation and informed == SEQUENTIAL_UNITS:
-                propagation = ExpectationPropagation(common, prior)
-            at = np.searchsorted(places, index[unit, shared])
-            belief = propagation.cavity(at) if propagation else common.part(at)
-            if apart:
-                belief = self.first(index[unit], unit).revised(shared, belief)
-            if self.updated[unit] and (after := (yield unit, belief)) is not None:
-                belief, informs = after, not apart or self.informing is None or self.informing[unit]
+                parts = max(common.points // _POINTS_OF_A_PART, 1) if in_parts else 1
+                propagation = ExpectationPropagation(common, prior, parts)
+                at_once = _UNITS_AT_ONCE if in_parts else 1
+            cavities, beliefs = {}, {}
+            for unit in batch:
+                if propagation:
+                    cavities[unit] = propagation.cavity(places_of(unit))
+                belief = cavities[unit].points if propagation else common.part(places_of(unit))
+                if apart:
+                    belief = self.first(index[unit], unit).revised(shared, belief)
+                beliefs[unit] = belief
+            priors = {unit: beliefs[unit] for unit in batch if self.updated[unit]}
+            answers = (yield priors) if priors else {}
+            for unit, after in answers.items():
+                if after is None:
+                    continue
+                beliefs[unit] = after
+                informs = not apart or self.informing is None or self.informing[unit]
                 if informs and propagation:
-                    propagation.add(belief.part(shared))
+                    propagation.add(cavities[unit], after.part(shared))
                 elif informs:
-                    common, informed = common.revised(at, belief.part(shared)), informed + 1
+                    common = common.revised(places_of(unit), after.part(shared))
+                    informed += 1
             if apart:
-                stored.append((unit, at, belief.thinned(factor, 0)))
+                stored += [(u, places_of(u), beliefs[u].thinned(factor, 0)) for u in batch]
         common, correction = propagation.posterior() if propagation else (common, 0.0)
 
         def posteriors() -> Iterator[GroupPosterior]:

@@ -7,6 +7,7 @@ import pandas as pd
 
 from plantjax import methods
 from plantjax.core.exceptions import InputError
+from plantjax.filters.running import with_bands_at_once
 from plantjax.filters.status import OVERDISPERSED, status_table
 from plantjax.problem.problem import Problem
 from plantjax.results.report import words
@@ -52,6 +53,14 @@ def filter(
     result = run_method(problem, "filter", seed, start, progress, method, **options)
     result.summary["warnings"] += [finding.text for finding in guesses]
     return _with_unit_statuses(result, problem, saved) if "status" in result.tables else result
+
+
+def filter_for_saving(problem: Problem, **options: Any) -> Result:
+    """`filter`, for a caller that is sure to read the table `predictions`. A region has none."""
+    if isinstance(problem, Problem) and problem._region:
+        return filter(problem, **options)
+    with with_bands_at_once():
+        return filter(problem, **options)
 
 
 def _default_for_population(problem: Problem) -> str:

@@ -12,6 +12,7 @@ import plantjax as pj
 from plantjax.filters import running, unit_order
 from plantjax.filters.unit_order import unit_groups
 from plantjax.ssm import thinning
+from plantjax.workflows.filter import filter_for_saving
 from plantjax.workflows.forecast import draws
 
 INPUT = {"carbon_input": {"prior": "normal(2000, 250)"}}
@@ -160,22 +161,38 @@ def test_a_large_group_learns_what_it_shares_and_what_each_unit_has_alone(method
     assert correlation == pytest.approx(covariance[0, -1] / sd[0] / sd[-1], abs=0.025)
 
 
-@slow
-def test_hundreds_of_units_neither_shrink_nor_shift_what_they_share():
+def sharing_an_input(count):
+    """The problem, the log posterior's peak, the posterior sd, and the log evidence."""
     random = np.random.default_rng(0)
     kept = 0.98 ** np.array([[10.0], [20]])
-    slopes, count = 10 * (1 - kept), 400
+    slopes = 10 * (1 - kept)
     values = 16000 * kept + 2100 * slopes + random.normal(0, 300, (2, count))
     data = pd.DataFrame({"unit": np.tile(range(count), 2), "time": np.repeat([10, 20], count)})
     problem = soil(data.assign(carbon=values.ravel()), initial_sd=0, process_sd=0, **INPUT)
-    run = pj.filter(problem, "convolution", particles=2000)
     grid = np.linspace(2050, 2150, 1001)[:, None, None]
     logs = stats.norm.logpdf(values, 16000 * kept + grid * slopes, 300).sum((1, 2))
     logs += stats.norm.logpdf(grid.ravel(), 2000, 250)
     sd = (count * (slopes**2).sum() / 300**2 + 250.0**-2) ** -0.5
-    assert abs(run.values["carbon_input"] - grid.ravel()[logs.argmax()]) < 0.2 * sd
+    return problem, grid.ravel()[logs.argmax()], sd, special.logsumexp(logs) + np.log(0.1)
+
+
+@slow
+def test_hundreds_of_units_neither_shrink_nor_shift_what_they_share():
+    problem, mean, sd, evidence = sharing_an_input(400)
+    run = pj.filter(problem, "convolution", particles=2000)
+    assert abs(run.values["carbon_input"] - mean) < 0.2 * sd
     assert run.estimates["sd"][0] == pytest.approx(sd, rel=0.05)
-    assert run.log_likelihood == pytest.approx(special.logsumexp(logs) + np.log(0.1), abs=1)
+    assert run.log_likelihood == pytest.approx(evidence, abs=1)
+
+
+@slow
+def test_nor_do_those_of_a_forecast_which_take_turns_with_the_particles():
+    problem, mean, sd, _ = sharing_an_input(150)
+    run = pj.forecast(problem, until=22)
+    assert abs(run.values["carbon_input"] - mean) < 0.2 * sd
+    assert run.estimates["sd"][0] == pytest.approx(sd, rel=0.05)
+    slope = 10 * (1 - 0.98**22)
+    assert run.forecast["sd"].mean() == pytest.approx(slope * sd, rel=0.05)
 
 
 @slow
@@ -226,3 +243,36 @@ def test_draws_on_a_bound_stay_there_while_the_others_learn():
     above, on = np.exp(exact.log_likelihood - kalman().log_likelihood) * law.sf(2000), 0.5
     mean = np.average([law.expect(lb=2000, ub=4000, conditional=True), 2000], weights=[above, on])
     assert run.values["carbon_input"] == pytest.approx(mean, abs=0.1 * run.estimates["sd"][0])
+
+
+@slow
+def test_of_many_units_only_those_that_need_more_particles_are_filtered_again():
+    easy = DATA.iloc[[0, -1]]
+    problem = soil(plots(a=WILD, **{f"plot {n}": easy for n in range(30)}))
+    run, exact = pj.filter(problem), kalman(easy)
+    counts = run.health.groupby("unit")["particles"].max()
+    assert counts.tolist() == [20_000] + [4_000] * 30
+    assert "collapsed" in run.status["status"][0]
+    for count, units in counts.groupby(counts).groups.items():
+        rows = f"unit == {list(units)}"
+        fixed = pj.filter(problem, particles=count).health.query(rows)
+        pd.testing.assert_frame_equal(run.health.query(rows).drop(columns="particles"), fixed)
+
+    others = run.status["log_likelihood"][1:]
+    assert others.mean() == pytest.approx(exact.log_likelihood, abs=3 * 0.05 / len(others) ** 0.5)
+    last = run.predictions.query("time == 20 and unit != 'a'")
+    for edge, reach in {"lower": -REACH, "mean": 0, "upper": REACH}.items():
+        scores = (last[edge] - exact.mean[-1, 0]) / exact.sd[-1, 0] - reach
+        assert abs(scores.mean()) < 0.03
+        assert scores.std() < 0.08
+
+    saved = filter_for_saving(problem)
+    assert saved.log_likelihood_se == pytest.approx(run.log_likelihood_se, nan_ok=True)
+    pd.testing.assert_frame_equal(saved.predictions, run.predictions, rtol=1e-9)
+
+
+def test_a_filter_for_saving_runs_once(monkeypatch):
+    expected = pj.filter(soil(AMONG), particles=1000).predictions
+    run = filter_for_saving(soil(AMONG), particles=1000)
+    monkeypatch.setattr(running, "filter_jobs", None)
+    pd.testing.assert_frame_equal(run.predictions, expected)

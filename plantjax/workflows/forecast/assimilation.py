@@ -121,9 +121,8 @@ def assimilate(
         progress("assimilating", done, total)
         done += len(units)
         after: dict[int, Points | None] = {}
-        for (is_partly_seen, _), rows in positions_by_kind(
-            list(zip(partly_seen[units], sizes[units], strict=True))
-        ):
+        kinds = zip(partly_seen[units], (belief.points for belief in beliefs), strict=True)
+        for (is_partly_seen, _), rows in positions_by_kind(kinds):
             found = (reweight if is_partly_seen else convolution)(
                 units[rows], [beliefs[at] for at in rows]
             )
@@ -139,7 +138,12 @@ def assimilate(
     row_of = dict(zip(wanted.tolist(), range(len(wanted)), strict=True))
     joint = JointPosterior(joint_prior, parameters, columns, draws) if joint_prior else None
     update = SequentialUpdate(
-        convolution.index, first, step, learners, ~seen if parameters.population else None
+        index=convolution.index,
+        first=first,
+        step=step,
+        updated=learners,
+        informing=~seen if parameters.population else None,
+        only_parameters=True,
     )
     for places, belief, owners, _ in update.run(used, int(sizes[used].max())):
         rows = parameters.record(places, belief)

@@ -12,10 +12,13 @@ from jax import Array
 
 from plantjax.core.discrepancy import normal_scores
 from plantjax.core.model import Outputs, State
+from plantjax.filters.running import rows_of
 from plantjax.filters.smoothing import lineages
+from plantjax.runtime.parallel import on_cpu
 from plantjax.ssm import discrepancy_filter
 from plantjax.ssm.batched_model import TAIL
 from plantjax.ssm.dataset import Dataset
+from plantjax.ssm.day_loop import run_steps
 from plantjax.ssm.inference_problem import Job
 from plantjax.ssm.model import StateSpaceModel
 
@@ -85,7 +88,8 @@ def forecast_paths(
 
     def state_at_branch(changes: dict[str, Array], first: Array, later: Array) -> State:
         ssm = ssm_under(changes, 0)
-        return advanced(ssm, ssm.initial(first), later, 0 * plan.branch_time, plan.branch_time)
+        start = 0 * plan.branch_time
+        return advanced(ssm, ssm.initial(first), later, start, plan.branch_time, ssm.block)
 
     def model_error(changes: dict[str, Array], first: Array, later: Array) -> tuple[Array, Array]:
         """Its mean and sd at the fan's times and at the end, given one path and the data."""
@@ -100,21 +104,14 @@ def forecast_paths(
 
     def end(row: Array, changes: dict[str, Array], state: State, later: Array, us: Any) -> Any:
         ssm = ssm_under(changes, row)
-        outputs = ssm.outputs(advanced(ssm, state, later, plan.branch_time, ssm.steps))
+        outputs = ssm.outputs(advanced(ssm, state, later, plan.branch_time, ssm.steps, ssm.block))
         return [true(ssm, outputs, u) for u in us]
 
     def trajectory(
         row: Array, changes: dict[str, Array], first: Array, later: Array, u: Any
     ) -> Outputs:
         ssm = ssm_under(changes, row)
-
-        def advance(state: State, span: Array) -> tuple[State, Outputs]:
-            state = advanced(ssm, state, later, *span)
-            return state, ssm.outputs(state)
-
-        spans = jnp.stack([jnp.pad(plan.times, (1, 0))[:-1], plan.times], axis=1)
-        outputs = jax.lax.scan(advance, ssm.initial(first), spans)[1]
-        return jax.vmap(partial(true, ssm))(outputs, u)
+        return jax.vmap(partial(true, ssm))(_outputs_at(ssm, first, later, plan.times), u)
 
     states = jax.vmap(state_at_branch, -1)(changes, first, later)
     along = None
@@ -219,8 +216,28 @@ def variance_shares(
     return (parts / np.where(parts.sum(0) > 0, parts.sum(0), np.nan)).round(12)
 
 
-def advanced(ssm: StateSpaceModel, state: State, noise: Array, start: Any, stop: Any) -> State:
-    return jax.lax.fori_loop(start, stop, lambda at, now: ssm.step(now, at, noise[at]), state)
+def advanced(
+    ssm: StateSpaceModel, state: State, noise: Array, start: Any, stop: Any, block: int = 1
+) -> State:
+    """The state at `stop`, from that at `start`. A `block` suits a long way: see `day_loop`."""
+
+    def step(time: Array, state: State) -> tuple[State, None]:
+        return ssm.step(state, time, noise[time]), None
+
+    return run_steps(step, start, stop, state, None, block)[0]
+
+
+def _outputs_at(ssm: StateSpaceModel, first: Array, later: Array, times: Array) -> Outputs:
+    """The outputs at increasing times, along the path with this noise."""
+    if not on_cpu():  # the times lie too close for blocks, and a whole season needs no test
+        return rows_of(ssm.trajectory(first, later), times)
+
+    def advance(state: State, span: Array) -> tuple[State, Outputs]:
+        state = advanced(ssm, state, later, *span)
+        return state, ssm.outputs(state)
+
+    spans = jnp.stack([jnp.pad(times, (1, 0))[:-1], times], axis=1)
+    return jax.lax.scan(advance, ssm.initial(first), spans)[1]
 
 
 def _elements(dataset: Dataset, outputs: Outputs) -> Array:
