@@ -14,7 +14,7 @@ from plantjax.filters.weighted_bands import weighted_band
 from plantjax.ssm import discrepancy_filter
 from plantjax.ssm.batched_model import Band, BatchedModel, band
 from plantjax.ssm.discrepancy_filter import DiscrepancyEstimate
-from plantjax.ssm.model import Outputs, StateSpaceModel
+from plantjax.ssm.model import StateSpaceModel
 
 # A band rests on a fifth of the particles, within these limits, since ranking costs more than a
 # step. The fewest place an endpoint to within 1% of the band's width.
