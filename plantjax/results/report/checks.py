@@ -72,8 +72,11 @@ def health(view: View) -> Section | None:
     worst = table.iloc[int(np.argmin(table["ess"]))]
     weakest = table.groupby("unit", observed=True)["ess"].min().nsmallest(MAX_PANELS // 4).index
     units = table["unit"].nunique()
+    count = f"{particles:,}" if particles else "many"
+    if fewest := view.summary["diagnostics"].get("fewest_particles"):
+        count = f"{fewest:,} or, in the units that need them, {count}"
     text = (
-        f"The filter simulates {f'{particles:,}' if particles else 'many'} particles, and "
+        f"The filter simulates {count} particles, and "
         "weights them by how well they agree with each observation. The effective sample size "
         "(ESS) is the number of equally weighted particles that they are worth. Hundreds are "
         "enough; a very small ESS means that the observation is unlikely under the model. "
@@ -179,6 +182,7 @@ def _ess(rows: pd.DataFrame, particles: int | None, axes: Axes) -> None:
     axes.plot(along, rows["ess"], color=COLOURS["leaf"], linewidth=1.2)
     dots(axes, along[~resampled], rows["ess"][~resampled], clip_on=False)
     dots(axes, along[resampled], rows["ess"][resampled], COLOURS["soil"], clip_on=False)
+    particles = rows["particles"].iloc[0] if "particles" in rows else particles
     axes.set_ylim(0, 1.05 * (particles or max(rows["ess"].max(), 1)))
     axes.yaxis.set_major_formatter(
         lambda size, _: f"{size / 1e3:g}k" if size >= 1e3 else f"{size:g}"

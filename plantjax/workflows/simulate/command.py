@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 
 from plantjax.core.exceptions import InputError
+from plantjax.filters.running import FEW_UNITS
 from plantjax.problem.problem import Problem
 from plantjax.results import events
 from plantjax.results.publishing import publish
@@ -19,7 +20,6 @@ from plantjax.ssm.inference_problem import InferenceProblem, Progress, silent
 from plantjax.ssm.outcome import Columns, Finding, Outcome, Trajectories
 from plantjax.ssm.quantiles import central_interval
 from plantjax.workflows.extrapolation import extrapolation_warnings
-from plantjax.workflows.forecast.draws import FEW_UNITS
 from plantjax.workflows.running import Start
 from plantjax.workflows.saved_fit.uncertainty import SimulationPrior
 from plantjax.workflows.saved_fit.unit_draws import unit_draws
