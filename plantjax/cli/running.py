@@ -4,7 +4,7 @@ import hashlib
 import json
 import signal
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from contextlib import AbstractContextManager, contextmanager, nullcontext
 from functools import cache
 from itertools import count
 from pathlib import Path
@@ -18,6 +18,7 @@ from plantjax.cli.jobs import CommandJob
 from plantjax.cli.outputs import WRITTEN
 from plantjax.cli.terminal import progress_bars, show_result
 from plantjax.core.behaviour import confirming_once
+from plantjax.estimation.bands import expecting_bands
 from plantjax.problem.record import encode, read_record
 from plantjax.results.atomic_writes import finish, locate
 from plantjax.results.folders import RECORD, REPORT, check_destination, reporting_os_errors
@@ -62,7 +63,8 @@ def run(job: CommandJob) -> None:
     with _handling_interrupts(), checkpointing, progress_bars(first) as progress:
         progress("reading", 0, None)
         models = _model_digest(problems())
-        result = job.function(job.configs or problems()[0], progress=progress, **job.options)
+        with _expecting_bands(command, problems()[0]):
+            result = job.function(job.configs or problems()[0], progress=progress, **job.options)
         if not first:
             return
         progress("writing the report", 0, None)
@@ -71,6 +73,13 @@ def run(job: CommandJob) -> None:
     _show_and_exit(result.summary, report)
     if job.closing_message:
         typer.echo(job.closing_message)
+
+
+def _expecting_bands(command: str, problem: Any) -> AbstractContextManager[None]:
+    """A command always saves the bands of its fit, which a call from Python may never read."""
+    if command in ("fit", "demo") and isinstance(problem, pj.Problem) and not problem._region:
+        return expecting_bands(problem.inference)
+    return nullcontext()
 
 
 def _show_and_exit(summary: dict[str, Any], report: Path) -> None:

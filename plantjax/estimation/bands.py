@@ -1,7 +1,12 @@
 """Bands on the true outputs after a fit: the smoothed spread, and the parameters' uncertainty."""
 
+import math
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from contextvars import ContextVar
 from functools import partial
 from statistics import NormalDist
+from typing import Any
 
 import jax
 import jax.numpy as jnp
@@ -13,7 +18,8 @@ from plantjax.estimation.band_draws import columns, redrawn_at_kinks
 from plantjax.estimation.curvature import unit_roots
 from plantjax.estimation.degrees_of_freedom import estimated_scales, of_scales
 from plantjax.filters.smoothing import lineages, smoothed_mean
-from plantjax.likelihoods.laplace.proposal import likeliest_states
+from plantjax.likelihoods.laplace.algebra import HELD_CELLS
+from plantjax.likelihoods.laplace.proposal import Noise, likeliest_states
 from plantjax.runtime.compiling import batch_width, batched
 from plantjax.ssm.batched_model import TAIL, Band, band
 from plantjax.ssm.dataset import Dataset
@@ -25,6 +31,42 @@ _PARTICLES, _PATHS = 10_000, 1_000
 _DRAWS = 512
 _EDGE = NormalDist().inv_cdf(TAIL)
 _MANY_UNITS = 20  # beyond which a fifth as many are used
+_MOST_MODES = 500
+_expected: ContextVar[InferenceProblem | None] = ContextVar("expected", default=None)
+
+FindModes = Callable[[np.ndarray, np.ndarray], Noise]
+"""From some units and their values to the most probable noise of each."""
+
+
+@contextmanager
+def expecting_bands(inference: InferenceProblem) -> Iterator[None]:
+    """In this block, a fit of this very problem compiles its bands beside its other programs."""
+    token = _expected.set(inference)
+    try:
+        yield
+    finally:
+        _expected.reset(token)
+
+
+def expected_calls(inference: InferenceProblem) -> list[Callable[[], object]]:
+    """For `compile_ahead`: the call of the bands, if they are expected.
+
+    For a stochastic model, they are those that follow a fit by the Laplace objective.
+    """
+    if _expected.get() is not inference:
+        return []
+    dataset, free = inference.dataset, len(inference.free)
+    initial, each_step = dataset.structure.noise_sizes
+
+    def no_noise(unit: np.ndarray, values: np.ndarray) -> Noise:
+        zeros: Any = partial(np.zeros, dtype=dataset.dtype)
+        return zeros((len(unit), initial)), zeros((len(unit), len(dataset.clock), each_step))
+
+    covariance = np.broadcast_to(np.eye(free), (dataset.units, free, free))
+    find_modes = no_noise if dataset.structure.is_stochastic else None
+    return [
+        partial(fitted_bands, inference, inference.space.start, covariance, 0, None, find_modes)
+    ]
 
 
 def values_for_bands(inference: InferenceProblem, estimates: Estimates) -> np.ndarray:
@@ -45,6 +87,7 @@ def fitted_bands(
     covariance: np.ndarray,
     seed: int,
     checked: Estimates | None = None,
+    find_modes: FindModes | None = None,
 ) -> Trajectories:
     """Each output's smoothed mean and band, for estimates with this unconstrained covariance.
 
@@ -52,6 +95,7 @@ def fitted_bands(
     not mislead. It adds in squares to each side of the smoothed band. Outputs that jump have
     no useful slope. Given their `checked` estimates, the differences span those intervals. Nor has
     an output at a kink, where `band_draws` takes over if the model is deterministic.
+    A fit that has compiled a way to `find_modes` lends it to the bands.
     """
     dataset, space = inference.dataset, inference.space
     check_trajectory_size(dataset)
@@ -70,7 +114,8 @@ def fitted_bands(
     fewer = 5 if dataset.units > _MANY_UNITS else 1
     sizes = {"particles": _PARTICLES // fewer, "paths": _PATHS // fewer}
     width = batch_width(dataset.units, sizes["paths"] if dataset.structure.is_stochastic else 1)
-    inputs = (jobs, nearby, shares, np.full(dataset.units, jumping))
+    modes = _modes(dataset, find_modes, nearby) if find_modes else None
+    inputs = (jobs, nearby, modes, shares, np.full(dataset.units, jumping))
     times, whole, least, plain = batched(
         _bands, dataset, inputs, width, free=inference.free, **sizes
     )
@@ -89,9 +134,24 @@ def fitted_bands(
     return from_bands(times, bands, model)
 
 
+def _modes(dataset: Dataset, find_modes: FindModes, nearby: np.ndarray) -> Noise | None:
+    """The most probable noise at these values [units, directions, 2, free], if they are few.
+
+    Many are found sooner inside the bands' own program, though that takes twice as long to compile.
+    """
+    shape = nearby.shape[:-1]
+    count = math.prod(shape)
+    cells = count * len(dataset.clock) * sum(dataset.structure.noise_sizes)
+    if not 0 < count <= _MOST_MODES or cells > HELD_CELLS:
+        return None
+    unit = np.arange(dataset.units).repeat(count // dataset.units)
+    modes = find_modes(unit, nearby.reshape(count, -1))
+    return jax.tree.map(lambda table: table.reshape(*shape, *table.shape[1:]), modes)
+
+
 def _bands(
     dataset: Dataset,
-    inputs: tuple[Job, Array, Array, Array],
+    inputs: tuple[Job, Array, Noise | None, Array, Array],
     free: tuple[str, ...],
     particles: int,
     paths: int,
@@ -99,18 +159,20 @@ def _bands(
     """The times, the bands of all outputs side by side, and the least value seen of each. With
     model error, also the model's own mean.
     """
-    job, nearby, shares, jumping = inputs
+    job, nearby, modes, shares, jumping = inputs
     ssm = dataset.ssm(job.unit, job.changes)
     stochastic, side_by_side = dataset.structure.is_stochastic, partial(columns, dataset.structure)
 
-    def likeliest(values: Array) -> Array:
+    def likeliest(point: tuple[Array, Noise | None]) -> Array:
         """The outputs along the most probable path, at other parameter values."""
+        values, mode = point
         moved = dataset.ssm(job.unit, dict(zip(free, jnp.unstack(values), strict=True)))
         if dataset.structure.discrete_draws:  # which have no such path
             return side_by_side(smoothed_mean(moved, job.key, particles, paths))
-        trajectory = (
-            jax.vmap(moved.outputs)(likeliest_states(moved)) if stochastic else moved.trajectory()
-        )
+        if stochastic and mode is None:
+            trajectory = jax.vmap(moved.outputs)(likeliest_states(moved))
+        else:
+            trajectory = moved.trajectory(*mode or ())
         return side_by_side(moved.corrected(trajectory, 0))
 
     def both(score: Array, *normals: Array) -> tuple[Array, Array]:
@@ -125,7 +187,7 @@ def _bands(
         true, plain = jax.vmap(both)(jnp.array([0, _EDGE, -_EDGE], ssm.dtype))
         mean, lower, upper = true[0], true.min(0), true.max(0)
 
-    def add(sums: tuple[Array, Array], move: tuple[Array, Array]) -> tuple[tuple, None]:
+    def add(sums: tuple[Array, Array], move: tuple[tuple, Array]) -> tuple[tuple, None]:
         (variances, least), (ends, share) = sums, move
         both = jax.lax.map(likeliest, ends)
         centre = both.mean(0) if stochastic else jnp.where(jumping, mean, both.mean(0))
@@ -134,7 +196,7 @@ def _bands(
         return (variances + slopes**2, jnp.minimum(least, both.min(0))), None
 
     blank = jnp.zeros((2, *mean.shape), mean.dtype), lower
-    (variances, least), _ = jax.lax.scan(add, blank, (nearby, shares))
+    (variances, least), _ = jax.lax.scan(add, blank, ((nearby, modes), shares))
     lower = mean - jnp.sqrt((mean - lower) ** 2 + _EDGE**2 * variances[0])
     upper = mean + jnp.sqrt((upper - mean) ** 2 + _EDGE**2 * variances[1])
     model = plain.mean(0) if dataset.structure.discrepancy else None

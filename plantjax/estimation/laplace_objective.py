@@ -2,7 +2,7 @@
 
 import dataclasses
 from collections.abc import Callable
-from functools import cached_property
+from functools import cached_property, partial
 from typing import NamedTuple, Self
 
 import jax
@@ -13,9 +13,14 @@ from scipy.special import logsumexp
 
 from plantjax.estimation.objective import Objective, Terms
 from plantjax.filters.resampling import Weights
-from plantjax.likelihoods.laplace.likelihood import SampledLikelihood
+from plantjax.likelihoods.exact import ExactLikelihood
+from plantjax.likelihoods.laplace.algebra import HELD_CELLS
+from plantjax.likelihoods.laplace.likelihood import LaplaceLikelihood
+from plantjax.likelihoods.laplace.proposal import Noise, proposal_and_mode
 from plantjax.runtime.compiling import batched
+from plantjax.ssm.inference_problem import InferenceProblem
 
+LAPLACE = "Laplace with importance sampling"
 PARETO_LIMIT = 0.7
 _BATCHES_AT_ONCE, _JOBS = 16, 4096  # the most in one call, and in one batch of calls
 _EVEN = 0.25  # a variance of the weights so small that their tail does not matter
@@ -25,8 +30,20 @@ _EVEN = 0.25  # a variance of the weights so small that their tail does not matt
 class LaplaceObjective(Objective):
     """A sampled likelihood over several batches of random numbers, which share one proposal."""
 
+    likelihood: LaplaceLikelihood
     keys: Callable[[int], np.ndarray] = dataclasses.field(kw_only=True)  # each unit's, for a batch
     batches: range = range(1)
+
+    @classmethod
+    def for_problem(cls, inference: InferenceProblem, seed: int) -> Self:
+        likelihood = LaplaceLikelihood(ExactLikelihood(inference.dataset, inference.free), None)
+        plain = Objective.of(likelihood, inference.space)
+        return cls(**vars(plain), keys=partial(inference.keys, seed, "likelihood"))
+
+    def modes(self, unit: np.ndarray, values: np.ndarray) -> Noise:
+        """The most probable noise of each unit at its own values, with no further program."""
+        inputs = unit, values, self._keys[unit, :_BATCHES_AT_ONCE]
+        return batched(_estimates, (self.likelihood, np.int32(0)), inputs, self.width)[1]
 
     def with_new_draws(self, batches: int) -> Self:
         """The same objective from so many batches, none of which it has used."""
@@ -51,9 +68,12 @@ class LaplaceObjective(Objective):
                 self._keys[unit[jobs], first : first + _BATCHES_AT_ONCE],
             )
             shared = self.likelihood, np.int32(count)
-            return batched(_estimates, shared, inputs, self.width)[:, :count].copy()
+            return batched(_estimates, shared, inputs, self.width)[0][:, :count].copy()
 
-        blocks = [slice(first, first + _JOBS) for first in range(0, len(unit), _JOBS)]
+        dataset = self.likelihood.exact.dataset
+        initial, each_step = dataset.structure.noise_sizes
+        size = np.clip(HELD_CELLS // max(initial + each_step * len(dataset.clock), 1), 64, _JOBS)
+        blocks = [slice(first, first + size) for first in range(0, len(unit), size)]
         firsts = range(0, len(self.batches), _BATCHES_AT_ONCE)
         rows = np.vstack([np.hstack([table(jobs, first) for first in firsts]) for jobs in blocks])
         gradients, log_weights = np.split(rows[..., 1:], [local.shape[1]], axis=2)
@@ -95,17 +115,23 @@ class Recentred(LaplaceObjective):
         return values + self.offset, gradients + self.slope * near
 
 
-def _estimates(shared: tuple[SampledLikelihood, Array], job: tuple[Array, Array, Array]) -> Array:
-    """For each of the first so many keys, a row: the estimate, its gradient and its log weights."""
+def _estimates(
+    shared: tuple[LaplaceLikelihood, Array], job: tuple[Array, Array, Array]
+) -> tuple[Array, Noise]:
+    """For each of the first so many keys, a row: the estimate, its gradient and its log weights.
+
+    If their count is 0, the noise that is also returned is the most probable.
+    """
     (likelihood, count), (unit, values, keys) = shared, job
-    estimate = jax.value_and_grad(likelihood.estimator(unit, values), 1, has_aux=True)
+    proposal, mode = proposal_and_mode(likelihood.exact.ssm(unit, values), count == 0)
+    estimate = jax.value_and_grad(partial(likelihood.estimate, unit, proposal), 1, has_aux=True)
 
     def fill(batch: Array, rows: Array) -> Array:
         (value, log_weights), gradient = estimate(keys[batch], values)
         return rows.at[batch].set(jnp.concatenate([value[None], gradient, log_weights]))
 
     blank = jnp.zeros((len(keys), 1 + len(values) + likelihood.weights))
-    return jax.lax.fori_loop(0, count, fill, blank)
+    return jax.lax.fori_loop(0, count, fill, blank), mode
 
 
 class WeightDiagnostics(NamedTuple):

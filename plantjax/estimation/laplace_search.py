@@ -19,6 +19,7 @@ from plantjax.estimation.checking.ends import RefinedOptimum, along_ridges
 from plantjax.estimation.curvature import Curvature, observed_information
 from plantjax.estimation.degrees_of_freedom import DegreesOfFreedom
 from plantjax.estimation.laplace_objective import (
+    LAPLACE,
     PARETO_LIMIT,
     LaplaceObjective,
     Recentred,
@@ -28,8 +29,6 @@ from plantjax.estimation.lbfgs import Optima, maximise
 from plantjax.estimation.multistart import chosen_starts, latin_hypercube, probe, search_on_grids
 from plantjax.estimation.objective import Objective
 from plantjax.filters.running import bootstrap, filter_jobs
-from plantjax.likelihoods.exact import ExactLikelihood
-from plantjax.likelihoods.laplace.likelihood import LaplaceLikelihood
 from plantjax.ssm.inference_problem import InferenceProblem, Progress
 from plantjax.ssm.outcome import Finding, Outcome
 
@@ -80,7 +79,8 @@ class LaplaceSearch:
         The noise sds of the `points` are first chosen on a grid. The `noise_only` coordinates,
         which have no effect without noise, get starts of their own.
         """
-        space, objective = self.inference.space, _laplace_objective(self.inference, self.seed)
+        space = self.inference.space
+        objective = LaplaceObjective.for_problem(self.inference, self.seed)
         self.progress("fitting with process noise", 0, None)
         ascend = partial(
             maximise, objective, basis=self.guess.basis[0], tolerance=2e-3, slack=0.3, rounds=200
@@ -155,7 +155,7 @@ class LaplaceSearch:
             text = f"New random numbers put the maximum {found.loss:.1f} log units higher."
             findings.append(Finding(f"{text} Estimate fewer parameters."))
         diagnostics = filter_run.diagnostics | {
-            "likelihood": "Laplace with importance sampling",
+            "likelihood": LAPLACE,
             "pareto_k": found.pareto_k,
             "filter_log_likelihood": filter_run.log_likelihood,
             "filter_log_likelihood_se": filter_run.log_likelihood_se,
@@ -180,7 +180,7 @@ class LaplaceSearch:
         for found, filter_run in self.confirmed:
             if (peak.points == found.start).all() or (peak.points == found.peak.points).all():
                 return found, filter_run
-        objective = _laplace_objective(self.inference, self.seed)
+        objective = LaplaceObjective.for_problem(self.inference, self.seed)
         peak = peak._replace(values=objective(peak.points)[0]) if self.confirmed else peak
         found = _confirm(objective, peak, self.guess, self.jumping)
         run = partial(bootstrap, self.inference, seed=self.seed)
@@ -199,7 +199,7 @@ class LaplaceSearch:
         noisier = np.where(noise_sds, np.maximum(point + 0.5, space.origin), point)
         points = np.array([point, space.origin, noisier][: 2 + noise_sds.any()])
         (top, *laplace), weights = self._on_compared(
-            _laplace_objective(self.inference, self.seed), points
+            LaplaceObjective.for_problem(self.inference, self.seed), points
         )
         # With noise of a given size, the check at the maximum is enough if the start is sound.
         if not noise_sds.any() and WeightDiagnostics.of(weights).error < 0.2 * np.sqrt(
@@ -258,11 +258,13 @@ class LaplaceSearch:
         return diagnostics.log_likelihood.reshape(len(points), -1).sum(1) / runs
 
 
-def _laplace_objective(inference: InferenceProblem, seed: int) -> LaplaceObjective:
-    plain = Objective.of(
-        LaplaceLikelihood(ExactLikelihood(inference.dataset, inference.free), None), inference.space
-    )
-    return LaplaceObjective(**vars(plain), keys=partial(inference.keys, seed, "likelihood"))
+def first_calls(inference: InferenceProblem) -> list[Callable[[], object]]:
+    """A call of each program of a `LaplaceSearch`, for `compile_ahead`."""
+    objective = LaplaceObjective.for_problem(inference, seed=0)
+    return [
+        partial(objective, inference.space.origin[None]),
+        partial(bootstrap, inference, seed=0, particles=_CHECK_PARTICLES),
+    ]
 
 
 def _with_noise_sized(objective: Objective, point: np.ndarray, noise_sds: np.ndarray) -> np.ndarray:

@@ -17,13 +17,14 @@ import numpy as np
 
 from plantjax.core.space import Space
 from plantjax.estimation import peaks
-from plantjax.estimation.bands import fitted_bands, values_for_bands
+from plantjax.estimation.bands import expected_calls, fitted_bands, values_for_bands
 from plantjax.estimation.checking import intervals
 from plantjax.estimation.checking.check import Check
 from plantjax.estimation.checking.jumps import may_jump
 from plantjax.estimation.checking.several_peaks import Peaks
 from plantjax.estimation.degrees_of_freedom import Scale, collapsed, estimated_scales, of_scales
 from plantjax.estimation.failures import failed_fit
+from plantjax.estimation.laplace_objective import LAPLACE, LaplaceObjective
 from plantjax.estimation.lbfgs import Optima, higher, maximise
 from plantjax.estimation.multistart import COARSE_TOLERANCE, MultiStart
 from plantjax.estimation.objective import Objective
@@ -31,6 +32,7 @@ from plantjax.estimation.stacks import NOWHERE, Fits
 from plantjax.estimation.stochastic import CheckedFit, NoiseFreeFit, checked_peak
 from plantjax.filters.running import bootstrap
 from plantjax.likelihoods.exact import ExactLikelihood, Likelihood
+from plantjax.runtime.compiling import compile_ahead
 from plantjax.ssm.inference_problem import InferenceProblem, Progress, silent
 from plantjax.ssm.outcome import Columns, Estimates, Finding, Outcome
 
@@ -64,6 +66,8 @@ def mle(
         )
     else:
         objective = Objective.of(ExactLikelihood.of(inference), inference.space)
+        if not instead and (later := expected_calls(inference)):
+            compile_ahead(partial(objective, inference.space.origin[None]), *later)
         scales = estimated_scales(inference)
         multi_start, peak = peaks.highest_peak(objective, scales, seed, progress, starts)
         if instead and (other := instead(_without_intervals(inference.space, peak))):
@@ -107,7 +111,10 @@ def with_bands(inference: InferenceProblem, outcome: Outcome, seed: int) -> Outc
         return dataclasses.replace(outcome, findings=[*outcome.findings, *causes])
     jumping = outcome.estimates if outcome.diagnostics.get("search") == "gradient-free" else None
     values = values_for_bands(inference, outcome.estimates)
-    bands = partial(fitted_bands, inference, values, outcome.covariance, seed, jumping)
+    find_modes = None
+    if outcome.diagnostics.get("likelihood") == LAPLACE:
+        find_modes = LaplaceObjective.for_problem(inference, seed).modes
+    bands = partial(fitted_bands, inference, values, outcome.covariance, seed, jumping, find_modes)
     return dataclasses.replace(outcome, predictions=bands)
 
 

@@ -10,11 +10,13 @@
 
 import dataclasses
 from collections.abc import Callable
+from functools import partial
 from typing import NamedTuple, Self
 
 import numpy as np
 
 from plantjax.estimation import peaks
+from plantjax.estimation.bands import expected_calls
 from plantjax.estimation.checking.check import Check, concluded
 from plantjax.estimation.checking.jumps import jumps, may_jump
 from plantjax.estimation.curvature import Curvature, observed_information
@@ -26,7 +28,7 @@ from plantjax.estimation.degrees_of_freedom import (
 )
 from plantjax.estimation.em.iteration import EmRun
 from plantjax.estimation.em.tempered import TemperedSearch
-from plantjax.estimation.laplace_search import LaplaceSearch
+from plantjax.estimation.laplace_search import LaplaceSearch, first_calls
 from plantjax.estimation.lbfgs import Optima
 from plantjax.estimation.multistart import MultiStart
 from plantjax.estimation.objective import Objective
@@ -34,6 +36,7 @@ from plantjax.estimation.particle_objective import ParticleObjective
 from plantjax.estimation.particle_search import NOISIEST, ParticleSearch
 from plantjax.filters.running import bootstrap
 from plantjax.likelihoods.exact import ExactLikelihood
+from plantjax.runtime.compiling import compile_ahead
 from plantjax.ssm.dependencies import noise_parameters
 from plantjax.ssm.inference_problem import InferenceProblem, Progress
 from plantjax.ssm.outcome import Finding, Outcome
@@ -65,7 +68,11 @@ class NoiseFreeFit(NamedTuple):
     ) -> Self:
         space, scales = inference.space, estimated_scales(inference)
         objective = Objective.of(ExactLikelihood.of(inference), space)
-        sizes = noise_parameters(inference.dataset.structure.static_model)
+        structure = inference.dataset.structure
+        if not (structure.discrete_draws or may_jump(inference, with_noise=True).any()):
+            later = *first_calls(inference), *expected_calls(inference)
+            compile_ahead(partial(objective, space.origin[None]), *later)
+        sizes = noise_parameters(structure.static_model)
         noise_sds = np.array([c.parameter in sizes for c in space.coordinates], bool)
         multi_start, peak = peaks.highest_peak(
             objective, scales, seed, progress, starts, idle=noise_sds

@@ -5,7 +5,9 @@ import gc
 import threading
 import time
 from collections.abc import Callable, Iterator
-from contextlib import AbstractContextManager, contextmanager, nullcontext
+from concurrent.futures import Future, ThreadPoolExecutor
+from contextlib import AbstractContextManager, contextmanager, nullcontext, suppress
+from contextvars import ContextVar, copy_context
 from functools import cache, cached_property, partial
 from typing import Any, NamedTuple
 
@@ -49,6 +51,7 @@ class Executable:
     options: dict[str, Any]
     lock: Any = dataclasses.field(default_factory=threading.Lock)
     loaded: Any = None  # what XLA compiled
+    pending: Future | None = None  # the same, while another thread compiles it
 
     @cached_property
     def layout(self) -> Any:
@@ -69,8 +72,19 @@ class Executable:
 
     def compiled(self) -> Any:
         with self.lock:
+            if self.pending:
+                pending, self.pending = self.pending, None
+                self.loaded = pending.result()
             self.loaded = self.loaded or self.traced.lower().compile(self.options)
             return self.loaded
+
+    def start_compiling(self) -> None:
+        """Only XLA's part is left to a thread. It needs neither Python's lock nor our settings."""
+        with self.lock:
+            if not (self.loaded or self.pending):
+                thread = ThreadPoolExecutor(1)
+                self.pending = thread.submit(self.traced.lower().compile, self.options)
+                thread.shutdown(wait=False)
 
     def run(self, arguments: tuple[Any, ...]) -> Arrays:
         """The leaves of its results, from the checkpoint if they are there."""
@@ -173,6 +187,28 @@ def program(function: Callable[..., Any], static: int = 0) -> Callable[..., Any]
     return call
 
 
+class _TracedError(Exception):
+    """It ends a call of `compile_ahead`."""
+
+
+_ahead = ContextVar("ahead", default=False)
+
+
+def compile_ahead(*calls: Callable[[], object]) -> None:
+    """Start to compile the first `batched` program of each call, and run none of them.
+
+    Tracing uses one core, and so does much of compiling. Programs that are sure to be needed are
+    ready sooner if each is traced while those before it are compiled.
+    """
+    if CORES == 1 or BATCHER.get():
+        return
+    context = copy_context()
+    context.run(_ahead.set, True)
+    for call in calls:
+        with suppress(_TracedError):
+            context.run(call)
+
+
 class Width(NamedTuple):
     """So many jobs run side by side, up to `turns` times in one call. Turns suit short jobs."""
 
@@ -214,6 +250,9 @@ def batched(
         shared = jax.device_put(shared, NamedSharding(_mesh(devices()), PartitionSpec()))
     key, first_chunk = (function, tuple(static.items()), lanes, shards), arguments(0)
     executable = _executable_for(key, partial(_sharded, *key), first_chunk)
+    if _ahead.get():
+        executable.start_compiling()
+        raise _TracedError
     # A batcher compiles an executable of its own, and fits that into memory.
     copies = 1 if BATCHER.get() else memory.copies_that_fit(executable.size, on_device=True)
     if not copies and lanes > 1:

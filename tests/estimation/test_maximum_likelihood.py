@@ -8,7 +8,7 @@ from hypothesis import strategies as st
 from scipy import optimize, stats
 
 import plantjax as pj
-from plantjax.estimation.lbfgs import maximise
+from plantjax.estimation.lbfgs import maximise, two_loop_recursion
 
 TIMES = np.arange(1.0, 13)
 
@@ -41,6 +41,25 @@ def table(result):
 
 def status(result, name):
     return result.summary["parameters"][name]["status"]
+
+
+@given(st.integers(0, 10**6), st.integers(1, 6))
+def test_the_two_loop_recursion_is_the_bfgs_update_of_a_matrix(seed, pairs):
+    random = np.random.default_rng(seed)
+    steps, gradient = random.normal(size=(pairs, 4)), 3 * random.normal(size=4)
+    falls = steps * random.uniform(0.1, 10, steps.shape)
+    products = (steps * falls).sum(1)
+    matrix = np.eye(4) * products[-1] / (falls[-1] @ falls[-1])
+    for step, fall, product in zip(steps, falls, products, strict=True):
+        left = np.eye(4) - np.outer(step, fall) / product
+        matrix = left @ matrix @ left.T + np.outer(step, step) / product
+
+    memory = np.zeros((pairs + 1, 2, 4, 2))  # the second run has no pair
+    scaled = np.stack([steps, falls], axis=1) / np.sqrt(products)[:, None, None]
+    memory[:pairs, ..., 0] = scaled[::-1]
+    found = two_loop_recursion(memory, np.column_stack([gradient, gradient]))
+    np.testing.assert_allclose(found[:, 0], matrix @ gradient, atol=1e-10)
+    np.testing.assert_allclose(found[:, 1], gradient / max(np.linalg.norm(gradient), 1))
 
 
 @given(st.integers(0, 10**6))

@@ -18,6 +18,7 @@ from jaxtyping import Float
 
 from plantjax.estimation.em.crank_nicolson import CrankNicolson, adapt_step_size
 from plantjax.estimation.em.replay import joined, path_length
+from plantjax.estimation.laplace_objective import LAPLACE
 from plantjax.filters.resampling import Weights
 from plantjax.filters.smoothing import lineages
 from plantjax.likelihoods.laplace.proposal import LaplaceProposal, laplace_proposal
@@ -216,7 +217,7 @@ class McmcSampler(Sampler):
     @property
     def diagnostics(self) -> dict[str, Any]:
         return {
-            "likelihood": "Laplace with importance sampling",
+            "likelihood": LAPLACE,
             "chains": self.paths,
             "acceptance": float(self.accepted.mean()),
         }

@@ -106,12 +106,14 @@ class LaplaceLikelihood(SampledLikelihood):
 
     def estimator(self, unit: Array, near: Array) -> Estimator:
         proposal = proposal_for(self.exact.ssm(unit, near), self.iterations)
+        return partial(self.estimate, unit, proposal)
 
-        def estimate(key: noise.Key, values: Array) -> tuple[Array, Array]:
-            sample = importance_sample(self.exact.ssm(unit, values), proposal, key, self.draws)
-            return sample.weights.log_mean, sample.log_weights
-
-        return estimate
+    def estimate(
+        self, unit: Array, proposal: LaplaceProposal, key: noise.Key, values: Array
+    ) -> tuple[Array, Array]:
+        """The estimate from this proposal, and its log weights."""
+        sample = importance_sample(self.exact.ssm(unit, values), proposal, key, self.draws)
+        return sample.weights.log_mean, sample.log_weights
 
     @property
     def weights(self) -> int:

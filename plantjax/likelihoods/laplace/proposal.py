@@ -38,52 +38,82 @@ __all__ = [
     "laplace_proposal",
     "likeliest_states",
     "log_weight",
+    "proposal_and_mode",
 ]
 
 _MOST_ITERATIONS = 40
 _TOLERANCE = 1e-3  # in log density. The proposal need not be exact: weights correct it.
 
 
+class _Search(NamedTuple):
+    proposal: LaplaceProposal
+    best: Array
+    step_size: Array
+    iteration: Array
+    done: Array
+
+
 @partial(jax.jit, static_argnames="iterations")  # so that all programs share one trace
 def laplace_proposal(ssm: StateSpaceModel, iterations: int | None = None) -> LaplaceProposal:
     """Iterate to convergence or, so as to be differentiable, a given number of times."""
+
+    def improve(search: _Search) -> _Search:
+        return _improved(ssm, search)[0]
+
+    first = _first_search(ssm)
+    if iterations:
+        return jax.lax.fori_loop(0, iterations, lambda _, search: improve(search), first).proposal
+    return jax.lax.while_loop(lambda search: ~search.done, improve, first).proposal
+
+
+def proposal_and_mode(ssm: StateSpaceModel, with_mode: Array) -> tuple[LaplaceProposal, Noise]:
+    """The converged proposal or, `with_mode`, the noise of its most probable path.
+
+    That path is the first half of one more iteration, so a program needs no more code for it.
+    """
+
+    def iterate(carry: tuple[_Search, Noise, Array]) -> tuple[_Search, Noise, Array]:
+        search = carry[0]
+        step_size = jnp.where(search.done, 1, search.step_size)
+        after, path = _improved(ssm, search._replace(step_size=step_size))
+        goes_on = ~jnp.where(with_mode, search.done, after.done)
+        return after, (path.initial_noise, path.noise), goes_on
+
+    first = _first_search(ssm)
+    start = first, (first.proposal.initial.base, first.proposal.steps.base), ~first.done
+    search, noise, _ = jax.lax.while_loop(lambda carry: carry[2], iterate, start)
+    return search.proposal, noise
+
+
+def _first_search(ssm: StateSpaceModel) -> _Search:
+    """Step 1."""
     refuse_discrete_draws(ssm.structure, "the Laplace approximation", "a particle method")
-    form = cheapest(ssm)
-    proposal = prior_proposal(ssm, form.most_rank)
-
-    class Search(NamedTuple):
-        proposal: LaplaceProposal
-        best: Array
-        step_size: Array
-        iteration: Array
-        done: Array
-
-    def improve(search: Search) -> Search:
-        path = follow(ssm, search.proposal, step_size=search.step_size)
-        value = path.log_joint
-        proposed, predicted_gain = form.solve(Linearised(ssm, path))
-        better = (value > search.best) & jnp.isfinite(predicted_gain)
-        search_failed = (search.step_size < 1e-3) | (search.iteration == 0)
-        finished = jnp.where(better, predicted_gain < _TOLERANCE, search_failed)
-        return Search(
-            proposal=jax.tree.map(partial(jnp.where, better), proposed, search.proposal),
-            best=jnp.where(better, value, search.best),
-            step_size=jnp.where(better, 1, search.step_size / 3),
-            iteration=search.iteration + 1,
-            done=finished | (search.iteration >= _MOST_ITERATIONS),
-        )
-
     one = jnp.ones((), ssm.dtype)
-    first = Search(
-        proposal=proposal,
+    return _Search(
+        proposal=prior_proposal(ssm, cheapest(ssm).most_rank),
         best=-jnp.inf * one,
         step_size=one,
         iteration=jnp.zeros((), int),
         done=jnp.zeros((), bool),
     )
-    if iterations:
-        return jax.lax.fori_loop(0, iterations, lambda _, search: improve(search), first).proposal
-    return jax.lax.while_loop(lambda search: ~search.done, improve, first).proposal
+
+
+def _improved(ssm: StateSpaceModel, search: _Search) -> tuple[_Search, Path]:
+    """Steps 2 to 4, and the path that was tried."""
+    path = follow(ssm, search.proposal, step_size=search.step_size)
+    value = path.log_joint
+    proposed, predicted_gain = cheapest(ssm).solve(Linearised(ssm, path))
+    better = (value > search.best) & jnp.isfinite(predicted_gain)
+    search_failed = (search.step_size < 1e-3) | (search.iteration == 0)
+    finished = jnp.where(better, predicted_gain < _TOLERANCE, search_failed)
+    after = _Search(
+        proposal=jax.tree.map(partial(jnp.where, better), proposed, search.proposal),
+        best=jnp.where(better, value, search.best),
+        step_size=jnp.where(better, 1, search.step_size / 3),
+        iteration=search.iteration + 1,
+        done=finished | (search.iteration >= _MOST_ITERATIONS),
+    )
+    return after, path
 
 
 def follow(
