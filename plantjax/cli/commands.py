@@ -74,9 +74,14 @@ def _compute(
     from plantjax.cli.running import run
 
     is_demo = command == "demo"
+    function = fit_and_filter if is_demo else getattr(pj, command)
+    if command == "filter":
+        from plantjax.workflows.filter import filter_for_saving
+
+        function = filter_for_saving
     job = CommandJob(
         command=command,
-        function=fit_and_filter if is_demo else getattr(pj, command),
+        function=function,
         config=config,
         options=options,
         out=out,

@@ -163,3 +163,20 @@ def test_so_has_a_likelihood_with_its_gradient(name, options, monkeypatch):
     np.testing.assert_allclose(
         jax.tree.leaves(found), jax.tree.leaves(expected), rtol=1e-9, equal_nan=False
     )
+
+
+@pytest.mark.slow
+def test_so_have_a_smoother_and_a_forecast(monkeypatch):
+    def run():
+        smoothed = pj.filter(plots(), "eks").predictions
+        fan = pj.forecast(plots(), as_of=14, until=30, draws=50).fan
+        return [table[["lower", "upper"]].to_numpy() for table in (smoothed, fan)]
+
+    expected = run()
+    pretend(monkeypatch)
+    for found, wanted in zip(run(), expected, strict=True):
+        assert np.isfinite(wanted).all()
+        np.testing.assert_allclose(found, wanted, rtol=1e-9)
+    waits = [n for own in compiling._executables.values() for n in waits_in_day_loops(own.traced)]
+    assert waits
+    assert not any(waits)
