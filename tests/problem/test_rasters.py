@@ -444,7 +444,7 @@ def with_zeros():
 @given(size=st.integers(4, 30))
 def test_chunks_have_one_shape_and_one_detection_limit_and_report_each_cell_once(with_zeros, size):
     chunks = Chunks.of_region(with_zeros, TotalsConfig(), size)
-    problems, places = zip(*map(chunks.make, range(chunks.count)), strict=True)
+    problems, places, _ = zip(*map(chunks.make, range(chunks.count)), strict=True)
     places = np.concatenate(places)
     assert sorted(places[places >= 0]) == list(range(23))
     assert len({str(jax.tree.map(np.shape, own.inference.dataset)) for own in problems}) == 1

@@ -26,6 +26,7 @@ _MOST_LEVELS = 10_000
 class ChunkProblem(NamedTuple):
     problem: Problem
     places: np.ndarray  # of its units among all the cells; −1 where another chunk reports one
+    cells: np.ndarray  # of its units, as positions in the flattened grid
 
 
 @dataclasses.dataclass(frozen=True, eq=False)
@@ -54,7 +55,7 @@ class Chunks:
             own = own if index else np.append(own, census.anchors)
             chunk = region.chunk(np.append(census.anchors, others[end - width : end]))
             places = np.where(np.isin(chunk.cells, own), np.searchsorted(cells, chunk.cells), -1)
-            return ChunkProblem(Problem._of(chunk.spec), places)
+            return ChunkProblem(Problem._of(chunk.spec), places, chunk.cells)
 
         weights, warnings = _weights(region, totals, cells)
         summary = {"units": len(cells), "warnings": warnings}
@@ -76,7 +77,7 @@ class Chunks:
         names, units = np.array(problem.unit_names, object), np.arange(len(problem.unit_names))
         return cls(
             count=1,
-            make=lambda _: ChunkProblem(problem, units),
+            make=lambda _: ChunkProblem(problem, units, units),
             grid=MapGrid(xr.Dataset(coords={"unit": names}), {"unit": len(names)}, {}),
             cells=units,
             without_weather=units[:0],

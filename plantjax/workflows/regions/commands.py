@@ -26,6 +26,7 @@ from plantjax.workflows.extrapolation import extrapolation_warnings
 from plantjax.workflows.forecast.forecasting import loss_status
 from plantjax.workflows.model_error import with_fitted_model_error
 from plantjax.workflows.regions import cell_results
+from plantjax.workflows.regions.cell_fits import correlation_maps
 from plantjax.workflows.regions.cell_results import CellResults, CellValues
 from plantjax.workflows.regions.chunks import Chunks
 from plantjax.workflows.regions.shared_uncertainty import loading_bounds
@@ -42,7 +43,7 @@ _INDEPENDENT_ERRORS = (
     "bias of the satellite product."
 )
 _CORRELATED_CELLS = (
-    "Neighbouring cells may differ from the model in the same way, so the intervals of the totals "
+    "Neighbouring cells may differ from the model or a prior alike, so the intervals of the totals "
     "take the cells as perfectly correlated. The column sd_if_independent has the other extreme."
 )
 _HELD_PARAMETERS = (
@@ -86,8 +87,8 @@ def chunks_of(region: Region, scenarios: ScenarioEntries, totals: TotalsEntry) -
         return Chunks.of_region(region, request.totals or TotalsConfig())
 
 
-def note_on_totals(problem: Problem) -> str:
-    return _CORRELATED_CELLS if has_model_error(problem) else _INDEPENDENT_ERRORS
+def note_on_totals(correlated: bool) -> str:
+    return _CORRELATED_CELLS if correlated else _INDEPENDENT_ERRORS
 
 
 def has_model_error(problem: Problem) -> bool:
@@ -120,7 +121,7 @@ def fit_region(
     start = checked_start(region, start, "unit")
     seed = resolve_call(Problem._of(region.sample), "fit", seed, None).seed
 
-    def run(problem: Problem) -> CellResults:
+    def run(problem: Problem, _: np.ndarray) -> CellResults:
         found = method_outcome(problem, "fit", seed, start, silent, method, **options)
         problem, outcome = found.problem, found.outcome
         table, dataset = outcome.tables["status"](), problem.inference.dataset
@@ -133,11 +134,17 @@ def fit_region(
         parameters = _parameter_maps(problem, outcome)
         shares = _loading_shares(problem, {} if found.method.maximises else parameters, start)
         maps, summands = cell_results.from_bands(problem, bands, shares)
-        maps |= parameters | _likelihood_map(table["log_likelihood"])
+        maps |= parameters | correlation_maps(problem, outcome)
+        maps |= _likelihood_map(table["log_likelihood"])
         rows = enumerate(zip(table["status"], table["warning"], strict=True))
         statuses = {unit: Status(status, text) for unit, (status, text) in rows if status != "ok"}
         return CellResults(
-            problem, found.method.name, maps, statuses, summands, notes=[note_on_totals(problem)]
+            problem,
+            found.method.name,
+            maps,
+            statuses,
+            summands,
+            notes=[note_on_totals(has_model_error(problem))],
         )
 
     chunks, request = chunks_of(region, [], totals), identity_of(start, method, options)
@@ -166,7 +173,7 @@ def filter_region(
             sample, configure(sample, "filter", choice or region.config.filter.method, given), start
         )
 
-    def run(problem: Problem) -> CellResults:
+    def run(problem: Problem, _: np.ndarray) -> CellResults:
         problem = with_fitted_model_error(with_levels_of(problem, start), saved, new_units=False)
         found = method_outcome(problem, "filter", seed, start, silent, method, **options)
         problem, outcome = found.problem, found.outcome
@@ -191,7 +198,7 @@ def filter_region(
             summands=summands,
             innovations=innovations,
             warnings=found.update.warnings if found.update else (),
-            notes=[_HELD_PARAMETERS if holds else note_on_totals(problem)],
+            notes=[_HELD_PARAMETERS if holds else note_on_totals(has_model_error(problem))],
             diagnostics={"particles": particles},
         )
 
@@ -216,8 +223,9 @@ def simulate_region(
         if options[key]:
             raise InputError(f"simulate.{key}: a region does not take it; `runs` sets its draws")
 
-    def run(problem: Problem) -> CellResults:
-        problem, _, _, uncertainty, _, _ = with_saved_fit(problem, seed, start, given)
+    def run(problem: Problem, _: np.ndarray) -> CellResults:
+        call = with_saved_fit(problem, seed, start, given)
+        problem, uncertainty = call.problem, call.uncertainty
         inference, structure = problem.inference, problem.inference.dataset.structure
         varies = structure.is_stochastic or structure.discrepancy or uncertainty.exists
         runs = options["runs"] or (RUNS if varies else 1)
@@ -228,7 +236,6 @@ def simulate_region(
         from_priors = bool((uncertainty.is_drawn & ~uncertainty.is_estimated).any())
         correlated = has_model_error(problem) or from_priors
         maps, summands = cell_results.from_draws(problem, draws, {}, correlated)
-        note = _CORRELATED_CELLS if correlated else _INDEPENDENT_ERRORS
         if structure.events:
             units, steps = np.arange(len(losses)), np.asarray(inference.dataset.steps)
             table = events.from_samples(units, steps, {own: draws[own] for own in structure.events})
@@ -240,7 +247,7 @@ def simulate_region(
             statuses={unit: loss_status(own) for unit, own in enumerate(losses) if own > 0},
             summands=summands,
             warnings=uncertainty.warnings,
-            notes=[*uncertainty.notes, *[note] * bool(varies)],
+            notes=[*uncertainty.notes, *[note_on_totals(correlated)] * bool(varies)],
             diagnostics={"runs": runs},
         )
 

@@ -1,6 +1,8 @@
 """The ensemble forecast of a region or of tables, as maps."""
 
+import os
 from collections.abc import Mapping, Sequence
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -8,11 +10,12 @@ import pandas as pd
 
 from plantjax.core.exceptions import InputError
 from plantjax.core.space import Space
+from plantjax.filters.priors import Sampler
 from plantjax.filters.status import Status, unusable, worst_of
 from plantjax.problem.config_parsing import error_context
 from plantjax.problem.problem import Problem
 from plantjax.problem.totals import UnitWeights
-from plantjax.results.result import Result
+from plantjax.results.result import Result, load_result
 from plantjax.ssm.inference_problem import Progress
 from plantjax.workflows.extrapolation import extrapolation_warnings
 from plantjax.workflows.forecast.ensemble import EnsembleSizes, run_ensembles
@@ -21,6 +24,7 @@ from plantjax.workflows.forecast.forecasting import WeatherScenarios, few_weathe
 from plantjax.workflows.forecast.preparation import ForecastCall, prepared
 from plantjax.workflows.forecast.weather_scenarios import past_of
 from plantjax.workflows.regions import cell_results
+from plantjax.workflows.regions.cell_fits import CellEstimates, CellFits, is_fit_of_cells
 from plantjax.workflows.regions.cell_results import LEFT_OUT, CellResults
 from plantjax.workflows.regions.chunks import Chunks
 from plantjax.workflows.regions.commands import (
@@ -50,6 +54,9 @@ _NOT_UPDATED = (
     "Parameters that the cells share were not updated by their observations: {}. With --each unit, "
     "each cell would update its own."
 )
+_FROM_CELL_FITS = (
+    "Each cell's parameters are drawn from its saved fit. Its observations set the state only."
+)
 _NOTHING_LEARNT = (
     "The observations changed nothing: the model has no noise or model error, and no cell has "
     "parameters of its own. Use --each unit."
@@ -70,7 +77,10 @@ def forecast_maps(
     sample = Problem._of(region.sample) if region else problem
     _, seed, options = resolve_call(sample, "forecast", seed, None, **{**given, "each": ""})
     each = given["each"] or problem.config.forecast.each
-    start, given = checked_start(region, start, each), {**given, "each": ""}
+    start = load_result(start) if isinstance(start, str | os.PathLike) else start
+    request = identity_of(start)
+    fits = CellFits.of(start, region) if region and is_fit_of_cells(start) else None
+    start, given = checked_start(region, None if fits else start, each), {**given, "each": ""}
     if region:
         if options["units"]:
             raise InputError("forecast.units: choose the cells of a region with a layer `mask`")
@@ -84,19 +94,25 @@ def forecast_maps(
     checksums = of_sample.whole._spec.checksums
     read = {name: checksums[name] for name in options["weathers"]}
     chunks.summary["warnings"] += extrapolation_warnings(of_sample.whole, of_sample.scenario_sets)
+    if fits and len(of_sample.whole.observations) < len(sample.observations):
+        raise InputError(
+            "forecast.as_of: the saved fit of each cell has used later observations; leave `as_of` "
+            "out, or forecast with --each unit from priors"
+        )
     if region:
         chunks.summary["checksums"] = chunks.summary["checksums"] | read
 
-    def run(chunk: Problem) -> CellResults:
+    def run(chunk: Problem, cells: np.ndarray) -> CellResults:
         # In a region, a cell that starts too late is refused, where tables would pass it over.
         named = {**given, "units": chunk.unit_names} if region else given
-        return _forecast(prepared(chunk, start, seed, named, frames), bool(each))
+        estimates = fits.estimates(cells, list(chunk.unit_names)) if fits else None
+        return _forecast(prepared(chunk, start, seed, named, frames), bool(each), estimates)
 
-    request = identity_of(start, given, each, read)
+    request += repr((given, each, read))
     result = run_chunks(
         chunks, run, command="forecast", request=request, seed=seed, progress=progress
     )
-    result.summary |= {"each": "unit"} if each else {}
+    result.summary |= {"each": "unit"} if each or fits else {}
     return result
 
 
@@ -117,14 +133,19 @@ def _weights(
     return weights
 
 
-def _forecast(call: ForecastCall, each: bool) -> CellResults:
+def _forecast(call: ForecastCall, each: bool, estimates: CellEstimates | None) -> CellResults:
     whole, options, scenario_sets = call.whole, call.options, call.scenario_sets
     inference, dataset = whole.inference, whole.inference.dataset
     if inference.population or inference.groupings or whole._spec.level_effects:
         raise refusal_of_random()
     units = np.array([own.unit for own in scenario_sets])
     space, own = _space_of_any_unit(whole, each)
-    prior, shared = PriorFromFit(space, call.saved), [n for n in inference.free if n not in own]
+    prior = PriorFromFit(space, call.saved)
+    sampler: Sampler = prior.draw
+    if estimates:  # like shared parameters, a cell's fitted ones are drawn and not updated
+        space, own = estimates.space(space), ()
+        sampler = partial(estimates.draw, space)
+    shared = [name for name in inference.free if name not in own]
     if own and prior.informed(whole.observations).any():
         raise InputError(
             "the saved fit has used some of these observations, which an ensemble forecast would "
@@ -139,7 +160,8 @@ def _forecast(call: ForecastCall, each: bool) -> CellResults:
         has_own=bool(own),
         shares=bool(shared),
     )
-    found = run_ensembles(inference, space, prior.draw, own, scenario_sets, sizes, call.seed)
+    typical = 0 if estimates else None
+    found = run_ensembles(inference, space, sampler, own, scenario_sets, sizes, call.seed, typical)
     draws, parameters = (
         {name: _of_all_units(table, units, dataset.units) for name, table in tables.items()}
         for tables in (found.outputs, found.parameters)
@@ -151,10 +173,12 @@ def _forecast(call: ForecastCall, each: bool) -> CellResults:
     # What a filter could not explain says more than that the draws were lost.
     lossy = set(units[losses[units] > _TOLERATED_LOSS].tolist()) - unusable(statuses)
     statuses = dict(worst_of(statuses, {unit: loss_status(losses[unit]) for unit in lossy}))
+    if estimates:
+        statuses = dict(worst_of(estimates.statuses, statuses))
     for unit in np.setdiff1d(range(dataset.units), units).tolist():
         statuses[unit] = Status(LEFT_OUT, "")
 
-    correlated = has_model_error(whole)
+    correlated = has_model_error(whole) or bool(estimates and estimates.rest_on_priors)
     maps, summands = cell_results.from_draws(whole, draws, options["thresholds"], correlated)
     if own and not correlated:
         places = space.index[:, [inference.free.index(name) for name in own]]
@@ -162,7 +186,7 @@ def _forecast(call: ForecastCall, each: bool) -> CellResults:
         members = summands.values[:, 0, :, some], [parameters[name][:, some] for name in own]
         loadings = parameter_loadings(*members, space, places, prior.draw)
         summands = summands._replace(loadings=loadings[:, None])
-    notes = [note_on_totals(whole)]
+    notes = [note_on_totals(correlated)]
     if structure.events:
         fits, times = [call.saved] if call.saved else [], {n: draws[n] for n in structure.events}
         every, ends = np.arange(dataset.units), whole._spec.seasons.steps
@@ -176,6 +200,9 @@ def _forecast(call: ForecastCall, each: bool) -> CellResults:
     warnings = [*prior.warnings, *(own.text for own in few_weathers(dataset, scenario_sets))]
     if dataset.measurements:
         maps |= cell_results.scatter_map(_of_all_units(scatter, units, dataset.units))
+    if estimates:
+        notes.append(_FROM_CELL_FITS)
+    elif dataset.measurements:
         notes += [_NOT_UPDATED.format(", ".join(shared))] * bool(shared)
         warnings += [_NOTHING_LEARNT] * (sizes.particles == 1 and not structure.discrepancy)
     diagnostics = {"draws": sizes.members, "particles": sizes.particles}

@@ -48,7 +48,7 @@ _MOST_THREADS = 4  # the reading of a chunk holds Python's lock, so that more wo
 @confirming_once()
 def run_chunks(
     chunks: Chunks,
-    run: Callable[[Problem], CellResults],
+    run: Callable[[Problem, np.ndarray], CellResults],
     *,
     command: str,
     request: Any,
@@ -56,15 +56,16 @@ def run_chunks(
     progress: Progress,
     dates: np.ndarray | None = None,
 ) -> Result:
-    """`request` holds all that `run` depends on but its problem, for the checkpoints.
+    """`run` takes a chunk's problem and its cells.
 
-    `dates` are those of any maps that have a time dimension.
+    `request` holds all else that it depends on, for the checkpoints. `dates` are those of any
+    maps that have a time dimension.
     """
 
     def answer(index: int) -> Arrays:
         def compute() -> Arrays:
-            problem, places = chunks.make(index)
-            found = run(problem)
+            problem, places, cells = chunks.make(index)
+            found = run(problem, cells)
             summary = None if index else _summary(found, command, seed)
             return _reduced(found, places, chunks, summary).arrays()
 

@@ -68,7 +68,7 @@ class PartialSums(NamedTuple):
         check_size("levels × dates × outputs × draws", levels, *like.sums.shape[1:])
         zeros = [np.zeros((levels, *own.shape[1:])) for own in like[1:-2]]
         first, last = np.full((2, levels), [[np.inf], [-np.inf]])
-        return cls(np.arange(levels), *zeros, first, last)
+        return cls._make([np.arange(levels), *zeros, first, last])
 
     def add(self, part: "PartialSums") -> None:
         """To sums that have every level."""
