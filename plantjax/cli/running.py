@@ -18,7 +18,6 @@ from plantjax.cli.jobs import CommandJob
 from plantjax.cli.outputs import WRITTEN
 from plantjax.cli.terminal import progress_bars, show_result
 from plantjax.core.behaviour import confirming_once
-from plantjax.estimation.bands import expecting_bands
 from plantjax.problem.record import encode, read_record
 from plantjax.results.atomic_writes import finish, locate
 from plantjax.results.folders import RECORD, REPORT, check_destination, reporting_os_errors
@@ -78,6 +77,8 @@ def run(job: CommandJob) -> None:
 def _expecting_bands(command: str, problem: Any) -> AbstractContextManager[None]:
     """A command always saves the bands of its fit, which a call from Python may never read."""
     if command in ("fit", "demo") and isinstance(problem, pj.Problem) and not problem._region:
+        from plantjax.estimation.bands import expecting_bands
+
         return expecting_bands(problem.inference)
     return nullcontext()
 
