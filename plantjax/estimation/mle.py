@@ -172,6 +172,10 @@ def _checked_outcome(
     fits, found = _checked_fits(
         objective, scales, multi_start, peak, seed, profile=profile, **options
     )
+    if found.best.search == "gradient" and (
+        resumed := peaks.resumed_search(objective, scales, multi_start, found.best.peak.values[0])
+    ):
+        return _checked_outcome(objective, scales, *resumed, seed, profile, **options)
     outcome = fits.alone(objective.space, found)
     outcome = dataclasses.replace(
         outcome, diagnostics={"likelihood": "exact"} | outcome.diagnostics

@@ -26,7 +26,7 @@ from plantjax.estimation.degrees_of_freedom import (
     of_scales,
     sparse,
 )
-from plantjax.estimation.lbfgs import Optima, maximise, replaced
+from plantjax.estimation.lbfgs import OUTRUN, Optima, maximise, replaced
 from plantjax.estimation.multistart import (
     COARSE_TOLERANCE,
     MultiStart,
@@ -41,6 +41,7 @@ SAME_PEAK = 0.02
 _MOST_REFINEMENTS = 5
 _ILL_CONDITIONED = 1e4  # a variance inflation factor
 _CURVED = 20.0  # a gain which shows that a start lay far off the ridge
+_STALLED = 1.0  # a gain after the search, which shows that its starts had stalled
 _SCREENING_STARTS = 2  # the starts of each fit in a stack, unless they end on different maxima
 
 
@@ -86,6 +87,31 @@ def highest_peak(
     ascend = partial(maximise, objective, basis=objective.scales, tolerance=COARSE_TOLERANCE)
     searched = multi_start.flat & ~np.asarray(idle) & np.isfinite(best.values)[:, None]
     return multi_start, search_on_grids(objective, best, searched, ascend)
+
+
+def resumed_search(
+    objective: Objective, scales: Sequence[Scale], multi_start: MultiStart, checked: float
+) -> tuple[MultiStart, Optima] | None:
+    """A lone fit's search with its outrun starts finished, if one ends above the `checked` value.
+
+    They are finished only if that value lies well above every start. L-BFGS then stalls on this
+    likelihood, so a start that was slow may still have been on its way to the highest maximum.
+    """
+    optima = multi_start.optima
+    runs = np.flatnonzero(optima.status == OUTRUN)
+    if not len(runs) or checked < optima.values.max() + _STALLED:
+        return None
+    reached = maximise(
+        objective,
+        optima.points[runs],
+        basis=objective.scales,
+        fits=np.zeros_like(runs),
+        tolerance=COARSE_TOLERANCE,
+    )
+    reached = reached._replace(iterations=reached.iterations + optima.iterations[runs])
+    multi_start = multi_start._replace(optima=replaced(optima, runs, reached))
+    best = _best(objective.space, multi_start.by_fit, scales)
+    return (multi_start, best) if best.values[0] > checked + SAME_PEAK else None
 
 
 def check_count(space: Space, profile: bool) -> None:
