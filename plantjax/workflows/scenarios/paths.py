@@ -176,7 +176,7 @@ def _continued(
     ssm: StateSpaceModel, state: State, normals: Array, start: Array, times: Array
 ) -> Outputs:
     def advance(state: State, span: Array) -> tuple[State, Outputs]:
-        state = advanced(ssm, state, normals, *span)
+        state = advanced(ssm, state, normals, span[0], span[1])
         return state, ssm.outputs(state)
 
     spans = jnp.stack([jnp.append(start, times[:-1]), times], axis=1)
