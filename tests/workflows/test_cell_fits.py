@@ -83,3 +83,12 @@ def test_a_fit_of_something_else_is_refused(fit):
     ]:
         with pytest.raises(pj.InputError, match=cause):
             pj.forecast(problem, until=END, start_from=fit, **keys)
+
+
+def test_a_cell_whose_data_say_nothing_of_a_parameter_does_not_take_it_as_known():
+    observed = rasters().assign_coords(time=pd.date_range("2021-05-01", periods=4, freq="5D"))
+    observed["lai"][1:, 2, 3] = np.nan  # seen only at time 0
+    problem = region(observed, {"first": {}, "rate": {}})
+    result = pj.forecast(problem, until=END, start_from=pj.fit(problem, each="unit"))
+    assert np.isnan(result.maps["lai_sd"][2, 3])
+    assert result.totals["units"].iloc[0] == 10

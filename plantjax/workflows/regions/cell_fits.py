@@ -32,6 +32,10 @@ from plantjax.workflows.regions.cell_results import (
 from plantjax.workflows.saved_fit.quantiles import through_intervals
 
 _QUANTILES = ("estimate", "lower", "upper")
+_NO_INTERVAL = (
+    "The saved fit has no finite interval for {}. Give it two bounds and fit again, or forecast "
+    "with --each unit from priors."
+)
 
 
 def is_fit_of_cells(start: Any) -> bool:
@@ -131,19 +135,23 @@ class CellFits:
 
     def estimates(self, cells: np.ndarray, names: list[str]) -> CellEstimates:
         read, count = self.maps.read, len(self.free)
-        quantiles = [[read(f"{name}_{own}", cells) for name in self.free] for own in _QUANTILES]
+        rows = [[read(f"{name}_{own}", cells) for name in self.free] for own in _QUANTILES]
+        quantiles = np.array(rows).mT
         correlations = np.tile(np.eye(count), (len(cells), 1, 1))
         for (i, first), (j, second) in combinations(enumerate(self.free), 2):
             values = np.nan_to_num(read(_correlation_name(first, second), cells)).clip(-1, 1)
             correlations[:, i, j] = correlations[:, j, i] = values
         codes = np.nan_to_num(read("status", cells), nan=CELL_STATUSES.index(LEFT_OUT)).astype(int)
+        statuses = {unit: _status(CELL_STATUSES[code]) for unit, code in enumerate(codes) if code}
+        # Held at its estimate, such a parameter would look exactly known.
+        is_open = np.isfinite(quantiles[0]) & ~np.isfinite(quantiles).all(0)
+        for unit, place in np.argwhere(is_open).tolist():
+            statuses[unit] = Status("failed", _NO_INTERVAL.format(self.free[place]))
         return CellEstimates(
             names=names,
-            quantiles=np.array(quantiles).mT,
+            quantiles=quantiles,
             correlations=correlations,
-            statuses={
-                unit: _status(CELL_STATUSES[code]) for unit, code in enumerate(codes) if code
-            },
+            statuses=statuses,
             rest_on_priors=self.rest_on_priors,
         )
 
