@@ -198,9 +198,10 @@ def compile_ahead(*calls: Callable[[], object]) -> None:
     """Start to compile the first `batched` program of each call, and run none of them.
 
     Tracing uses one core, and so does much of compiling. Programs that are sure to be needed are
-    ready sooner if each is traced while those before it are compiled.
+    ready sooner if each is traced while those before it are compiled. An accelerator's compiler
+    times its kernels to choose among them, so there programs are compiled one at a time.
     """
-    if CORES == 1 or BATCHER.get():
+    if CORES == 1 or BATCHER.get() or not on_cpu():
         return
     context = copy_context()
     context.run(_ahead.set, True)

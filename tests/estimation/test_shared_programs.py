@@ -50,6 +50,7 @@ def test_expected_bands_are_the_program_that_the_fit_then_uses(
     process_sd, compilations, monkeypatch
 ):
     monkeypatch.setattr(compiling, "CORES", 2)
+    monkeypatch.setattr(compiling, "on_cpu", lambda: True)
     problem = pj.Problem(
         "soil_carbon",
         soil_data(5, np.arange(0, 44, 2)),

@@ -10,6 +10,7 @@ from plantjax.runtime.compiling import batched, compile_ahead
 @pytest.fixture(autouse=True)
 def two_cores(monkeypatch):
     monkeypatch.setattr(compiling, "CORES", 2)
+    monkeypatch.setattr(compiling, "on_cpu", lambda: True)
 
 
 def shifted(shift, job, power):
@@ -32,7 +33,6 @@ def test_a_program_is_compiled_once_and_not_run_ahead(compilations):
 
 def test_a_fault_of_the_compiler_reaches_the_call_that_needs_the_program(monkeypatch):
     monkeypatch.setattr(compiling, "cpu_compiler_options", lambda: {"no_such_option": 1})
-    monkeypatch.setattr(compiling, "on_cpu", lambda: True)
     call = partial(batched, shifted, 1.0, np.arange(3.0), 4, power=3)
     compile_ahead(call)
     with pytest.raises(Exception, match="no_such_option"):
