@@ -93,7 +93,7 @@ def fuji(reference: Path) -> Row:
         reference / "trees/mtg_fuji_42_47.txt", attributes, transitions="shared"
     ).inference
     model = random_models(inference, 4, 1, np.random.default_rng(0))
-    (ours,) = warm(lambda: iterate(model, inference.merged, True), repeats=50)
+    (ours,) = warm(lambda: iterate(inference, model), repeats=50)
     note = "an iteration; the peer was timed on a 2.8 GHz Xeon"
     return Row("tree EM, Fuji", 1e3 * ours / ROUND, "tree_statistic", TREE_STATISTIC, 5, "ms", note)
 
@@ -108,7 +108,7 @@ def chains(count: int = 2_000, length: int = 10) -> Row:
     model = random_models(inference, 4, 1, random)
 
     def ours() -> float:
-        return float(iterate(model, inference.merged, False)[1][-1, 0])
+        return float(iterate(inference, model)[1][-1, 0])
 
     def theirs() -> float:
         peer = GaussianHMM(
@@ -136,10 +136,11 @@ def large(shape: str, size: int) -> None:
     inference = _problem(
         parent, random.random(size) < 0.5, random.normal(2 * (vertex % 4))
     ).inference
-    data, read = inference.merged, time.perf_counter() - began
+    assert inference.nodes > size // 2
+    read = time.perf_counter() - began
     with stopwatch() as timing:
         model = random_models(inference, 4, 1, random)
-        (seconds,) = warm(lambda: iterate(model, data, False), repeats=1)
+        (seconds,) = warm(lambda: iterate(inference, model), repeats=1)
         assert np.isfinite(decode(inference, model).log_joint)
     memory = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / 1e6
     print(json.dumps({"iteration": seconds / ROUND, "read": read, "memory": memory} | timing))

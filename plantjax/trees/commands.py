@@ -13,7 +13,7 @@ from plantjax.core.exceptions import InputError
 from plantjax.problem.config import ConfigError
 from plantjax.results.publishing import criteria
 from plantjax.results.result import Result, load_result
-from plantjax.runtime.compiling import stopwatch
+from plantjax.runtime.compiling import compile_ahead, stopwatch
 from plantjax.ssm.inference_problem import Progress
 from plantjax.ssm.outcome import Finding, Outcome
 from plantjax.trees import decoding, estimating
@@ -45,6 +45,7 @@ def fit(spec: TreeSpecification, config: TreeConfig, start: Start, progress: Pro
         raise ConfigError("tree.states", f"the model to start from has {given.states} states")
     priors = {key: entry.prior for key, entry in config.parameters.items()}
     with stopwatch() as timing:
+        compile_ahead(*estimating.first_calls(name, inference, tree.states))
         found = em(
             inference,
             tree.states,

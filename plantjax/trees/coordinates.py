@@ -51,11 +51,13 @@ class ParameterGroup(NamedTuple):
 
 
 def groups_of(
-    inference: TreeInferenceProblem, model: TreeModels, decoded: Decoded
+    inference: TreeInferenceProblem, model: TreeModels, decoded: Decoded | None = None
 ) -> list[ParameterGroup]:
-    """Every real parameter of a model."""
+    """Every real parameter of a model. Those of which the decoding has no data are not informed."""
     places = unflattened(model, np.arange(len(flattened(model))))
-    counts, states = decoded.transitions.sum(2), range(model.states)
+    states = range(model.states)
+    counts = decoded.transitions.sum(2) if decoded else np.ones((3, model.states))
+    weights = decoded.probabilities if decoded else np.ones((len(inference.forest), model.states))
     at, allowed = places.matrices[..., 0], inference.allowed(model.states)
     groups = [
         ParameterGroup(
@@ -69,11 +71,11 @@ def groups_of(
         for i in states:
             targets = np.flatnonzero(allowed[SUCCESSOR, i])
             row = [ReportedParameter(f"{kind}[{i + 1},{j + 1}]", at[edges, i, j]) for j in targets]
-            groups.append(ParameterGroup(row, True, counts[edges, i].sum() > NO_DATA))
+            groups.append(ParameterGroup(row, True, bool(counts[edges, i].sum() > NO_DATA)))
     for j, (name, law, column) in enumerate(
         zip(inference.names, inference.laws, inference.columns, strict=True)
     ):
-        measured = ~np.isnan(inference.values[:, j]) @ decoded.probabilities > NO_DATA
+        measured = ~np.isnan(inference.values[:, j]) @ weights > NO_DATA
         for k in states:
             where = {
                 key: np.array(value)[..., None] for key, value in places.emission_of(j, k).items()

@@ -8,7 +8,7 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
-from plantjax.runtime.compiling import program
+from plantjax.runtime.compiling import batched, program
 from plantjax.trees import recursion
 from plantjax.trees.emissions import Emission
 from plantjax.trees.model import ForestData, TreeInferenceProblem, TreeModels
@@ -25,7 +25,9 @@ class Decoded(NamedTuple):
 
 def decode(inference: TreeInferenceProblem, model: TreeModels) -> Decoded:
     """Viterbi's states, the marginal probabilities and the entropy profile, under one model."""
-    likelihood, joint, *by_node, transitions = jax.device_get(_decode(model, inference.whole))
+    job = jax.tree.map(lambda array: array[None], inference.prepared(model))
+    found = batched(_decode, inference.whole, job, 1)
+    likelihood, joint, *by_node, transitions = (array[0] for array in found)
     states, probabilities, entropy = (array[: len(inference.forest), ..., 0] for array in by_node)
     return Decoded(
         log_likelihood=likelihood.item(),
@@ -47,7 +49,7 @@ def sample_states(
     """Whole trees of states, [runs, vertices]: given the data, or else from the model alone."""
     data = inference.whole
     shape = (len(data.columns[0].code), model.states, 1)
-    scores = np.asarray(_upward(model, data)) if informed else 0
+    scores = np.asarray(_upward(inference.prepared(model), data)) if informed else 0
     draws = (
         _backtrack(model.matrices, scores + random.gumbel(size=shape), data.schedule)
         for _ in range(runs)
@@ -71,15 +73,12 @@ def log_densities(
     inference: TreeInferenceProblem, model: TreeModels, attribute: int, values: np.ndarray
 ) -> np.ndarray:
     """Each state's distribution at these values: [values, states]."""
-    with jax.ensure_compile_time_eval():
-        table = _log_density(
-            inference.laws[attribute], model.emissions[attribute], values[:, None, None]
-        )
-    return np.asarray(table)[..., 0]
+    law, parameters = inference.laws[attribute], model.emissions[attribute]
+    with np.errstate(all="ignore"):  # a saved model may have extreme values
+        return law.log_density(parameters, values[:, None, None])[..., 0]
 
 
-@program
-def _decode(model: TreeModels, data: ForestData) -> tuple[Array, ...]:
+def _decode(data: ForestData, model: TreeModels) -> tuple[Array, ...]:
     log_emissions = data.log_emissions(model)
     found = recursion.expect(model.matrices, log_emissions, data.schedule, data.ordered)
     states, joint = recursion.viterbi(model.matrices, log_emissions, data.schedule)
@@ -100,4 +99,3 @@ def _upward(model: TreeModels, data: ForestData) -> Array:
 
 
 _backtrack = program(recursion.backtrack)
-_log_density = jax.jit(lambda law, *given: law.log_density(*given), static_argnums=0)

@@ -1,6 +1,8 @@
 """Emission distributions: those of an attribute given the state. Counts are in `counts`.
 
 Values repeat, so a distribution sees only the distinct ones, with a weight for each in each state.
+`log_density` and `improve` run in compiled programs, and `revise` in NumPy. Densities and estimates
+take NumPy arrays too, so that a start or a plot compiles nothing.
 """
 
 import abc
@@ -8,15 +10,14 @@ import dataclasses
 import math
 from typing import Any, ClassVar, NamedTuple
 
-import jax.numpy as jnp
+import jax.scipy.special
 import numpy as np
-from jax import Array
-from jax.scipy import special, stats
+import scipy.special
 from jaxtyping import Float, Int
 
 EmissionParameters = dict[str, Any]
 """Arrays whose last two axes are the states and the models."""
-StateTable = Float[Array, "values states models"]
+StateTable = Float[Any, "values states models"]
 
 LOG_ZERO = -1e6
 """The log of 0, kept finite so that a model which rules out a value can still be improved."""
@@ -46,9 +47,14 @@ class FreeEmissionParameter(NamedTuple):
 class Emission(abc.ABC):
     name: ClassVar[str]
     real: ClassVar[tuple[str, ...]] = ()  # the parameters that take a prior
+    revises: ClassVar[bool] = False  # whether `revise` does anything
 
     @abc.abstractmethod
-    def log_density(self, parameters: EmissionParameters, values: Array) -> StateTable: ...
+    def log_density(self, parameters: EmissionParameters, values: Any) -> StateTable: ...
+
+    def prepared(self, parameters: EmissionParameters, values: np.ndarray) -> EmissionParameters:
+        """The parameters, with any part of the log density that only `revise` changes."""
+        return parameters
 
     @abc.abstractmethod
     def estimate(self, column: AttributeColumn, weights: StateTable) -> EmissionParameters:
@@ -63,7 +69,7 @@ class Emission(abc.ABC):
     def revise(
         self, parameters: EmissionParameters, column: AttributeColumn, weights: StateTable
     ) -> EmissionParameters:
-        """The part of the M step that is too costly to do at every iteration."""
+        """The part of the M step that is too costly to do at every iteration. It is in NumPy."""
         return parameters
 
     @abc.abstractmethod
@@ -84,16 +90,32 @@ class Emission(abc.ABC):
         return 0.0
 
 
-def normalised(weights: Array, axis: int, allowed: Any = 1.0) -> Array:
+def normalised(weights: Any, axis: int, allowed: Any = 1.0) -> Any:
     """Probabilities in proportion to the weights, or all equal if there is no weight."""
-    weights = allowed * (weights + 1e-200)
-    return allowed * jnp.maximum(weights / weights.sum(axis, keepdims=True), MIN_PROBABILITY)
+    xp, weights = weights.__array_namespace__(), allowed * (weights + 1e-200)
+    return allowed * xp.maximum(weights / weights.sum(axis, keepdims=True), MIN_PROBABILITY)
 
 
-def moments(values: Array, weights: StateTable) -> tuple[Array, Array]:
+def normalised_weights(column: AttributeColumn, weights: StateTable) -> StateTable:
+    """Weights that sum to 1 in each state. A state with no value gets the pooled frequencies."""
+    xp, total = weights.__array_namespace__(), weights.sum(0)
+    pooled = column.seen / column.seen.sum()
+    return xp.where(total > 1e-9, weights / xp.maximum(total, 1e-9), pooled)
+
+
+def moments(values: Any, weights: StateTable) -> tuple[Any, Any]:
     """The mean and the variance, under weights that add up to 1."""
     mean = (weights * values).sum(-3)
     return mean, (weights * (values - mean[..., None, :, :]) ** 2).sum(-3)
+
+
+def _special(xp: Any) -> Any:
+    return scipy.special if xp is np else jax.scipy.special
+
+
+def _normal_log_density(values: Any, mean: Any, sd: Any) -> StateTable:
+    xp = values.__array_namespace__()
+    return -0.5 * ((values - mean) / sd) ** 2 - xp.log(math.sqrt(2 * math.pi) * sd)
 
 
 @dataclasses.dataclass(frozen=True)
@@ -103,14 +125,14 @@ class CategoricalEmission(Emission):
     name = "categorical"
     categories: tuple[str, ...]
 
-    def log_density(self, parameters: EmissionParameters, values: Array) -> StateTable:
-        return jnp.log(jnp.maximum(parameters["probabilities"], MIN_PROBABILITY))[
-            values.ravel().astype(int)
-        ]
+    def log_density(self, parameters: EmissionParameters, values: Any) -> StateTable:
+        xp = values.__array_namespace__()
+        logs = xp.log(xp.maximum(parameters["probabilities"], MIN_PROBABILITY))
+        return logs[xp.minimum(values.ravel().astype(int), len(logs) - 1)]
 
     def estimate(self, column: AttributeColumn, weights: StateTable) -> EmissionParameters:
-        table = jnp.zeros((len(self.categories), *weights.shape[1:]))
-        table = table.at[column.values.ravel().astype(int)].add(weights)
+        is_category = column.values.ravel() == np.arange(len(self.categories))[:, None]
+        table = weights.__array_namespace__().tensordot(is_category.astype(float), weights, 1)
         return {"probabilities": normalised(table, 0)}
 
     def sample(self, parameters: EmissionParameters, random: np.random.Generator) -> np.ndarray:
@@ -123,14 +145,14 @@ class BernoulliEmission(Emission):
     name = "bernoulli"
     real = ("probability",)
 
-    def log_density(self, parameters: EmissionParameters, values: Array) -> StateTable:
-        probability = parameters["probability"]
-        return jnp.log(
-            jnp.maximum(jnp.where(values > 0, probability, 1 - probability), MIN_PROBABILITY)
+    def log_density(self, parameters: EmissionParameters, values: Any) -> StateTable:
+        xp, probability = values.__array_namespace__(), parameters["probability"]
+        return xp.log(
+            xp.maximum(xp.where(values > 0, probability, 1 - probability), MIN_PROBABILITY)
         )
 
     def estimate(self, column: AttributeColumn, weights: StateTable) -> EmissionParameters:
-        return {"probability": jnp.clip((weights * column.values).sum(0), 1e-15, 1 - 1e-15)}
+        return {"probability": (weights * column.values).sum(0).clip(1e-15, 1 - 1e-15)}
 
     def sample(self, parameters: EmissionParameters, random: np.random.Generator) -> np.ndarray:
         return np.asarray(random.binomial(1, parameters["probability"]))
@@ -161,12 +183,13 @@ class NormalEmission(ContinuousEmission):
     name = "normal"
     real = ("mean", "sd")
 
-    def log_density(self, parameters: EmissionParameters, values: Array) -> StateTable:
-        return stats.norm.logpdf(values, parameters["mean"], parameters["sd"])
+    def log_density(self, parameters: EmissionParameters, values: Any) -> StateTable:
+        return _normal_log_density(values, parameters["mean"], parameters["sd"])
 
     def estimate(self, column: AttributeColumn, weights: StateTable) -> EmissionParameters:
+        xp = weights.__array_namespace__()
         mean, variance = moments(column.values, weights)
-        return {"mean": mean, "sd": jnp.maximum(jnp.sqrt(variance), column.resolution)}
+        return {"mean": mean, "sd": xp.maximum(xp.sqrt(variance), column.resolution)}
 
     def sample(self, parameters: EmissionParameters, random: np.random.Generator) -> np.ndarray:
         return np.asarray(random.normal(parameters["mean"], parameters["sd"]))
@@ -196,13 +219,15 @@ class LognormalEmission(ContinuousEmission):
     name = "lognormal"
     real = ("median", "sd")
 
-    def log_density(self, parameters: EmissionParameters, values: Array) -> StateTable:
-        logs = jnp.log(values)
-        return stats.norm.logpdf(logs, jnp.log(parameters["median"]), parameters["sd"]) - logs
+    def log_density(self, parameters: EmissionParameters, values: Any) -> StateTable:
+        xp = values.__array_namespace__()
+        logs = xp.log(values)
+        return _normal_log_density(logs, xp.log(parameters["median"]), parameters["sd"]) - logs
 
     def estimate(self, column: AttributeColumn, weights: StateTable) -> EmissionParameters:
-        mean, variance = moments(jnp.log(column.values), weights)
-        return {"median": jnp.exp(mean), "sd": jnp.maximum(jnp.sqrt(variance), column.resolution)}
+        xp = weights.__array_namespace__()
+        mean, variance = moments(xp.log(column.values), weights)
+        return {"median": xp.exp(mean), "sd": xp.maximum(xp.sqrt(variance), column.resolution)}
 
     def sample(self, parameters: EmissionParameters, random: np.random.Generator) -> np.ndarray:
         return np.asarray(random.lognormal(np.log(parameters["median"]), parameters["sd"]))
@@ -221,19 +246,21 @@ class GammaEmission(ContinuousEmission):
     name = "gamma"
     real = ("mean", "cv")
 
-    def log_density(self, parameters: EmissionParameters, values: Array) -> StateTable:
+    def log_density(self, parameters: EmissionParameters, values: Any) -> StateTable:
+        xp = values.__array_namespace__()
         shape, ratio = parameters["cv"] ** -2, values / parameters["mean"]
-        log_constant = shape * (jnp.log(shape) - 1) - special.gammaln(shape)
-        return log_constant + shape * (jnp.log(ratio) + 1 - ratio) - jnp.log(values)
+        log_constant = shape * (xp.log(shape) - 1) - _special(xp).gammaln(shape)
+        return log_constant + shape * (xp.log(ratio) + 1 - ratio) - xp.log(values)
 
     def estimate(self, column: AttributeColumn, weights: StateTable) -> EmissionParameters:
         """Solve log a − ψ(a) = log mean − mean log, from Minka's (2002) approximation."""
+        xp = weights.__array_namespace__()
         mean = (weights * column.values).sum(0)
-        gap = jnp.maximum(-(weights * jnp.log(column.values / mean)).sum(0), 1e-9)
-        shape = (3 - gap + jnp.sqrt((gap - 3) ** 2 + 24 * gap)) / (12 * gap)
+        gap = xp.maximum(-(weights * xp.log(column.values / mean)).sum(0), 1e-9)
+        shape = (3 - gap + xp.sqrt((gap - 3) ** 2 + 24 * gap)) / (12 * gap)
         for _ in range(4):  # the left side is close to a multiple of 1 / a
-            shape *= (jnp.log(shape) - special.digamma(shape)) / gap
-        return {"mean": mean, "cv": jnp.maximum(shape**-0.5, column.resolution)}
+            shape *= (xp.log(shape) - _special(xp).digamma(shape)) / gap
+        return {"mean": mean, "cv": xp.maximum(shape**-0.5, column.resolution)}
 
     def sample(self, parameters: EmissionParameters, random: np.random.Generator) -> np.ndarray:
         return random.gamma(parameters["cv"] ** -2, parameters["mean"] * parameters["cv"] ** 2)

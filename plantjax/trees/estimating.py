@@ -1,7 +1,7 @@
 """What follows EM: confidence intervals and warnings, or another method from its optimum."""
 
 import dataclasses
-from collections.abc import Mapping
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from functools import partial
 from typing import Any
 
@@ -14,12 +14,27 @@ from plantjax.ssm.outcome import Columns, Finding, Outcome
 from plantjax.trees import search, uncertainty
 from plantjax.trees.coordinates import NO_DATA, TreeCoordinates, groups_of
 from plantjax.trees.decoding import Decoded, decode
+from plantjax.trees.em import iterate, side_by_side
 from plantjax.trees.emissions import LOG_ZERO, ContinuousEmission
 from plantjax.trees.fitting import TreeFit
 from plantjax.trees.model import TreeInferenceProblem, TreeModels
 from plantjax.trees.posterior import sample_posterior
+from plantjax.trees.starts import random_models
 
 _FEW_VERTICES = 3
+
+
+def first_calls(
+    method: str, inference: TreeInferenceProblem, states: Sequence[int]
+) -> Iterator[Callable[[], object]]:
+    """A call of each program that a fit is sure to need, for `compile_ahead`."""
+    counts, random = sorted(set(states), reverse=True), np.random.default_rng(0)
+    for count in counts:
+        model = random_models(inference, count, 1, random)
+        yield partial(iterate, inference, model, side_by_side(inference, count))
+        yield partial(decode, inference, model)
+        if len(counts) == 1 and method != "nuts":
+            yield partial(uncertainty.first_call, inference, model)
 
 
 def finish(

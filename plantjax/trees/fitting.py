@@ -12,6 +12,7 @@ from plantjax.ssm.inference_problem import Progress
 from plantjax.trees import search
 from plantjax.trees.coordinates import NO_DATA, parameter_count
 from plantjax.trees.decoding import Decoded, decode
+from plantjax.trees.em import side_by_side
 from plantjax.trees.forest import LATERAL, ROOT, SUCCESSOR
 from plantjax.trees.model import TreeInferenceProblem, TreeModels
 from plantjax.trees.starts import as_matrices
@@ -47,9 +48,9 @@ def em(
         runs = search.search(inference, count, starts, random, known, progress)
         return runs, scores(inference, *standardised(inference, runs.models.take([0])))
 
-    # Much of a search is one batch at a time, and leaves cores free, unless the forest is large.
-    is_large = search.side_by_side(inference, counts[-1]) == 1
-    threads = 1 if is_large or machines() > 1 else CORES
+    # Much of a search is one batch at a time, and leaves cores free, unless the forest is huge.
+    one_at_a_time = side_by_side(inference, counts[-1]) == 1
+    threads = 1 if one_at_a_time or machines() > 1 else CORES
     largest_first = counts[::-1]
     found = dict(zip(largest_first, across_cores(candidate, largest_first, threads), strict=True))
     candidates = {count: found[count][1] for count in counts}

@@ -15,6 +15,7 @@ VIRTUAL_ROOT = -2
 """The parent of all the roots."""
 
 _STEP_COST = 24  # a step's fixed cost, in links
+_PIECE_DEPTH = 16  # a sample cuts trees at the multiples of this depth
 
 
 @dataclasses.dataclass(frozen=True, eq=False)
@@ -56,6 +57,15 @@ class Forest:
         held = np.flatnonzero((self.parent >= 0) & joined)
         graph = coo_array((np.ones(len(held)), (held, self.parent[held])), shape=(len(self),) * 2)
         return csgraph.connected_components(graph, directed=False)[1]
+
+    def sample(self, size: int, random: np.random.Generator) -> tuple["Forest", np.ndarray]:
+        """A forest of this size, and its vertices: random trees, or pieces of deep trees."""
+        piece = self.groups(self.depth % _PIECE_DEPTH > 0)
+        turn = random.permutation(piece.max() + 1)[piece]
+        kept = np.lexsort((random.random(len(self)), self.depth, turn))[:size]
+        place = np.full(len(self) + 1, -1)
+        place[kept] = np.arange(size)
+        return Forest(place[self.parent[kept]], self.lateral[kept]), kept
 
 
 class Schedule(NamedTuple):

@@ -22,6 +22,8 @@ from plantjax.trees.emissions import AttributeColumn, Emission, EmissionParamete
 from plantjax.trees.forest import Forest, Schedule, pad, padded, plan
 from plantjax.trees.recursion import NodeTable
 
+_LARGE, _LEAST_SAMPLE = 8192, 2000  # nodes, and vertices
+
 
 class TreeModels(NamedTuple):
     """The parameters of one or more models. The last axis of each array runs over them."""
@@ -107,6 +109,23 @@ class TreeInferenceProblem:
         return self._data(None)
 
     @property
+    def nodes(self) -> int:
+        """The size of the merged forest, padded to a power of two."""
+        return len(self.merged.columns[0].code)
+
+    @property
+    def is_large(self) -> bool:
+        """Whether a search gains by trying its starts on a `sample` first."""
+        return self.nodes > _LARGE
+
+    @cached_property
+    def sample(self) -> "TreeInferenceProblem":
+        """An eighth of a large forest, which is the same for every seed."""
+        size = max(len(self.forest) // 8, _LEAST_SAMPLE)
+        forest, kept = self.forest.sample(size, np.random.default_rng(0))
+        return dataclasses.replace(self, forest=forest, values=self.values[kept])
+
+    @property
     def measured(self) -> int:
         """How many vertices have at least one attribute."""
         return int((~np.isnan(self.values)).any(1).sum())
@@ -116,6 +135,12 @@ class TreeInferenceProblem:
         other = copy.copy(self)
         object.__setattr__(other, "shared", shared)
         return other
+
+    def prepared(self, models: TreeModels) -> TreeModels:
+        """The models with what NumPy computes sooner than XLA would compile it."""
+        given = zip(self.laws, models.emissions, self.columns, strict=True)
+        emissions = (law.prepared(parameters, column.values) for law, parameters, column in given)
+        return TreeModels(models.matrices, tuple(emissions))
 
     def allowed(self, states: int) -> np.ndarray:
         """Which entries of the three matrices may be above 0."""

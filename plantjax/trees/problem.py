@@ -15,8 +15,8 @@ from jax.typing import ArrayLike
 from plantjax import methods
 from plantjax.core.exceptions import InputError, unknown
 from plantjax.problem.config import TREE_MODEL
-from plantjax.problem.config_parsing import error_context, parse_as
-from plantjax.problem.problem import TableLike, given_keys, table_name
+from plantjax.problem.config_parsing import error_context, given_keys, parse_as
+from plantjax.problem.problem import TableLike, table_name
 from plantjax.results.result import Result
 from plantjax.ssm.inference_problem import Progress
 from plantjax.trees import commands

@@ -24,6 +24,7 @@ from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 from jax import Array, lax
 from jax.scipy.special import entr
 from jaxtyping import Float, Int
@@ -153,15 +154,19 @@ def entropies(
 def _terms(matrices: Array, scores: Array, ordered: bool) -> tuple[Array, Array]:
     """A(i, j) β(j) / exp(scale), and that scale.
 
-    Ordered states cannot reach every j, so each row i needs a scale of its own.
+    Ordered states cannot reach every j, so each row i needs a scale of its own. The ratios of
+    neighbouring scales carry β(j) from row j to row i, which saves an exponential for each entry.
     """
-    if ordered:
-        rows = [_over(jnp.maximum, scores[:, i:], 1) for i in range(scores.shape[1])]
-        scale = jnp.stack(rows, axis=1)
-        gap = scores[:, None] - scale[:, :, None]
-        return matrices * jnp.exp(jnp.where(gap > 0, 0, gap)), scale
-    scale = _over(jnp.maximum, scores, 1)[:, None]
-    return matrices * _exp(scores - scale)[:, None], scale
+    if not ordered:
+        scale = _over(jnp.maximum, scores, 1)[:, None]
+        return matrices * _exp(scores - scale)[:, None], scale
+    column = np.arange(scores.shape[1])[:, None]
+    row = column[:, None]
+    scale = _over(jnp.maximum, jnp.where(column >= row, scores[:, None], -jnp.inf), 2)
+    terms, ratios = matrices * _exp(scores - scale)[:, None], _exp(jnp.diff(scale, axis=1))
+    for k in range(len(column) - 1):
+        terms *= jnp.where((row <= k) & (k < column), ratios[:, k, None, None], 1)
+    return terms, scale
 
 
 def _exp(array: Array) -> Array:

@@ -1,23 +1,27 @@
 """Multi-start EM for the global maximum, accelerated by SQUAREM.
 
 1. Run a few EM iterations from each of many random starts (Biernacki et al. 2003).
-2. Perturb the best runs, by redrawing or splitting one state or by moving one shift, and run those
-   likewise. Repeat while the best log-likelihood rises.
+2. Perturb the best runs, by redrawing or splitting one state or by moving one shift or one rare
+   state, and run those likewise. Repeat while the best log-likelihood rises.
 3. Run the best few to convergence, with SQUAREM's extrapolation (Varadhan and Roland 2008).
 
 Departures: a start is dropped as soon as it climbs too slowly to catch up with the best. Keeping a
 fixed share of the starts, as successive halving does, misses more maxima. Each step of SQUAREM is a
-round of several EM iterations, and not one.
+round of several EM iterations, and not one. On a large forest, a sample of the trees chooses which
+of the random starts and perturbations are run. They then begin again on the whole forest, since a
+model that is fitted to the sample would rule out what is rare.
 """
 
+import math
 from typing import Any, NamedTuple
 
 import jax
 import numpy as np
 
 from plantjax.ssm.inference_problem import Progress, silent
-from plantjax.trees.em import ROUND, iterate
+from plantjax.trees.em import ROUND, iterate, side_by_side
 from plantjax.trees.model import TreeInferenceProblem, TreeModels, joined
+from plantjax.trees.outliers import relocated
 from plantjax.trees.starts import perturbed, random_models, shifted
 
 STARTS = 96
@@ -27,8 +31,8 @@ FINE, ROUGH = 1e-6, 1e-2
 SAME_MAXIMUM = 0.02
 
 _APART = 1.0  # the gap in log-likelihood between two distinct local maxima
-_BATCH = 8
-_BATCHED_CELLS = 500_000  # nodes × states, above which models run one at a time
+_LEADERS = 8
+_DRAWN = 8  # models at a time, which bounds the memory of drawing them
 _SCREENING = 5  # the most rounds before runs are compared
 _HORIZON = 30  # the iterations in which a run must be able to catch up, at its present rate
 _GENERATIONS, _MAX_STALLED = 20, 3  # the most, and how many in a row may gain nothing
@@ -56,9 +60,7 @@ def ranked(*batches: EmRuns) -> EmRuns:
 
 def default_starts(inference: TreeInferenceProblem) -> int:
     """Fewer for a very large forest, where each costs more."""
-    return int(
-        np.clip(STARTS * 32_768 // len(inference.merged.columns[0].code), 2 * _BATCH, STARTS)
-    )
+    return int(np.clip(STARTS * 32_768 // inference.nodes, 2 * _LEADERS, STARTS))
 
 
 def search(
@@ -69,23 +71,24 @@ def search(
     given: TreeModels | None = None,
     progress: Progress = silent,
 ) -> EmRuns:
-    """Screen random starts and any `given` ones, perturb the best, and run the best few on."""
-    width = side_by_side(inference, states)
+    """Screen random starts and any `given` ones, vary the best, and run the best few on."""
     starts = max(starts, 1) if states > 1 else 1
     progress(f"EM with {states} states", 0, None)
-    fresh = [random_models(inference, states, width, random) for _ in range(0, starts, width)]
+    fresh = [random_models(inference, states, _DRAWN, random) for _ in range(0, starts, _DRAWN)]
     initial = joined(fresh).take(range(starts))
+    initial = initial.take(_promising(inference, initial))
     runs = screened(inference, initial if given is None else joined([given, initial]))
     bests, stalled = [runs.log_likelihood[0]], 0
-    for _ in range(_GENERATIONS if starts >= _BATCH else 0):
+    for generation in range(_GENERATIONS if starts >= _LEADERS else 0):
         progress(f"varying the best of {states} states", 0, None)
-        leaders = _distinct(runs, _APART)[: _BATCH // 2]
-        variants, parents = [], []
-        for _ in range(0, starts // 4, width):
-            parents.append(random.choice(leaders, width))
-            variants.append(perturbed(inference, runs.models.take(parents[-1]), random))
+        leaders = _distinct(runs, _APART)[: _LEADERS // 2]
+        drawn = random.choice(leaders, (math.ceil(starts // 4 / _DRAWN), _DRAWN))
+        changed = joined([perturbed(inference, runs.models.take(row), random) for row in drawn])
+        kept = _promising(inference, changed)
+        variants, parents = [changed.take(kept)], [drawn.ravel()[kept]]
         leader = leaders[stalled % len(leaders)]
-        for copies in shifted(inference, runs.models.take([leader])):
+        model = runs.models.take([leader])
+        for copies in (*shifted(inference, model), *relocated(inference, model, generation)):
             parents.append(np.full(copies.size, leader))
             variants.append(copies)
         origin = runs.origin[np.concatenate(parents)]
@@ -95,7 +98,20 @@ def search(
         if stalled >= _MAX_STALLED:
             break
     progress(f"converging with {states} states", 0, None)
-    return polished(inference, runs, _BATCH, ROUGH)
+    return polished(inference, runs, _LEADERS, ROUGH)
+
+
+def _promising(inference: TreeInferenceProblem, models: TreeModels) -> np.ndarray:
+    """Which starts to run. On a large forest, those that do best on a sample of it.
+
+    Some are the very best, and as many lead to the best distinct maxima, since the sample may rank
+    close maxima wrongly.
+    """
+    if not inference.is_large or models.size <= _LEADERS:
+        return np.arange(models.size)
+    runs = screened(inference.sample.sharing(inference.shared), models)
+    count = max(models.size // 8, 2)
+    return np.union1d(runs.origin[:count], runs.origin[_distinct(runs, _APART)[:count]])
 
 
 def screened(
@@ -132,39 +148,49 @@ def screened(
 def polished(
     inference: TreeInferenceProblem, runs: EmRuns, leaders: int, tolerance: float
 ) -> EmRuns:
-    """Run the `leaders` until the best has converged, and the others have too or are far behind.
-
-    Each SQUAREM cycle extrapolates from two rounds, and is kept only if a third round then ends
-    higher. That crosses plateaus on which plain EM is slow.
-    """
+    """Run each of the `leaders` until it has converged, or gains little and is far behind."""
     chosen = _distinct(runs, SAME_MAXIMUM)[:leaders]
-    models, reached, iterations, _, origin = runs.take(chosen)
+    finished = [runs.take(np.setdiff1d(np.arange(runs.models.size), chosen))]
+    runs, best = runs.take(chosen), runs.log_likelihood[0]
     stalled, max_length = np.zeros(len(chosen), int), np.full(len(chosen), 4.0)
-    rounding = 1e-12 * abs(reached[0])
+    rounding = 1e-12 * abs(best)
     for _ in range(MAX_ITERATIONS // (3 * ROUND)):
-        first, _, _ = _round(inference, models)
-        second, plain, _ = _round(inference, first)
-        third, accelerated, _ = _round(inference, _extrapolate(models, first, second, max_length))
-        gained = accelerated > plain
-        models = joined([second, third]).take(np.arange(len(chosen)) + len(chosen) * gained)
-        max_length = np.clip(np.where(gained, 2 * max_length, max_length / 4), 2, _MAX_STEP_LENGTH)
-        gain, reached = np.maximum(plain, accelerated) - reached, np.maximum(plain, accelerated)
-        least = tolerance + rounding + (reached.max() - reached) / 300
+        models, reached, max_length = _squarem_cycle(inference, runs.models, max_length)
+        gain, best = reached - runs.log_likelihood, max(best, reached.max())
+        least = tolerance + rounding + (best - reached) / 300
         stalled = np.where(gain < least, stalled + 1, 0)
         if tolerance > FINE:  # only the final maximum must prove that it is no plateau
             stalled[gain < least / 1000] = _PATIENCE
-        iterations = iterations + 3 * ROUND
-        if (stalled >= _PATIENCE).all():
+        runs = EmRuns(
+            models=models,
+            log_likelihood=reached,
+            iterations=runs.iterations + 3 * ROUND,
+            converged=stalled >= _PATIENCE,
+            origin=runs.origin,
+        )
+        finished.append(runs.take(runs.converged))
+        going = ~runs.converged
+        runs, stalled, max_length = runs.take(going), stalled[going], max_length[going]
+        if not going.any():
             break
-    others = runs.take(np.setdiff1d(np.arange(runs.models.size), chosen))
-    finished = EmRuns(
-        models=models,
-        log_likelihood=reached,
-        iterations=iterations,
-        converged=stalled >= _PATIENCE,
-        origin=origin,
-    )
-    return ranked(finished, others)
+    return ranked(runs, *finished)
+
+
+def _squarem_cycle(
+    inference: TreeInferenceProblem, models: TreeModels, max_length: np.ndarray
+) -> tuple[TreeModels, np.ndarray, np.ndarray]:
+    """The new models, their log-likelihoods, and the next limits on the length of a step.
+
+    A cycle extrapolates from two rounds, and is kept only if a third round then ends higher. That
+    crosses plateaus on which plain EM is slow.
+    """
+    first, _, _ = _round(inference, models)
+    second, plain, _ = _round(inference, first)
+    third, accelerated, _ = _round(inference, _extrapolate(models, first, second, max_length))
+    gained = accelerated > plain
+    models = joined([second, third]).take(np.arange(models.size) + models.size * gained)
+    max_length = np.clip(np.where(gained, 2 * max_length, max_length / 4), 2, _MAX_STEP_LENGTH)
+    return models, np.maximum(plain, accelerated), max_length
 
 
 def _distinct(runs: EmRuns, gap: float) -> np.ndarray:
@@ -176,11 +202,6 @@ def _distinct(runs: EmRuns, gap: float) -> np.ndarray:
     return np.array(kept)
 
 
-def side_by_side(inference: TreeInferenceProblem, states: int) -> int:
-    """How many models make one batch. Fewer would cost as much."""
-    return _BATCH if len(inference.merged.columns[0].code) * states <= _BATCHED_CELLS else 1
-
-
 def _round(
     inference: TreeInferenceProblem, models: TreeModels
 ) -> tuple[TreeModels, np.ndarray, np.ndarray]:
@@ -189,7 +210,7 @@ def _round(
     A run that broke down scores −∞.
     """
     width = side_by_side(inference, models.states)
-    moved, history = iterate(models, inference.merged, inference.shared, width)
+    moved, history = iterate(inference, models, width)
     return moved, np.where(np.isnan(history[-1]), -np.inf, history[-1]), history[-1] - history[-2]
 
 
@@ -204,10 +225,12 @@ def _extrapolate(
 
     def extend(path: Any, *points: np.ndarray) -> np.ndarray:
         name = getattr(path[-1], "key", "")
-        if name in ("shift", "dispersion"):  # these choose among distributions
+        if name == "shift":
             return points[-1]
         a, b, c = points if name == "mean" else (np.log(np.maximum(p, 1e-300)) for p in points)
         further = 2 * length * (b - a) + length**2 * (c - 2 * b + a) + a - c
+        if name == "dispersion":  # only that of a negative binomial is continuous
+            further = np.where(np.min(points, axis=0) > 0, further, 0)
         return points[-1] + further if name == "mean" else points[-1] * np.exp(further.clip(-9, 9))
 
     return jax.tree.map_with_path(extend, start, first, second)

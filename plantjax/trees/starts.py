@@ -1,17 +1,16 @@
-"""Where EM starts: at random, or from a good model with one of its states replaced."""
+"""Where EM starts: at random, or from a good model with one of its states changed."""
 
 from collections.abc import Iterator
 
-import jax
 import numpy as np
 
 from plantjax.trees.counts import BestCountEmission
-from plantjax.trees.em import emissions_from
 from plantjax.trees.emissions import (
     AttributeColumn,
     BernoulliEmission,
     CategoricalEmission,
     Emission,
+    normalised_weights,
 )
 from plantjax.trees.forest import LATERAL, ROOT, SUCCESSOR
 from plantjax.trees.model import TreeInferenceProblem, TreeModels
@@ -22,14 +21,12 @@ def random_models(
 ) -> TreeModels:
     """Each state gathers the values near those of one vertex, some tightly and some loosely."""
     examples = _examples(inference, states, size, random)
-    weights = [
-        column.seen * _memberships(law, column, np.asarray(column.code)[examples], random)
-        for law, column in zip(inference.laws, inference.columns, strict=True)
-    ]
-    emissions = jax.device_get(emissions_from(weights, inference.merged))
-    return TreeModels(
-        as_matrices(inference, random.gamma(2, size=(3, states, states, size))), emissions
-    )
+    emissions = []
+    for law, column in zip(inference.laws, inference.columns, strict=True):
+        weights = column.seen * _memberships(law, column, column.code[examples], random)
+        emissions.append(law.estimate(column, normalised_weights(column, weights)))
+    matrices = as_matrices(inference, random.gamma(2, size=(3, states, states, size)))
+    return TreeModels(matrices, tuple(emissions))
 
 
 def perturbed(
@@ -97,7 +94,7 @@ def _examples(
 def _memberships(
     law: Emission, column: AttributeColumn, codes: np.ndarray, random: np.random.Generator
 ) -> np.ndarray:
-    seen = np.asarray(column.seen).ravel()
+    seen = column.seen.ravel()
     codes = np.where(
         seen[codes] > 0, codes, random.choice(len(seen), codes.shape, p=seen / seen.sum())
     )

@@ -11,7 +11,7 @@ from plantjax.estimation.checking.intervals import ESTIMATED, ON_BOUND, UNIDENTI
 from plantjax.estimation.curvature import Curvature, information
 from plantjax.estimation.objective import Objective
 from plantjax.ssm.outcome import Estimates
-from plantjax.trees.coordinates import ParameterGroup, TreeCoordinates, flattened
+from plantjax.trees.coordinates import ParameterGroup, TreeCoordinates, flattened, groups_of
 from plantjax.trees.model import TreeInferenceProblem, TreeModels
 
 NO_DATA = "no data"
@@ -29,11 +29,9 @@ def wald_estimates(
     A parameter that is on its bound is held there.
     """
     parameterisation = TreeCoordinates.of(inference, model, groups)
-    # With unused coordinates as padding, one program serves any choice of count distributions.
-    spare = sum(g.dof for g in groups if g.is_table) + 2 * model.states * len(inference.laws)
-    space = parameterisation.space(1e-12, size=spare)
+    objective = _objective(parameterisation, groups)
+    space = objective.space
     point = space.unconstrain(space.start)
-    objective = Objective(parameterisation.likelihood, space, width=1)
     observed = information(objective, point, np.full(len(space), _STEP))
 
     informed = np.repeat([g.informed for g in groups], [g.dof for g in groups])
@@ -76,3 +74,17 @@ def wald_estimates(
     return Estimates(
         names=own.names, value=value, sd=sd, lower=lower, upper=upper, status=status.tolist()
     )
+
+
+def first_call(inference: TreeInferenceProblem, model: TreeModels) -> object:
+    """A call of the program that `wald_estimates` runs, for `compile_ahead`."""
+    groups = groups_of(inference, model)
+    objective = _objective(TreeCoordinates.of(inference, model, groups), groups)
+    return objective(np.zeros((1, len(objective.space))))
+
+
+def _objective(parameterisation: TreeCoordinates, groups: Sequence[ParameterGroup]) -> Objective:
+    """With unused coordinates as padding, one program serves any choice of count distributions."""
+    model = parameterisation.layout.template
+    size = sum(g.dof for g in groups if g.is_table) + 2 * model.states * len(model.emissions)
+    return Objective(parameterisation.likelihood, parameterisation.space(1e-12, size), width=1)

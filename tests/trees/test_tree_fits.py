@@ -6,13 +6,16 @@ import numpy as np
 import pandas as pd
 import pytest
 from forest_makers import model_of, random_forest
+from scipy import stats
 
 import plantjax as pj
 from plantjax.trees import counts, emissions, search
 from plantjax.trees.decoding import simulate
-from plantjax.trees.em import ROUND, iterate
+from plantjax.trees.em import ROUND, iterate, side_by_side
 from plantjax.trees.files.plants import from_mtg
+from plantjax.trees.forest import Forest
 from plantjax.trees.model import TreeInferenceProblem, joined
+from plantjax.trees.outliers import _outliers
 from plantjax.trees.starts import random_models, shifted
 
 INITIAL = [0.6, 0.3, 0.1]
@@ -104,7 +107,7 @@ def test_dropping_starts_saves_iterations_and_keeps_the_best(fit, problem, seed)
     models = joined([random_models(inference, 3, 8, random) for _ in range(4)])
     runs = search.screened(inference, models)
     for _ in range(5):
-        models, history = iterate(models, inference.merged, False, 8)
+        models, history = iterate(inference, models, side_by_side(inference, 3))
     assert len(runs.iterations) == 32
     assert runs.iterations.sum() < 32 * 5 * ROUND
     assert runs.log_likelihood[0] == pytest.approx(history[-1].max(), abs=search.SAME_MAXIMUM)
@@ -239,7 +242,7 @@ def test_em_never_lowers_the_likelihood(ordered, chosen):
     for shared in (False, True):
         models, history = random_models(inference.sharing(shared), 3, 8, random), []
         for _ in range(12):
-            models, reached = iterate(models, inference.merged, np.array(shared))
+            models, reached = iterate(inference.sharing(shared), models)
             history += list(np.asarray(reached))
         assert np.diff(history, axis=0).min() > -1e-8
         assert (history[-1] > history[0] + 1).all()
@@ -257,6 +260,66 @@ def test_each_shift_is_tried_one_lower_and_one_higher():
     assert moved["dispersion"][0].tolist() == [0, -1 / 3, 0, -1 / 3]
     assert (moved["mean"] > moved["shift"]).all()
     assert copies.matrices.all()
+
+
+@pytest.mark.parametrize(
+    ("exact", "shift", "sign"),
+    [
+        (stats.nbinom(3, 0.4, loc=2), 2, 1),
+        (stats.binom(9, 0.4, loc=1), 1, -1),
+        (stats.nbinom(0.7, 0.2), 0, 1),
+        (stats.nbinom(2000, 0.96), 0, 1),
+    ],
+)
+def test_revisions_recover_a_count_distribution_from_its_probabilities(exact, shift, sign):
+    values, law = np.arange(200.0)[:, None, None], counts.BestCountEmission()
+    column = emissions.AttributeColumn(values, np.ones_like(values), code=None, resolution=0)
+    found = {"mean": exact.mean(), "dispersion": 0.0, "shift": 0.0}
+    found = {name: np.full((1, 1), value) for name, value in found.items()}
+    for _ in range(4):
+        found = law.revise(found, column, exact.pmf(values))
+    assert (found["shift"].item(), np.sign(found["dispersion"].item())) == (shift, sign)
+    np.testing.assert_allclose(np.exp(law.log_density(found, values)), exact.pmf(values), atol=1e-4)
+
+
+@pytest.mark.parametrize("shape", ["bushy", "chain", "star"])
+def test_a_sample_keeps_the_links_of_its_vertices(shape):
+    random, vertex = np.random.default_rng(0), np.arange(4000)
+    parent = {"chain": vertex - 1, "star": np.minimum(vertex - 1, 0)}.get(shape)
+    forest = random_forest(4000, random, 50) if parent is None else Forest(parent, vertex % 2 > 0)
+    sample, kept = forest.sample(500, random)
+    linked = sample.parent >= 0
+    assert len(set(kept)) == len(sample.order) == 500
+    assert linked.mean() > 0.9
+    np.testing.assert_array_equal(kept[sample.parent[linked]], forest.parent[kept[linked]])
+    np.testing.assert_array_equal(sample.edge[linked], forest.edge[kept[linked]])
+
+
+def test_two_outliers_with_one_value_come_before_a_lone_worse_one():
+    values = np.append(np.random.default_rng(0).normal(size=997), [3.6, 3.6, -4.5])[:, None]
+    forest = Forest(np.full(1000, -1), np.zeros(1000, bool))
+    inference = TreeInferenceProblem(forest, values, ("x",), (emissions.NormalEmission(),))
+    model = model_of([1], [[1]], [[1]], {"mean": [0], "sd": [1]})
+    vertices, _, gains = _outliers(inference, model, np.zeros(1000, int))
+    assert vertices[0] == 999
+    assert vertices[gains.argmax()] in (997, 998)
+
+
+@pytest.mark.slow
+def test_a_large_forest_finds_a_state_and_an_attribute_that_its_sample_lacks():
+    forest = random_forest(9000, random := np.random.default_rng(0), roots=100)
+    laws = emissions.NormalEmission(), counts.BestCountEmission()
+    values = np.stack([random.normal(8 * (forest.depth % 2)), np.full(9000, np.nan)], axis=1)
+    sampled = forest.sample(2000, np.random.default_rng(0))[1]
+    outside = random.permutation(np.setdiff1d(np.arange(9000), sampled))
+    values[outside[:20], 0] = random.normal(30, 1, 20)
+    values[outside[:500], 1] = random.poisson(4, 500)
+    inference = TreeInferenceProblem(forest, values, ("x", "y"), laws)
+    assert inference.is_large
+    assert np.isnan(inference.sample.values[:, 1]).all()
+    runs = search.search(inference, 3, 32, random)
+    means = np.sort(runs.models.emissions[0]["mean"][:, 0])
+    np.testing.assert_allclose(means, [0, 8, values[outside[:20], 0].mean()], atol=0.05)
 
 
 def fuji(reference_data, law, **tree):
