@@ -90,12 +90,16 @@ def log_densities(
 ) -> np.ndarray:
     """Each observed value's log density, given those on its row whose errors are correlated."""
     observations, errors = inference.observations, inference.dataset.errors
-    density, beyond, residual = (
-        _by_law(inference, values, observations, action, observations.value, predicted)
-        for action in ("log_density", "log_censored", "residual")
-    )
-    gain = row_gains(observations, errors, _known(inference, values), residual)
-    return np.where(observations.censored, beyond, density) + gain
+
+    def applied(action: str) -> np.ndarray:
+        return _by_law(inference, values, observations, action, observations.value, predicted)
+
+    density = applied("log_density").astype(float)
+    if observations.censored.any():
+        density = np.where(observations.censored, applied("log_censored"), density)
+    if groups(errors):
+        density += row_gains(observations, errors, _known(inference, values), applied("residual"))
+    return density
 
 
 def measure(
@@ -131,7 +135,9 @@ def _by_law(
     *inputs: Any,
 ) -> np.ndarray:
     dataset, known = inference.dataset, _known(inference, values)
-    names = [name for name in known if ParameterId.parse(name).is_error]
+    ids = {name: ParameterId.parse(name) for name in known}
+    is_total = action == "total_residual"
+    names = [n for n, own in ids.items() if own.is_error and (is_total or not own.is_model_error)]
     used = {name: known[name][observations.unit] for name in names}
     static = dataset.errors, dataset.structure.discrepancy, action
     own = observations.known if any(error.by_row for error in dataset.errors) else None

@@ -233,7 +233,7 @@ def _outputs_at(ssm: StateSpaceModel, first: Array, later: Array, times: Array) 
         return rows_of(ssm.trajectory(first, later), times)
 
     def advance(state: State, span: Array) -> tuple[State, Outputs]:
-        state = advanced(ssm, state, later, *span)
+        state = advanced(ssm, state, later, span[0], span[1])
         return state, ssm.outputs(state)
 
     spans = jnp.stack([jnp.pad(times, (1, 0))[:-1], times], axis=1)
