@@ -184,7 +184,9 @@ def _places(coordinate: xr.DataArray) -> np.ndarray:
     values = coordinate.to_numpy().astype(float)
     if cf.axis_of(coordinate) != cf.LONGITUDE:
         return values
-    return min((values % 360, (values + 180) % 360 - 180), key=np.ptp)
+    wrapped = min((values % 360, (values + 180) % 360 - 180), key=np.ptp)
+    crosses_an_end = np.ptp(values) > np.ptp(wrapped) + 1e-3
+    return wrapped if crosses_an_end else values
 
 
 def _by_level(rows: pd.DataFrame, axes: Axes) -> None:
