@@ -2,7 +2,7 @@
 
 import dataclasses
 from functools import cached_property
-from typing import Any
+from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
@@ -17,12 +17,13 @@ from plantjax.filters.running import FEW_UNITS, rows_of
 from plantjax.likelihoods.exact import ExactLikelihood
 from plantjax.runtime.compiling import batch_width, batched
 from plantjax.runtime.parallel import across_cores
-from plantjax.ssm import noise, trajectories
+from plantjax.ssm import discrepancy_filter, noise, trajectories
 from plantjax.ssm.batched_model import Band, band
 from plantjax.ssm.censoring import StatedLimits
-from plantjax.ssm.dataset import Observations
+from plantjax.ssm.dataset import Dataset, Observations
 from plantjax.ssm.event_times import observed_at
 from plantjax.ssm.inference_problem import InferenceProblem
+from plantjax.ssm.observation_model import Key
 from plantjax.ssm.outcome import Columns, PosteriorDraws, Replicates, Trajectories
 
 _DRAWS, _FEWEST_DRAWS = 2_048, 128
@@ -30,6 +31,12 @@ _COSTLY_DRAWS = 1_024  # which leave a band's edge an error of 2% of its width
 _CELLS = 10_000_000  # in one unit's trajectories, or in the observations, of all those draws
 _LEAST_PATHS = 32  # paths to choose each draw's own from
 _AT_ONCE = 64
+
+
+class PredictiveRun(NamedTuple):
+    bands: Trajectories
+    true: np.ndarray  # [draws, observations]
+    given_others: np.ndarray  # log densities with the model error integrated out, or NaN
 
 
 @dataclasses.dataclass(frozen=True, eq=False)
@@ -42,13 +49,13 @@ class Predictive:
     seed: Any
 
     def bands(self) -> Trajectories:
-        return self._posterior[0]
+        return self._posterior.bands
 
     def replicates(self) -> Replicates:
         shape = len(self.draws.values), len(self._kept), -1
         prior = self.draws.prior()[: len(self._values)]
-        simulated = self._measured(self._values, self._posterior[1], 0)
-        before = self._measured(prior, self._run(prior, posterior=False)[1], 1)
+        simulated = self._measured(self._values, self._posterior.true, 0)
+        before = self._measured(prior, self._run(prior, posterior=False).true, 1)
         pointwise = self._log_likelihood.reshape(shape)
         return Replicates(self._kept, pointwise, simulated.reshape(shape), before)
 
@@ -84,15 +91,21 @@ class Predictive:
         return self.draws.values[:, self._kept].reshape(-1, len(self.inference.space))
 
     @cached_property
-    def _posterior(self) -> tuple[Trajectories, np.ndarray]:
+    def _posterior(self) -> PredictiveRun:
         return self._run(self._values, posterior=True)
 
     @cached_property
     def _log_likelihood(self) -> np.ndarray:
-        values, predicted = self._values, self._posterior[1]
+        """Given a draw of the model error, which has seen it, an observation would score too well.
+
+        So it is given the unit's other observations instead (Bürkner, Gabry and Vehtari 2021).
+        """
+        values, (_, predicted, given_others) = self._values, self._posterior
+        if not np.isnan(given_others).any():
+            return given_others
         copies = _copies(self.inference, len(values))
         found = trajectories.log_densities(copies, values.ravel(), predicted.ravel())
-        return found.reshape(predicted.shape)
+        return np.where(np.isnan(given_others), found.reshape(predicted.shape), given_others)
 
     def _measured(self, values: np.ndarray, true: np.ndarray, stream: int) -> np.ndarray:
         copies, seed = _copies(self.inference, len(values)), int(self.seed // 2 + stream)
@@ -102,7 +115,7 @@ class Predictive:
         limits = StatedLimits.of(self.inference.dataset, self.inference.observations)
         return limits.censor(found.reshape(true.shape))[0].astype(found.dtype)
 
-    def _run(self, values: np.ndarray, posterior: bool) -> tuple[Trajectories, np.ndarray]:
+    def _run(self, values: np.ndarray, posterior: bool) -> PredictiveRun:
         """The bands, for a `posterior`, and each draw's true output at each observation."""
         dataset, observations = self.inference.dataset, self.inference.observations
         trajectories.check_trajectory_size(dataset)
@@ -117,6 +130,7 @@ class Predictive:
         is_plain = not (dataset.structure.is_stochastic or dataset.structure.discrepancy)
         static = {"smoothed": posterior and not is_plain, "daily": posterior or is_plain}
         true, dates = np.empty((len(values), len(observations.value))), np.asarray(dataset.times)
+        given_others = np.full(true.shape, np.nan)
 
         def of_unit(unit: int) -> list[Any]:
             job = (
@@ -124,24 +138,42 @@ class Predictive:
                 values[None, :, self.inference.space.index[unit]],
                 keys[unit, None],
             )
-            *part, runs = batched(_trajectories, (likelihood, posterior), job, 1, **static)
+            *part, runs, scores = batched(_trajectories, (likelihood, posterior), job, 1, **static)
             rows = np.flatnonzero(observations.unit == unit)
             places = np.searchsorted(dates[unit], observations.time[rows].astype(dates.dtype))
             for position, error in enumerate(dataset.errors):
                 its = observations.output[rows] == position
                 table = runs[error.output].reshape(len(values), dates.shape[1], -1)
                 true[:, rows[its]] = table[:, places[its], observations.rank[rows[its]]]
+            for key, table in scores.items():
+                scored, cells = _cells(dataset, observations, rows, unit, key)
+                given_others[:, scored] = table.reshape(len(values), -1)[:, cells]
             return part
 
         parts = across_cores(of_unit, range(dataset.units))
-        return trajectories.from_bands(*jax.tree.map(lambda *p: np.concatenate(p), *parts)), true
+        bands = trajectories.from_bands(*jax.tree.map(lambda *p: np.concatenate(p), *parts))
+        return PredictiveRun(bands=bands, true=true, given_others=given_others)
+
+
+def _cells(
+    dataset: Dataset, observations: Observations, rows: np.ndarray, unit: int, key: Key
+) -> tuple[np.ndarray, np.ndarray]:
+    """Those of a unit's `rows` that have this key, and their places in its flattened table."""
+    position = [error.output for error in dataset.errors].index(key[0])
+    rows = rows[(observations.output[rows] == position) & (observations.censored[rows] == key[1])]
+    columns = observations.value, observations.rank, observations.time
+    row_order = np.lexsort([column[rows] for column in columns])
+    value, rank, present = (np.asarray(table)[unit] for table in dataset.measurements[key][:3])
+    times = np.asarray(dataset.times)[unit, np.nonzero(present)[0]]
+    cell_order = np.lexsort([value[present], rank[present], times])
+    return rows[row_order], np.flatnonzero(present)[cell_order]
 
 
 def _trajectories(
     shared: tuple[Any, Array], job: tuple[Array, Array, Array], smoothed: bool, daily: bool
-) -> tuple[Array, dict[str, Band], dict[str, Array], dict[str, Array]]:
-    """One unit's times, its bands and the model's mean, and each draw's outputs at the observation
-    times. Unless it is `daily`, it has no other times than those.
+) -> tuple[Array, dict[str, Band], dict[str, Array], dict[str, Array], dict[Key, Array]]:
+    """One unit's times, its bands and the model's mean, each draw's outputs at the observation
+    times, and any `log_densities_given_others`. Unless it is `daily`, it has no other times.
     """
     (likelihood, with_bands), (unit, values, keys) = shared, job
     exact: ExactLikelihood = (
@@ -152,8 +184,8 @@ def _trajectories(
     places = jnp.searchsorted(timeline, dates, method="compare_all")
     times = timeline if daily else dates
 
-    def of_draw(own: tuple[Array, Array, Array]) -> tuple[dict[str, Array], dict[str, Array]]:
-        """The true outputs and, if they differ, the model's."""
+    def of_draw(own: tuple[Array, Array, Array]) -> tuple[Any, Any, dict[Key, Array]]:
+        """The true outputs and, if they differ, the model's. Then the log densities."""
         ssm = exact.ssm(unit, own[0])
         if with_paths:
             plain = ssm.trajectory(*likelihood.smoothed(ssm, own[1]))
@@ -161,25 +193,32 @@ def _trajectories(
             sizes, steps = ssm.structure.noise_sizes, len(ssm.clock)
             normals = noise.path_normals(own[1], sizes, steps, 1, ssm.dtype)
             plain = ssm.trajectory(*(part[..., 0] for part in normals))
+        scores = {}
+        if smoothed and ssm.structure.discrepancy:
+            found = discrepancy_filter.log_densities_given_others(ssm, rows_of(plain, places))
+            scores = {key: table for key, table in found.items() if not ssm.error(key).group}
         plain = plain if daily else rows_of(plain, places)
         true = ssm.corrected(plain, normal_scores(own[2], ssm.dtype), smoothed, times)
-        return true, plain if ssm.structure.discrepancy and daily else {}
+        return true, plain if ssm.structure.discrepancy and daily else {}, scores
 
     width = batch_width(_AT_ONCE, likelihood.simulations // 8 if with_paths else 1)
     # Padded to whole batches, since a remainder would be compiled a second time.
     rows = np.arange(len(values) + -len(values) % width) % len(values)
-    padded, plain = jax.lax.map(of_draw, (values[rows], keys[rows], rows), batch_size=width)
+    inputs = values[rows], keys[rows], rows
+    padded, plain, scores = jax.lax.map(of_draw, inputs, batch_size=width)
+    scores = {key: table[: len(values)] for key, table in scores.items()}
     model = {name: table[: len(values)].mean(0) for name, table in plain.items()}
     runs = {name: table[: len(values)] for name, table in padded.items()}
     measured = {error.output: runs[error.output] for error in exact.dataset.errors}
     if not daily:
-        return times, {}, {}, measured
+        return times, {}, {}, measured, scores
     bands = jax.lax.cond(
         with_bands,
         lambda: {name: band(table) for name, table in runs.items()},
         lambda: {name: Band(*[table[0]] * 3) for name, table in runs.items()},
     )
-    return times, bands, model, {name: table[:, places] for name, table in measured.items()}
+    observed = {name: table[:, places] for name, table in measured.items()}
+    return times, bands, model, observed, scores
 
 
 def _copies(inference: InferenceProblem, count: int) -> InferenceProblem:

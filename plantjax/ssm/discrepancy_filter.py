@@ -132,30 +132,8 @@ def marginals(ssm: ObservationModel, estimate: DiscrepancyEstimate) -> tuple[Arr
 def smoothed(ssm: ObservationModel, at_times: Outputs, times: Array) -> tuple[Array, Array]:
     """The `marginals` at these times, given all of the unit's measurements."""
     estimates, _, steps = filtered(ssm, at_times)
-    dates, blank = ssm.times.astype(ssm.dtype), unstarted(ssm)
-
-    def before_step(
-        later: tuple[Array, Array], step: KalmanUpdate
-    ) -> tuple[tuple[Array, Array], None]:
-        (score, information), (loading, cross, (_, slope, precision)) = later, step
-        moved = _times(information, cross)
-        own = precision + precision**2 * (cross * moved).sum()
-        mixed = precision * jnp.outer(loading, moved)
-        information += own * jnp.outer(loading, loading) - mixed - mixed.T
-        return (score + loading * (slope - precision * (cross * score).sum()), information), None
-
-    def before_observation(
-        later: tuple[Array, Array], inputs: tuple[Array, KalmanUpdate]
-    ) -> tuple[Any, Any]:
-        kept = _persistence(ssm, inputs[0])
-        later = kept * later[0], _of_pairs(kept) * later[1]
-        return (jax.lax.scan(before_step, later, inputs[1], reverse=True)[0],) * 2
-
-    # What each observation and all later ones say of u at its date.
-    gaps = jnp.diff(dates, append=dates[-1])
-    scores, informations = jax.lax.scan(before_observation, blank[:2], (gaps, steps), reverse=True)[
-        1
-    ]
+    dates = ssm.times.astype(ssm.dtype)
+    (scores, informations), _ = _backward(ssm, steps)
 
     def at(time: Array) -> tuple[Array, Array]:
         passed = (dates <= time).sum()
@@ -170,6 +148,52 @@ def smoothed(ssm: ObservationModel, at_times: Outputs, times: Array) -> tuple[Ar
         return marginals(ssm, now._replace(mean=mean, covariance=now.covariance - taken))
 
     return jax.vmap(at)(times.astype(ssm.dtype))
+
+
+def log_densities_given_others(ssm: ObservationModel, at_times: Outputs) -> dict[Key, Array]:
+    """Each measurement's log density given all the unit's others, laid out as its `measurements`.
+
+    These are the deletion residuals of de Jong (1989). They do not serve for correlated errors.
+    """
+    steps = filtered(ssm, at_times).steps
+    densities = steps.innovation.log_density + _backward(ssm, steps)[1]
+    keys = [key for kind in _kinds(ssm) for key in kind]
+    ends = np.cumsum([ssm.measurements[key].value.shape[-1] for key in keys], dtype=int)
+    return dict(zip(keys, jnp.split(densities, ends, axis=1), strict=False))
+
+
+def _backward(ssm: ObservationModel, steps: KalmanUpdate) -> tuple[tuple[Array, Array], Array]:
+    """What each observation and all later ones say of u at its date, as a score and an information.
+
+    Also what each measurement's log density gains if the later ones are given too.
+    """
+
+    def before_step(
+        later: tuple[Array, Array], step: KalmanUpdate
+    ) -> tuple[tuple[Array, Array], Array]:
+        (score, information), (loading, cross, (_, slope, precision)) = later, step
+        moved = _times(information, cross)
+        pull, curvature = (cross * score).sum(), (cross * moved).sum()
+        own = precision + precision**2 * curvature
+        mixed = precision * jnp.outer(loading, moved)
+        information += own * jnp.outer(loading, loading) - mixed - mixed.T
+        earlier = score + loading * (slope - precision * pull), information
+        # An outlier with a Student error has a negative precision, which may leave no variance.
+        ratio = 1 + precision * curvature
+        squares = slope**2 * curvature + 2 * slope * pull - precision * pull**2
+        return earlier, jnp.where(ratio > 0, (jnp.log(ratio) + squares / ratio) / 2, 0)
+
+    def before_observation(
+        later: tuple[Array, Array], inputs: tuple[Array, KalmanUpdate]
+    ) -> tuple[Any, Any]:
+        kept = _persistence(ssm, inputs[0])
+        later = kept * later[0], _of_pairs(kept) * later[1]
+        earlier, gains = jax.lax.scan(before_step, later, inputs[1], reverse=True)
+        return earlier, (earlier, gains)
+
+    dates = ssm.times.astype(ssm.dtype)
+    gaps = jnp.diff(dates, append=dates[-1])
+    return jax.lax.scan(before_observation, unstarted(ssm)[:2], (gaps, steps), reverse=True)[1]
 
 
 def _discrepancy(ssm: ObservationModel) -> Discrepancy:
