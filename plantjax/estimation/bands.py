@@ -17,6 +17,7 @@ from plantjax.core.discrepancy import normal_scores
 from plantjax.estimation.band_draws import columns, redrawn_at_kinks
 from plantjax.estimation.curvature import unit_roots
 from plantjax.estimation.degrees_of_freedom import estimated_scales, of_scales
+from plantjax.estimation.flat_parameters import spanning_values
 from plantjax.filters.smoothing import lineages, smoothed_mean
 from plantjax.likelihoods.laplace.algebra import HELD_CELLS
 from plantjax.likelihoods.laplace.proposal import Noise, likeliest_states
@@ -88,6 +89,7 @@ def fitted_bands(
     seed: int,
     checked: Estimates | None = None,
     find_modes: FindModes | None = None,
+    estimates: Estimates | None = None,
 ) -> Trajectories:
     """Each output's smoothed mean and band, for estimates with this unconstrained covariance.
 
@@ -95,7 +97,8 @@ def fitted_bands(
     not mislead. It adds in squares to each side of the smoothed band. Outputs that jump have
     no useful slope. Given their `checked` estimates, the differences span those intervals. Nor has
     an output at a kink, where `band_draws` takes over if the model is deterministic.
-    A fit that has compiled a way to `find_modes` lends it to the bands.
+    A fit that has compiled a way to `find_modes` lends it to the bands. Given the `estimates`, the
+    bands also span the intervals of parameters in which the likelihood is flat.
     """
     dataset, space = inference.dataset, inference.space
     check_trajectory_size(dataset)
@@ -110,18 +113,28 @@ def fitted_bands(
     points = centre[:, None, None] + np.stack([moves, -moves], axis=2)
     nearby = space.constrain_with_slope(points, space.index[:, None, None])[0]
     inside = space.constrain(space.unconstrain(values))  # a model may be undefined on a bound
+    from_mean = np.full(shares.shape, jumping and not dataset.structure.is_stochastic)
+    if estimates is not None and len(space):
+        spans = spanning_values(space, estimates, inside, np.square(roots).sum(1))
+        added = (0, 0), (0, spans.shape[1])
+        nearby = np.concatenate([nearby, spans], axis=1)
+        shares = np.pad(shares, added, constant_values=-_EDGE)
+        from_mean = np.pad(from_mean, added, constant_values=True)
     jobs = inference.jobs(inside, inference.keys(seed, "smooth"))
     fewer = 5 if dataset.units > _MANY_UNITS else 1
     sizes = {"particles": _PARTICLES // fewer, "paths": _PATHS // fewer}
     width = batch_width(dataset.units, sizes["paths"] if dataset.structure.is_stochastic else 1)
     modes = _modes(dataset, find_modes, nearby) if find_modes else None
-    inputs = (jobs, nearby, modes, shares, np.full(dataset.units, jumping))
+    inputs = (jobs, nearby, modes, shares, from_mean)
     times, whole, least, plain = batched(
         _bands, dataset, inputs, width, free=inference.free, **sizes
     )
     if not (jumping or dataset.structure.is_stochastic):
         draws = _DRAWS // 4 if dataset.units > _MANY_UNITS else _DRAWS
-        whole = redrawn_at_kinks(inference, jobs, centre, roots, whole, draws)
+        redrawn = redrawn_at_kinks(inference, jobs, centre, roots, whole, draws)
+        # The draws leave out any parameter in which the likelihood is flat.
+        has_flat = np.ptp(nearby[:, roots.shape[1] :], axis=2).any((1, 2))
+        whole = Band(*np.where(has_flat[:, None, None], whole, redrawn))
     bands, model, first = {}, {}, 0
     for field in dataset.structure.outputs:
         own, first = slice(first, first + field.size), first + field.size
@@ -159,7 +172,7 @@ def _bands(
     """The times, the bands of all outputs side by side, and the least value seen of each. With
     model error, also the model's own mean.
     """
-    job, nearby, modes, shares, jumping = inputs
+    job, nearby, modes, shares, from_mean = inputs
     ssm = dataset.ssm(job.unit, job.changes)
     stochastic, side_by_side = dataset.structure.is_stochastic, partial(columns, dataset.structure)
 
@@ -187,16 +200,16 @@ def _bands(
         true, plain = jax.vmap(both)(jnp.array([0, _EDGE, -_EDGE], ssm.dtype))
         mean, lower, upper = true[0], true.min(0), true.max(0)
 
-    def add(sums: tuple[Array, Array], move: tuple[tuple, Array]) -> tuple[tuple, None]:
-        (variances, least), (ends, share) = sums, move
+    def add(sums: tuple[Array, Array], move: tuple[Any, ...]) -> tuple[tuple, None]:
+        (variances, least), (ends, share, is_from_mean) = sums, move
         both = jax.lax.map(likeliest, ends)
-        centre = both.mean(0) if stochastic else jnp.where(jumping, mean, both.mean(0))
+        centre = jnp.where(is_from_mean, mean, both.mean(0))
         half_widths = jnp.array([centre - both.min(0), both.max(0) - centre]).clip(0)
         slopes = half_widths / share.astype(mean.dtype)
         return (variances + slopes**2, jnp.minimum(least, both.min(0))), None
 
     blank = jnp.zeros((2, *mean.shape), mean.dtype), lower
-    (variances, least), _ = jax.lax.scan(add, blank, ((nearby, modes), shares))
+    (variances, least), _ = jax.lax.scan(add, blank, ((nearby, modes), shares, from_mean))
     lower = mean - jnp.sqrt((mean - lower) ** 2 + _EDGE**2 * variances[0])
     upper = mean + jnp.sqrt((upper - mean) ** 2 + _EDGE**2 * variances[1])
     model = plain.mean(0) if dataset.structure.discrepancy else None

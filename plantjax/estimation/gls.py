@@ -111,7 +111,15 @@ def gls(
     first = dict(zip(space.names, space.constrain(first_stage[0]).tolist(), strict=True))
     diagnostics = {"likelihood": "exact", "intervals": "gls", "first_stage": first}
     jumping = outcome.estimates if found.best.jumping.any() else None
-    bands = partial(fitted_bands, inference, fits.value[0], fits.covariance[0], seed, jumping)
+    bands = partial(
+        fitted_bands,
+        inference,
+        fits.value[0],
+        fits.covariance[0],
+        seed,
+        jumping,
+        estimates=outcome.estimates,
+    )
     return dataclasses.replace(
         outcome, diagnostics=outcome.diagnostics | diagnostics, predictions=bands
     )

@@ -114,7 +114,11 @@ def with_bands(inference: InferenceProblem, outcome: Outcome, seed: int) -> Outc
     find_modes = None
     if outcome.diagnostics.get("likelihood") == LAPLACE:
         find_modes = LaplaceObjective.for_problem(inference, seed).modes
-    bands = partial(fitted_bands, inference, values, outcome.covariance, seed, jumping, find_modes)
+    # A learned term carries the uncertainty of a parameter that it can replace.
+    estimates = None if outcome.trained else outcome.estimates
+    bands = partial(
+        fitted_bands, inference, values, outcome.covariance, seed, jumping, find_modes, estimates
+    )
     return dataclasses.replace(outcome, predictions=bands)
 
 

@@ -109,7 +109,7 @@ def bootstrapped(
         covariance=covariance,
         findings=findings,
         diagnostics=fit.diagnostics | diagnostics,
-        predictions=partial(fitted_bands, inference, values, covariance, seed),
+        predictions=partial(fitted_bands, inference, values, covariance, seed, estimates=estimates),
         tables=fit.tables | {"replicates": partial(_table, space.names, np.asarray(kept), found)},
     )
 

@@ -112,7 +112,7 @@ def gathered(
 
     estimates = Estimates._make([space.names, *numbers, status.tolist()])
     if stacked:
-        bands = partial(_delta_bands, partition, estimates.value, covariance, seed)
+        bands = partial(_delta_bands, partition, estimates, covariance, seed)
     else:
         bands = partial(_joined_bands, partition, singles)
     scored = np.isfinite(table["log_likelihood"])
@@ -199,15 +199,14 @@ def _covariance_table(
 
 
 def _delta_bands(
-    partition: Partition, values: np.ndarray, covariance: np.ndarray, seed: int
+    partition: Partition, estimates: Estimates, covariance: np.ndarray, seed: int
 ) -> Trajectories:
     inference, index = partition.inference, partition.inference.space.index
     blocks = covariance[index[:, :, None], partition.coordinates.ranks[index][:, None, :]]
-    fitted = np.isfinite(values)
+    fitted = np.isfinite(estimates.value)
     blocks = np.where(outer(fitted[index] & ~partition.is_fixed), blocks, 0)
-    times, columns = fitted_bands(
-        inference, np.where(fitted, values, inference.space.start), blocks, seed
-    )
+    values = np.where(fitted, estimates.value, inference.space.start)
+    times, columns = fitted_bands(inference, values, blocks, seed, estimates=estimates)
     for table in (table for outputs in columns.values() for table in outputs.values()):
         table[~(fitted[index] | partition.is_fixed).all(1)] = np.nan
     return Trajectories(times, columns)

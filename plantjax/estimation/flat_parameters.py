@@ -1,0 +1,32 @@
+"""Parameters in which the likelihood is flat, and how far to move them for the bands.
+
+The covariance gives such a parameter no variance, since there is no curvature to invert. It may
+still move an output at a time that was not measured, or an output that was never measured.
+"""
+
+import numpy as np
+from jaxtyping import Float
+
+from plantjax.core.space import Space
+from plantjax.estimation.checking.intervals import UNIDENTIFIED
+from plantjax.ssm.outcome import Estimates
+
+_NO_VARIANCE = 1e-12
+_OPEN_END = 10  # times the estimate's size, where an interval has no endpoint
+_SHARE = 0.95  # of the way to an endpoint, since a model may be undefined on a bound
+
+
+def spanning_values(
+    space: Space, estimates: Estimates, values: np.ndarray, variances: Float[np.ndarray, "u free"]
+) -> Float[np.ndarray, "u flat 2 free"]:
+    """Each unit's `values`, with one such parameter at a time at the two ends of its interval."""
+    rows = {name: row for row, name in enumerate(estimates.names)}
+    places = np.array([rows.get(name, -1) for name in space.names], int)[space.index]
+    is_flat = (places >= 0) & (np.array(estimates.status, object)[places] == UNIDENTIFIED)
+    is_flat &= (variances < _NO_VARIANCE) & [not own.is_error for own in space.column_ids]
+    centre = values[space.index]
+    reach = np.array([estimates.lower[places], estimates.upper[places]]) - centre
+    far = _OPEN_END * np.where(centre == 0, 1, abs(centre)) * np.sign(reach)
+    moves = np.where(is_flat, _SHARE * np.where(np.isinf(reach), far, reach), 0)
+    moved = np.eye(centre.shape[1])[is_flat.any(0)]
+    return centre[:, None, None] + moves.swapaxes(0, 1)[:, None] * moved[:, None]

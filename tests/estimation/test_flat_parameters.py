@@ -1,0 +1,73 @@
+"""Bands of an output that depends on a parameter which the data say nothing about."""
+
+import numpy as np
+import pandas as pd
+import pytest
+
+import plantjax as pj
+
+pytestmark = pytest.mark.slow
+
+SD, DAYS = 0.2, np.array([2, 4, 6, 8, 10])
+BOUNDED = {"early": {"bounds": [-5, 5]}, "late": {"bounds": [-2, 3]}}
+
+
+class TwoRates(pj.Model):
+    """It grows from 100 at one rate until day 10, and then at another."""
+
+    early: float = 1.0
+    late: float = 0.5
+    growth_sd: float = pj.parameter(0.0, bounds=(0, None))
+
+    def initial(self, draw):
+        return {"age": 0.0, "size": 100.0}
+
+    def step(self, state, weather, draw):
+        rate = self.early * (state["age"] < 10) + self.late * (state["age"] >= 10)
+        growth = draw.normal("growth", rate, self.growth_sd)
+        return {"age": state["age"] + 1, "size": state["size"] + growth}
+
+    def outputs(self, state):
+        return {"size": state["size"]}
+
+
+def bands(parameters, late_days=(), **options):
+    """The unit b also has the `late_days`."""
+    rows = [("a", day) for day in DAYS] + [("b", day) for day in (*DAYS, *late_days) if late_days]
+    data = pd.DataFrame(rows, columns=["unit", "time"])
+    data["size"] = 100 + data["time"] + 0.1 * (-1) ** np.arange(len(data))
+    problem = pj.Problem(
+        TwoRates(),
+        data,
+        start="2021-05-01",
+        end="2021-05-31",
+        parameters=parameters,
+        errors={"size": {"law": "normal", "sd": SD}},
+    )
+    return pj.fit(problem, **options).predictions.set_index(["unit", "time"])[["lower", "upper"]]
+
+
+@pytest.mark.parametrize("options", [{}, {"method": "gls"}, {"bootstrap": 200}])
+def test_a_band_spans_the_bounds_after_the_last_measurement_only(options):
+    found = bands(BOUNDED, **options).loc["a"]
+    np.testing.assert_allclose(found.loc[30], 110 + 20 * np.array([-2, 3]), atol=0.05 * 20 * 5)
+    assert np.ptp(found.loc[10]) < 0.7
+
+
+def test_with_process_noise_the_band_holds_all_that_the_bounds_allow():
+    found = bands(BOUNDED | {"growth_sd": 0.01}).loc["a"]
+    assert found.loc[30, "lower"] < 75 < 165 < found.loc[30, "upper"]
+    assert np.ptp(found.loc[10]) < 0.7
+
+
+def test_with_no_bounds_the_band_is_wide():
+    found = bands({"early": {}, "late": {}}).loc["a"]
+    assert np.ptp(found.loc[30]) > 100
+    exact = 2 * 1.96 * 10 * SD / np.linalg.norm(DAYS)
+    assert np.ptp(found.loc[10]) == pytest.approx(exact, rel=0.01)
+
+
+def test_among_separate_fits_only_the_unit_without_late_data_is_widened():
+    found = bands(BOUNDED, late_days=(20, 30), each="unit")
+    assert np.ptp(found.loc["a", 30]) == pytest.approx(0.95 * 20 * 5, rel=0.01)
+    assert np.ptp(found.loc["b", 30]) < 1
