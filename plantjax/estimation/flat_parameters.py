@@ -1,4 +1,4 @@
-"""Parameters in which the likelihood is flat, and how far to move them for the bands.
+"""Parameters in which the likelihood is flat, and how far to move them in a prediction.
 
 The covariance gives such a parameter no variance, since there is no curvature to invert. It may
 still move an output at a time that was not measured, or an output that was never measured.
@@ -16,6 +16,12 @@ _OPEN_END = 10  # times the estimate's size, where an interval has no endpoint
 _SHARE = 0.95  # of the way to an endpoint, since a model may be undefined on a bound
 
 
+def finite_ends(ends: np.ndarray, values: np.ndarray) -> np.ndarray:
+    """The ends of the intervals around these values, with a distant value for any infinite one."""
+    distant = values + np.sign(ends) * _OPEN_END * np.where(values == 0, 1, abs(values))
+    return np.where(np.isinf(ends), distant, ends)
+
+
 def spanning_values(
     space: Space, estimates: Estimates, values: np.ndarray, variances: Float[np.ndarray, "u free"]
 ) -> Float[np.ndarray, "u flat 2 free"]:
@@ -25,8 +31,7 @@ def spanning_values(
     is_flat = (places >= 0) & (np.array(estimates.status, object)[places] == UNIDENTIFIED)
     is_flat &= (variances < _NO_VARIANCE) & [not own.is_error for own in space.column_ids]
     centre = values[space.index]
-    reach = np.array([estimates.lower[places], estimates.upper[places]]) - centre
-    far = _OPEN_END * np.where(centre == 0, 1, abs(centre)) * np.sign(reach)
-    moves = np.where(is_flat, _SHARE * np.where(np.isinf(reach), far, reach), 0)
+    ends = finite_ends(np.array([estimates.lower[places], estimates.upper[places]]), centre)
+    moves = np.where(is_flat, _SHARE * (ends - centre), 0)
     moved = np.eye(centre.shape[1])[is_flat.any(0)]
     return centre[:, None, None] + moves.swapaxes(0, 1)[:, None] * moved[:, None]

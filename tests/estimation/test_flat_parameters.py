@@ -31,12 +31,12 @@ class TwoRates(pj.Model):
         return {"size": state["size"]}
 
 
-def bands(parameters, late_days=(), **options):
+def problem_of(parameters, late_days=()):
     """The unit b also has the `late_days`."""
     rows = [("a", day) for day in DAYS] + [("b", day) for day in (*DAYS, *late_days) if late_days]
     data = pd.DataFrame(rows, columns=["unit", "time"])
     data["size"] = 100 + data["time"] + 0.1 * (-1) ** np.arange(len(data))
-    problem = pj.Problem(
+    return pj.Problem(
         TwoRates(),
         data,
         start="2021-05-01",
@@ -44,7 +44,11 @@ def bands(parameters, late_days=(), **options):
         parameters=parameters,
         errors={"size": {"law": "normal", "sd": SD}},
     )
-    return pj.fit(problem, **options).predictions.set_index(["unit", "time"])[["lower", "upper"]]
+
+
+def bands(parameters, late_days=(), **options):
+    fit = pj.fit(problem_of(parameters, late_days), **options)
+    return fit.predictions.set_index(["unit", "time"])[["lower", "upper"]]
 
 
 @pytest.mark.parametrize("options", [{}, {"method": "gls"}, {"bootstrap": 200}])
@@ -71,3 +75,14 @@ def test_among_separate_fits_only_the_unit_without_late_data_is_widened():
     found = bands(BOUNDED, late_days=(20, 30), each="unit")
     assert np.ptp(found.loc["a", 30]) == pytest.approx(0.95 * 20 * 5, rel=0.01)
     assert np.ptp(found.loc["b", 30]) < 1
+
+
+def test_a_saved_fit_does_not_pass_on_such_a_parameter_as_known(tmp_path):
+    problem = problem_of({"early": {}, "late": {}})
+    pj.fit(problem).save(tmp_path / "fit")
+    runs = pj.simulate(problem, start_from=tmp_path / "fit").predictions.set_index("time")
+    widths = runs["upper"] - runs["lower"]
+    assert widths[10] < 0.7
+    assert widths[30] > 100
+    forecast = pj.forecast(problem, start_from=tmp_path / "fit", until="2021-05-31")
+    assert np.ptp(forecast.predictions[["lower", "upper"]].to_numpy()[-1]) > 100

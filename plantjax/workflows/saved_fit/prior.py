@@ -204,8 +204,8 @@ class PriorFromFit:
         if open_ended := [name for name, own in zip(names, closed, strict=True) if not own]:
             found.append(
                 f"The saved fit has no finite interval for {listed(open_ended)}, "
-                "so some uncertainty is left out. Give bounds and fit again, or sample the "
-                "posterior."
+                "so the uncertainty of whatever depends on that is only a rough guide. Give bounds "
+                "and fit again, or sample the posterior."
             )
         if len(names) - len(open_ended) > 1 and "covariance" not in self.result.tables:
             found.append("The saved fit has no covariance, so its estimates vary independently.")

@@ -3,7 +3,9 @@
 import numpy as np
 
 from plantjax.core.discrepancy import DAYS, largest_draws
+from plantjax.core.parameter_ids import Role
 from plantjax.core.space import Space
+from plantjax.estimation.flat_parameters import finite_ends
 from plantjax.ssm.quantiles import Z
 
 
@@ -14,6 +16,8 @@ def through_intervals(own: Space, quantiles: np.ndarray, normals: np.ndarray) ->
     reaches a bound, it is Gaussian on the parameter's own scale and clipped. The model error's
     `days` spans several powers of ten, so that scale is its log.
     """
+    is_of_model = [name.role is Role.MODEL for name in own.ids]
+    quantiles = np.where(is_of_model, finite_ends(quantiles, quantiles[0]), quantiles)
     quantiles = np.where(np.isfinite(quantiles), quantiles, quantiles[0])
     quantiles = quantiles.clip(own.lower, own.upper)
     points = own.unconstrain(quantiles)
