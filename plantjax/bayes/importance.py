@@ -25,7 +25,7 @@ from plantjax.bayes.modes import Modes
 from plantjax.bayes.runs import SamplerRun, SamplerSettings, ZeroLikelihood
 from plantjax.bayes.skewed_mixture import Marginals, SkewedMixture
 from plantjax.bayes.target import EvaluatedPoints, Target, concatenated
-from plantjax.estimation.laplace_objective import PARETO_LIMIT, pareto_k
+from plantjax.estimation.weight_diagnostics import PARETO_LIMIT, pareto_k
 from plantjax.filters.resampling import Weights, systematic
 from plantjax.runtime.parallel import across_cores
 

@@ -28,9 +28,10 @@ from plantjax.bayes.kernels import (
 from plantjax.bayes.metric import Metric
 from plantjax.bayes.modes import Modes
 from plantjax.bayes.runs import Record, SamplerRun, SamplerSettings, ZeroLikelihood, draw_enough
-from plantjax.bayes.target import Target, fresh_keys
+from plantjax.bayes.target import Target
 from plantjax.runtime.compiling import batched
 from plantjax.ssm.dataset import check_size
+from plantjax.ssm.noise import fresh_keys
 
 _ACCEPTANCES = (0.8, 0.95, 0.99)  # each is tried if the one before it diverged
 _WINDOWS = (12, 16, 32, 64, 128, 256)

@@ -13,10 +13,11 @@ from scipy.special import logsumexp
 from plantjax.bayes.kernels import smoothed_weights
 from plantjax.bayes.target import NoisyLikelihood
 from plantjax.core.discrepancy import normal_scores
-from plantjax.filters.running import FEW_UNITS, rows_of
+from plantjax.filters.running import FEW_UNITS
 from plantjax.likelihoods.exact import ExactLikelihood
 from plantjax.runtime.compiling import batch_width, batched
 from plantjax.runtime.parallel import across_cores
+from plantjax.runtime.rows import rows_of
 from plantjax.ssm import discrepancy_filter, noise, trajectories
 from plantjax.ssm.batched_model import Band, band
 from plantjax.ssm.censoring import StatedLimits

@@ -21,6 +21,7 @@ from plantjax.likelihoods.total import sum_over_units
 from plantjax.runtime.compiling import Width, batch_width, batched
 from plantjax.runtime.parallel import on_cpu
 from plantjax.ssm.model import StateSpaceModel
+from plantjax.ssm.noise import fresh_keys
 
 _STATIC = {"static": True}
 _UNITS_AT_ONCE = 64
@@ -202,11 +203,6 @@ class Target:
 
 def concatenated(parts: Sequence[EvaluatedPoints], axis: int = 0) -> EvaluatedPoints:
     return EvaluatedPoints(*(np.concatenate(column, axis) for column in zip(*parts, strict=True)))
-
-
-def fresh_keys(random: np.random.Generator, count: int) -> np.ndarray:
-    """Keys for `jax.random`, one to a job, so that no result depends on the batches."""
-    return random.integers(2**32, size=(count, 2), dtype=np.uint32)
 
 
 def _evaluate(density: PosteriorDensity, job: tuple[Array, Array]) -> tuple[Array, Array]:

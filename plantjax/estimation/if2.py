@@ -28,7 +28,7 @@ from plantjax.estimation.checking.confirming import confirmed
 from plantjax.estimation.multistart import latin_hypercube
 from plantjax.filters.bootstrap import Particles
 from plantjax.filters.convolution import Bandwidths, Convolution, Kernel
-from plantjax.filters.joint import Chart, Rows, subkey
+from plantjax.filters.joint import Chart, Rows
 from plantjax.filters.resampling import Weights, systematic
 from plantjax.filters.running import check_filterable
 from plantjax.filters.sequential import FilteredParameters, Points, update_sequentially
@@ -36,6 +36,7 @@ from plantjax.runtime.compiling import batch_width, batched
 from plantjax.ssm import noise
 from plantjax.ssm.dataset import Dataset
 from plantjax.ssm.inference_problem import InferenceProblem, Job, Progress, silent
+from plantjax.ssm.noise import subkey
 from plantjax.ssm.outcome import Columns, Outcome
 
 MOST_COORDINATES = 100

@@ -1,15 +1,14 @@
-"""The Laplace importance-sampling estimate as an objective, and diagnostics of its weights."""
+"""The Laplace importance-sampling estimate as an objective."""
 
 import dataclasses
 from collections.abc import Callable
 from functools import cached_property, partial
-from typing import NamedTuple, Self
+from typing import Self
 
 import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import Array
-from scipy.special import logsumexp
 
 from plantjax.estimation.objective import Objective, Terms
 from plantjax.filters.resampling import Weights
@@ -21,9 +20,7 @@ from plantjax.runtime.compiling import batched
 from plantjax.ssm.inference_problem import InferenceProblem
 
 LAPLACE = "Laplace with importance sampling"
-PARETO_LIMIT = 0.7
 _BATCHES_AT_ONCE, _JOBS = 16, 4096  # the most in one call, and in one batch of calls
-_EVEN = 0.25  # a variance of the weights so small that their tail does not matter
 
 
 @dataclasses.dataclass(frozen=True, eq=False)
@@ -132,37 +129,3 @@ def _estimates(
 
     blank = jnp.zeros((len(keys), 1 + len(values) + likelihood.weights))
     return jax.lax.fori_loop(0, count, fill, blank), mode
-
-
-class WeightDiagnostics(NamedTuple):
-    error: float  # of the total log-likelihood
-    pareto_k: float  # NaN if the weights are too even for it to matter
-
-    @classmethod
-    def of(cls, log_weights: np.ndarray) -> Self:
-        """From [units, batches, draws]."""
-        log_weights = np.where(np.isnan(log_weights), -np.inf, log_weights).astype(float)
-        means = Weights.of(log_weights.reshape(len(log_weights), -1)).log_mean[:, None, None]
-        if not np.isfinite(means).all():
-            return cls(np.inf, np.inf)
-        weights = np.exp(log_weights - means)
-        # As if no draws were paired: pairs cancel so well that they hide a tail not yet drawn.
-        error = np.sqrt(weights.var(axis=(1, 2), ddof=1).sum() / weights[0].size)
-        uneven = weights.shape[2] > 1 and weights.var() > _EVEN
-        return cls(float(error), pareto_k(log_weights - means) if uneven else np.nan)
-
-
-def pareto_k(log_weights: np.ndarray) -> float:
-    """The shape of the weights' upper tail (Vehtari et al. 2024), by Zhang and Stephens (2009)."""
-    weights = np.sort(np.exp(log_weights.ravel() - log_weights.max()))
-    size = int(np.ceil(min(len(weights) / 5, 3 * np.sqrt(len(weights)))))
-    tail = weights[-size:] - weights[-size - 1]
-    quartile = tail[int(size / 4 + 0.5) - 1]
-    if quartile < 1e-200:
-        return np.inf if tail[-1] > 0 else -np.inf
-    grid = 30 + int(np.sqrt(size))
-    rates = 1 / tail[-1] + (1 - np.sqrt(grid / (np.arange(grid) + 0.5))) / (3 * quartile)
-    shapes = np.log1p(-rates[:, None] * tail).mean(1)
-    fits = size * (np.log(-rates / shapes) - shapes - 1)
-    shape = np.log1p(-(rates @ np.exp(fits - logsumexp(fits))) * tail).mean()
-    return float((size * shape + 5) / (size + 10))

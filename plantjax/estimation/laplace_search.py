@@ -18,16 +18,11 @@ import numpy as np
 from plantjax.estimation.checking.ends import RefinedOptimum, along_ridges
 from plantjax.estimation.curvature import Curvature, observed_information
 from plantjax.estimation.degrees_of_freedom import DegreesOfFreedom
-from plantjax.estimation.laplace_objective import (
-    LAPLACE,
-    PARETO_LIMIT,
-    LaplaceObjective,
-    Recentred,
-    WeightDiagnostics,
-)
+from plantjax.estimation.laplace_objective import LAPLACE, LaplaceObjective, Recentred
 from plantjax.estimation.lbfgs import Optima, maximise
 from plantjax.estimation.multistart import chosen_starts, latin_hypercube, probe, search_on_grids
 from plantjax.estimation.objective import Objective
+from plantjax.estimation.weight_diagnostics import PARETO_LIMIT, WeightDiagnostics
 from plantjax.filters.running import bootstrap, filter_jobs
 from plantjax.ssm.inference_problem import InferenceProblem, Progress
 from plantjax.ssm.outcome import Finding, Outcome

@@ -28,7 +28,6 @@ from plantjax.core.exceptions import InputError
 from plantjax.core.model import State
 from plantjax.filters import model_error
 from plantjax.filters.forward import StepDiagnostics
-from plantjax.filters.joint import subkey
 from plantjax.filters.particle_diagnostics import (
     likelihood_variance,
     particle_bands,
@@ -39,6 +38,7 @@ from plantjax.filters.resampling import ESS_TRIGGER, Resampler, Weights, systema
 from plantjax.ssm import noise
 from plantjax.ssm.batched_model import Band, BatchedModel
 from plantjax.ssm.model import StateSpaceModel
+from plantjax.ssm.noise import subkey
 
 NoiseProposal = Callable[[StateSpaceModel, State, Array, Array], tuple[Array, Array]]
 """From the model, one particle's state, the time and standard normals, to the noise of that step

@@ -38,8 +38,9 @@ from plantjax.core.error_laws import mirrored
 from plantjax.core.model import State
 from plantjax.filters import model_error
 from plantjax.filters.bootstrap import Bootstrap, Particles
+from plantjax.filters.covariances import root
 from plantjax.filters.forward import StepDiagnostics
-from plantjax.filters.joint import Chart, Rows, particle_ssm, root, subkey
+from plantjax.filters.joint import Chart, Rows, particle_ssm
 from plantjax.filters.noise_free_paths import NoiseFreeStates, has_first_state_parameter
 from plantjax.filters.particle_diagnostics import likelihood_variance, worst_output
 from plantjax.filters.resampling import ESS_TRIGGER, Weights, systematic
@@ -52,6 +53,7 @@ from plantjax.filters.tempering import (
 )
 from plantjax.ssm import noise
 from plantjax.ssm.batched_model import BatchedModel
+from plantjax.ssm.noise import subkey
 from plantjax.ssm.observation_model import Observation
 
 MOST_STAGES = 16

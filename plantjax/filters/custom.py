@@ -15,15 +15,10 @@ from plantjax.core.model import State
 from plantjax.filters.backward import record_of
 from plantjax.filters.forward import StepDiagnostics
 from plantjax.filters.model_error import in_state, never_negative
+from plantjax.filters.outcome import as_smoothed, filter_outcome
 from plantjax.filters.particle_diagnostics import particle_bands, particle_innovations, worst_output
 from plantjax.filters.resampling import Weights
-from plantjax.filters.running import (
-    PARTICLES,
-    as_smoothed,
-    check_filterable,
-    filter_outcome,
-    run_with_bands_at,
-)
+from plantjax.filters.running import PARTICLES, check_filterable, run_with_bands_at
 from plantjax.runtime.compiling import batch_width, batched
 from plantjax.ssm.batched_model import Band, BatchedModel
 from plantjax.ssm.dataset import Dataset

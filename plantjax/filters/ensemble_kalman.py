@@ -28,12 +28,14 @@ from plantjax.core.history import table_key
 from plantjax.core.model import State
 from plantjax.filters.bootstrap import Bootstrap, Particles
 from plantjax.filters.correction import OutputScale, correct
+from plantjax.filters.covariances import regression_slopes
 from plantjax.filters.forward import StepDiagnostics
-from plantjax.filters.joint import Chart, Rows, regression_slopes, subkey
+from plantjax.filters.joint import Chart, Rows
 from plantjax.filters.particle_diagnostics import particle_bands
 from plantjax.filters.sequential import Moments, Points
 from plantjax.ssm import noise
 from plantjax.ssm.batched_model import Band, BatchedModel
+from plantjax.ssm.noise import subkey
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)

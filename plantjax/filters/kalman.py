@@ -34,8 +34,9 @@ from plantjax.core.exceptions import InputError
 from plantjax.core.model import State
 from plantjax.core.space import constrained
 from plantjax.filters.correction import OutputScale, correct
+from plantjax.filters.covariances import regression_slopes, root
 from plantjax.filters.forward import StepDiagnostics
-from plantjax.filters.joint import Chart, regression_slopes, root
+from plantjax.filters.joint import Chart
 from plantjax.filters.sequential import Moments
 from plantjax.ssm import noise
 from plantjax.ssm.batched_model import TAIL, Band, varying_fields

@@ -1,7 +1,7 @@
-"""The bootstrap filter and smoother as methods over all units, and the outcome of any filter."""
+"""Running filters over all the units, with the bootstrap filter and its smoother as methods."""
 
 import dataclasses
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from contextvars import ContextVar
 from functools import cached_property, partial
@@ -15,23 +15,21 @@ from jax import Array
 from plantjax.core.discrepancy import normal_scores
 from plantjax.core.exceptions import InputError
 from plantjax.core.model import Outputs
-from plantjax.filters import innovations
 from plantjax.filters.backward import Smoother, run_smoother
 from plantjax.filters.bootstrap import Bootstrap, NoiseProposal
 from plantjax.filters.forward import FilterOutput, StepDiagnostics, SummarisingFilter, run_filter
-from plantjax.filters.joint import subkey
+from plantjax.filters.outcome import FilterOutcome, band_times, filter_outcome
 from plantjax.filters.resampling import Resampler, check_resampler
 from plantjax.filters.smoothing import lineages
-from plantjax.filters.status import ess_statuses, findings_of, status_table, unusable, worst_of
 from plantjax.runtime.compiling import batch_width, batched
 from plantjax.runtime.parallel import on_cpu
+from plantjax.runtime.rows import RowBuffer, positions_by_kind, rows_of
 from plantjax.ssm.batched_model import Band, band
 from plantjax.ssm.dataset import Dataset, check_size
 from plantjax.ssm.inference_problem import InferenceProblem, Job, Progress, silent
 from plantjax.ssm.model import StateSpaceModel
-from plantjax.ssm.outcome import Columns, Outcome, Trajectories
-from plantjax.ssm.thinning import report_interval, reported_times
-from plantjax.ssm.trajectories import from_bands
+from plantjax.ssm.noise import subkey
+from plantjax.ssm.outcome import Outcome
 
 PARTICLES = 20_000
 FEW_UNITS = 20
@@ -43,17 +41,6 @@ _TOLERATED_SE = 0.05  # of one unit's log-likelihood
 _PATHS, _EVES, _MOST_FILTERS = 4_096, 1_000, 64
 _bands_at_once = ContextVar("bands_at_once", default=False)
 
-Bands = Callable[[np.ndarray], dict[str, Band]]
-"""From times [units, times] to each output's band at those times."""
-
-
-@dataclasses.dataclass(frozen=True, eq=False, kw_only=True)
-class FilterOutcome(Outcome):
-    """With what it takes to report each unit apart from the others, and at any times."""
-
-    steps: StepDiagnostics
-    bands: Bands
-
 
 def bootstrap(
     inference: InferenceProblem,
@@ -64,7 +51,7 @@ def bootstrap(
     values: np.ndarray | None = None,
     resampler: Resampler | None = None,
     proposal: NoiseProposal | None = None,
-) -> Outcome:
+) -> FilterOutcome:
     """The bootstrap filter. A deterministic model has one path, and so needs one particle.
 
     By default, each of many units starts with few particles, and is filtered again with the usual
@@ -93,7 +80,7 @@ def bootstrap(
         return found.arrays
 
     check_filterable(dataset, most)
-    first_times = _band_times(dataset) if _bands_at_once.get() else None
+    first_times = band_times(dataset) if _bands_at_once.get() else None
     found, everyone = RowBuffer(dataset.units), np.arange(dataset.units)
     diagnostics, _ = run(found, everyone, first_times, partial(progress, "filtering"))
     if counts[0] < most:
@@ -197,78 +184,6 @@ def check_filterable(dataset: Dataset, particles: int) -> None:
     check_size("particles × numbers in the state", particles, numbers)
 
 
-def filter_outcome(
-    dataset: Dataset, diagnostics: StepDiagnostics, counts: int | np.ndarray, bands: Bands
-) -> Outcome:
-    """The outcome of any filter, from its diagnostics and its number of particles in each unit.
-
-    A unit that has fewer particles than another must not be weak.
-    """
-    units, table = np.arange(dataset.units), _diagnostics_table(dataset, diagnostics)
-    particles, fewest = int(np.max(counts)), int(np.min(counts))
-    sizes = {"particles": particles}
-    if fewest < particles:
-        sizes["fewest_particles"] = fewest
-        table["particles"] = np.asarray(counts)[table["unit"]]
-    tested = innovations.dispersion(
-        dataset, units, innovations.by_observation(dataset, units, diagnostics)
-    )
-    statuses = worst_of(ess_statuses(dataset, units, diagnostics, particles), tested.statuses)
-    totals = diagnostics.log_likelihood.sum(1, dtype=float)
-    tables: dict[str, Callable[[], Columns]] = {}
-    if particles > 1 and len(table["unit"]):
-        tables["health"] = table.copy
-    if dataset.units > 1:
-        columns = {"log_likelihood": totals, "innovation_rms": tested.scatter}
-        tables["status"] = partial(status_table, units, statuses, **columns)
-    return FilterOutcome(
-        steps=diagnostics,
-        bands=bands,
-        log_likelihood=float(table["log_likelihood"].sum()),
-        log_likelihood_se=float(np.sqrt(diagnostics.variance.sum())) if particles > 1 else 0.0,
-        converged=not unusable(statuses),
-        findings=[*tested.findings, *findings_of(statuses)],
-        diagnostics={
-            **sizes,
-            "least_ess": float(table["ess"].min(initial=particles)),
-            "innovation_rms": tested.overall,
-        },
-        predictions=partial(_trajectories, dataset, bands),
-        tables=tables,
-    )
-
-
-def as_smoothed(outcome: Outcome) -> Outcome:
-    """With the mark by which a report knows that the bands are given all the data."""
-    return dataclasses.replace(outcome, diagnostics=outcome.diagnostics | {"smoothed": True})
-
-
-def positions_by_kind(kinds: Iterable[Any]) -> Iterator[tuple[Any, np.ndarray]]:
-    """Each distinct kind, with its positions. Jobs of one kind can share a program."""
-    places: dict[Any, list[int]] = {}
-    for place, kind in enumerate(kinds):
-        places.setdefault(kind, []).append(place)
-    return ((kind, np.array(own)) for kind, own in places.items())
-
-
-def rows_of(tree: Any, rows: Any) -> Any:
-    return jax.tree.map(lambda array: array[rows], tree)
-
-
-@dataclasses.dataclass
-class RowBuffer:
-    """A tree of arrays with so many rows, filled in a few at a time."""
-
-    rows: int
-    arrays: Any = None
-
-    def put(self, rows: np.ndarray, part: Any) -> None:
-        if self.arrays is None:
-            self.arrays = jax.tree.map(lambda a: np.zeros((self.rows, *a.shape[1:]), a.dtype), part)
-        for whole, some in zip(*map(jax.tree.leaves, (self.arrays, part)), strict=True):
-            whole[rows] = some
-
-
 @dataclasses.dataclass(frozen=True)
 class _BandsWhereWanted:
     """A filter that works out its bands, which cost more than its steps, only where wanted."""
@@ -326,27 +241,3 @@ def _inaccurate_units(dataset: Dataset, diagnostics: StepDiagnostics) -> np.ndar
     has_enough = ((diagnostics.ess >= _ENOUGH_ESS) | padding).all(1)
     is_precise = diagnostics.variance.sum(1) <= _TOLERATED_SE**2
     return np.flatnonzero(~(has_enough & is_precise))
-
-
-def _band_times(dataset: Dataset) -> np.ndarray:
-    times = reported_times(dataset, report_interval(dataset, np.arange(dataset.units)))
-    outputs = sum(field.size for field in dataset.structure.outputs)
-    check_size("units × times × outputs", *times.shape, outputs)
-    return times
-
-
-def _trajectories(dataset: Dataset, bands: Bands) -> Trajectories:
-    times = _band_times(dataset)
-    return from_bands(times, bands(times))
-
-
-def _diagnostics_table(dataset: Dataset, diagnostics: StepDiagnostics) -> Columns:
-    times = np.asarray(dataset.times)
-    real = np.arange(times.shape[1]) < np.asarray(dataset.observation_count)[:, None]
-    return {
-        "unit": np.nonzero(real)[0],
-        "time": times[real],
-        "ess": diagnostics.ess[real].astype(float),
-        "resampled": diagnostics.resampled[real],
-        "log_likelihood": diagnostics.log_likelihood[real].astype(float),
-    }

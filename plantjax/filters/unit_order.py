@@ -20,8 +20,8 @@ from scipy.sparse import coo_array
 from scipy.sparse.csgraph import connected_components
 
 from plantjax.filters.expectation_propagation import SEQUENTIAL_UNITS, ExpectationPropagation
-from plantjax.filters.running import positions_by_kind
 from plantjax.filters.sequential import Points
+from plantjax.runtime.rows import positions_by_kind
 
 _JOINT_COORDINATES = 32  # a group with no more than these keeps them all in one belief
 _NUMBERS_IN_PARALLEL = 2**22

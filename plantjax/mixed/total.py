@@ -14,7 +14,6 @@ import jax.numpy as jnp
 from jax import Array
 
 from plantjax.core.population import Population
-from plantjax.filters.joint import subkey
 from plantjax.likelihoods.total import (
     CheckedEstimate,
     UnitLikelihood,
@@ -31,6 +30,7 @@ from plantjax.mixed.marginal import (
 )
 from plantjax.mixed.quadrature import Nodes, nodes
 from plantjax.ssm.dataset import Dataset
+from plantjax.ssm.noise import subkey
 
 _NODES_PER_EFFECT = 64
 

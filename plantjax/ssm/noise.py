@@ -34,6 +34,16 @@ def unit_keys(seed: int, units: int, purpose: str, turn: int = 0) -> np.ndarray:
     return sequence.generate_state(2 * units).reshape(-1, 2)
 
 
+def subkey(key: Key, index: Array | int) -> Key:
+    """A key whose numbers are independent of this one's, and of those of any other index."""
+    return jnp.stack(threefry(key, jnp.uint32(2**32 - 2), jnp.asarray(index, jnp.uint32)))
+
+
+def fresh_keys(random: np.random.Generator, count: int) -> np.ndarray:
+    """Keys for `jax.random`, one to a job, so that no result depends on the batches."""
+    return random.integers(2**32, size=(count, 2), dtype=np.uint32)
+
+
 @jax.jit
 def threefry(key: Key, first: Array, second: Array) -> tuple[Array, Array]:
     """Two random 32-bit words for each pair of counters."""

@@ -9,7 +9,7 @@ from scipy import stats
 
 import plantjax as pj
 from plantjax.cli.examples import examples
-from plantjax.filters.joint import root
+from plantjax.filters.covariances import root
 from plantjax.filters.sequential import Moments
 
 INPUT = {"carbon_input": {"prior": "normal(2000, 250)"}}

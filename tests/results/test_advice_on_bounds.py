@@ -2,7 +2,8 @@
 
 import numpy as np
 
-from plantjax.estimation.checking.intervals import ON_BOUND, findings
+from plantjax.estimation.checking.advice import findings
+from plantjax.estimation.checking.intervals import ON_BOUND
 from plantjax.results.report.parameters import estimates
 from plantjax.results.report.view import View
 from plantjax.ssm.outcome import Estimates

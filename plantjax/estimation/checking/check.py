@@ -20,7 +20,7 @@ import numpy as np
 
 from plantjax.core.space import Space
 from plantjax.estimation import peaks
-from plantjax.estimation.checking import intervals
+from plantjax.estimation.checking import advice, intervals
 from plantjax.estimation.checking.ends import RefinedOptimum
 from plantjax.estimation.checking.jumps import jumps
 from plantjax.estimation.checking.levels import by_level
@@ -174,7 +174,7 @@ def concluded(outcome: Outcome, space: Space, found: Peaks) -> Outcome:
         converged=outcome.converged and passed,
         estimates=estimates,
         covariance=assessed.covariance[0] if outcome.covariance is None else outcome.covariance,
-        findings=[*outcome.findings, *findings, *intervals.findings(estimates, space)],
+        findings=[*outcome.findings, *findings, *advice.findings(estimates, space)],
         diagnostics={"search": found.best.search} | outcome.diagnostics,
         tables=tables | outcome.tables,
     )

@@ -20,12 +20,13 @@ import numpy as np
 from jax import Array
 
 from plantjax.filters.convolution import Bandwidths, Convolution, Kernel
-from plantjax.filters.joint import root, subkey
+from plantjax.filters.covariances import root
 from plantjax.filters.sequential import FilteredParameters, Moments, Points, update_sequentially
 from plantjax.runtime.compiling import batch_width, batched
 from plantjax.ssm import noise
 from plantjax.ssm.dataset import Dataset
 from plantjax.ssm.inference_problem import InferenceProblem, Job
+from plantjax.ssm.noise import subkey
 
 USUAL_TIMES, _MOST_GROUPS = 14, 32
 PASSES = 4

@@ -19,13 +19,13 @@ from jax import Array
 
 from plantjax.filters.forward import StepDiagnostics
 from plantjax.filters.innovations import LARGEST
-from plantjax.filters.joint import subkey
 from plantjax.likelihoods.laplace.likelihood import importance_sample, proposal_for
 from plantjax.likelihoods.particle import LEAST_ESS, bootstrap_diagnostics
 from plantjax.likelihoods.total import CheckedEstimate
 from plantjax.ssm import noise
 from plantjax.ssm.dependencies import switches
 from plantjax.ssm.model import StateSpaceModel
+from plantjax.ssm.noise import subkey
 
 PARTICLES, MOST_FILTERS = 4_096, 16
 _EVEN_ESS = 32  # below which the weights count as uneven

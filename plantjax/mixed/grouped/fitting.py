@@ -16,12 +16,10 @@ from plantjax.estimation.checking import intervals
 from plantjax.estimation.checking.check import Check, concluded
 from plantjax.estimation.checking.profiles import WEAK
 from plantjax.estimation.failures import failed_fit
-from plantjax.estimation.laplace_objective import PARETO_LIMIT
+from plantjax.estimation.weight_diagnostics import PARETO_LIMIT
 from plantjax.mixed.correlations import drop_partial_profiles, plain_estimates
 from plantjax.mixed.grouped import hypotheses
-from plantjax.mixed.grouped.marginal import (
-    UNSETTLED,
-)
+from plantjax.mixed.grouped.marginal import UNSETTLED
 from plantjax.mixed.grouped.sampling import correction
 from plantjax.mixed.grouped.search import NO_START, GroupedSearch, maximum
 from plantjax.mixed.grouped.skewness import Asymmetry

@@ -18,8 +18,8 @@ from jax import Array
 from scipy.special import logsumexp
 
 from plantjax.estimation.degrees_of_freedom import estimated_scales, of_scales
-from plantjax.estimation.laplace_objective import WeightDiagnostics
 from plantjax.estimation.objective import Objective
+from plantjax.estimation.weight_diagnostics import WeightDiagnostics
 from plantjax.likelihoods.exact import ExactLikelihood
 from plantjax.likelihoods.laplace.forms import cheapest
 from plantjax.likelihoods.laplace.likelihood import (

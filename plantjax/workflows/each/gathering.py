@@ -8,7 +8,7 @@ import numpy as np
 
 from plantjax.core.exceptions import listed
 from plantjax.estimation.bands import fitted_bands
-from plantjax.estimation.checking import intervals
+from plantjax.estimation.checking import advice, intervals
 from plantjax.estimation.curvature import outer
 from plantjax.estimation.stacks import FAILED, Fits
 from plantjax.filters.estimates import HELD
@@ -122,7 +122,7 @@ def gathered(
         log_likelihood_se=float(np.linalg.norm(table["log_likelihood_se"][scored])),
         converged=not unusable,
         estimates=estimates,
-        findings=[*_failures(table), *intervals.findings(estimates, space)],
+        findings=[*_failures(table), *advice.findings(estimates, space)],
         diagnostics={
             "usable": int(np.count_nonzero(partition.observations)) - unusable,
             "unusable": unusable,

@@ -23,14 +23,15 @@ from plantjax.filters.convolution import Bandwidths, Convolution, Kernel
 from plantjax.filters.estimates import ParameterEstimates
 from plantjax.filters.individuals import population_parameters
 from plantjax.filters.innovations import by_observation
-from plantjax.filters.learning import UnitUpdater
 from plantjax.filters.priors import generator
-from plantjax.filters.running import PARTICLES, positions_by_kind, rows_of
+from plantjax.filters.running import PARTICLES
 from plantjax.filters.sequential import Points
 from plantjax.filters.status import Status, Statuses, worst_of
 from plantjax.filters.tempering import tempered_stage
 from plantjax.filters.unit_order import SequentialUpdate, moved_linearly, unit_groups
+from plantjax.filters.unit_updater import UnitUpdater
 from plantjax.likelihoods.particle import particle_log_likelihood
+from plantjax.runtime.rows import positions_by_kind, rows_of
 from plantjax.ssm.dataset import Dataset, check_size
 from plantjax.ssm.inference_problem import InferenceProblem, Job, Progress
 from plantjax.workflows.forecast.draws import SampleSizes, over_draws, pilot

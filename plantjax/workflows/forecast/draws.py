@@ -7,11 +7,11 @@ import jax
 import numpy as np
 
 from plantjax.filters.innovations import by_observation
-from plantjax.filters.joint import subkey
 from plantjax.filters.running import FEW_UNITS, PARTICLES, filter_jobs
 from plantjax.filters.status import Statuses, ess_statuses
 from plantjax.runtime.compiling import batch_width, batched
 from plantjax.ssm.inference_problem import InferenceProblem, Job
+from plantjax.ssm.noise import subkey
 
 _DRAWS = {"few": (4_000, 2_000), "many": (512, 256)}  # with no process noise, and with it
 _PILOT_PARTICLES = 4_096

@@ -31,7 +31,7 @@ from plantjax.filters import model_error
 from plantjax.filters.bootstrap import Bootstrap, Particles
 from plantjax.filters.convolution import Bandwidths, Convolution, Kernel
 from plantjax.filters.forward import StepDiagnostics, run_filter
-from plantjax.filters.joint import Chart, state_parameters, subkey
+from plantjax.filters.joint import Chart, state_parameters
 from plantjax.filters.priors import Sampler, part_of
 from plantjax.filters.resampling import Weights, systematic
 from plantjax.filters.running import check_filterable
@@ -44,6 +44,7 @@ from plantjax.ssm.dataset import Dataset, check_size
 from plantjax.ssm.day_loop import run_steps
 from plantjax.ssm.inference_problem import InferenceProblem, Job
 from plantjax.ssm.model import StateSpaceModel
+from plantjax.ssm.noise import subkey
 from plantjax.workflows.forecast.forecasting import WeatherScenarios, stacked_weathers
 
 DRAWS = 500

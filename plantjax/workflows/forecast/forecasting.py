@@ -17,9 +17,9 @@ import numpy as np
 from plantjax.filters.estimates import ParameterEstimates
 from plantjax.filters.innovations import dispersion
 from plantjax.filters.priors import Sampler
-from plantjax.filters.running import positions_by_kind, rows_of
 from plantjax.filters.status import Status, Statuses, findings_of, status_table, unusable, worst_of
 from plantjax.runtime.parallel import across_cores
+from plantjax.runtime.rows import positions_by_kind, rows_of
 from plantjax.ssm import trajectories
 from plantjax.ssm.dataset import Dataset, check_size
 from plantjax.ssm.inference_problem import InferenceProblem, Job, Progress

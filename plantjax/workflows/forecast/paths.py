@@ -12,9 +12,9 @@ from jax import Array
 
 from plantjax.core.discrepancy import normal_scores
 from plantjax.core.model import Outputs, State
-from plantjax.filters.running import rows_of
 from plantjax.filters.smoothing import lineages
 from plantjax.runtime.parallel import on_cpu
+from plantjax.runtime.rows import rows_of
 from plantjax.ssm import discrepancy_filter
 from plantjax.ssm.batched_model import TAIL
 from plantjax.ssm.dataset import Dataset

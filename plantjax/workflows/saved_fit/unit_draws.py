@@ -12,8 +12,8 @@ import numpy as np
 
 from plantjax.filters.individuals import individual
 from plantjax.filters.priors import Sampler
-from plantjax.filters.running import positions_by_kind
 from plantjax.filters.unit_order import unit_groups
+from plantjax.runtime.rows import positions_by_kind
 from plantjax.ssm.dataset import check_size
 from plantjax.ssm.inference_problem import InferenceProblem
 

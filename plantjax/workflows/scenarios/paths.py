@@ -23,11 +23,11 @@ import jax.numpy as jnp
 from jax import Array
 
 from plantjax.core.model import Outputs, State
-from plantjax.filters.joint import subkey
 from plantjax.ssm import derived_values, discrepancy_filter, noise
 from plantjax.ssm.dataset import Dataset
 from plantjax.ssm.inference_problem import Job
 from plantjax.ssm.model import StateSpaceModel
+from plantjax.ssm.noise import subkey
 from plantjax.workflows.forecast.paths import advanced, outputs_observed, past_noise
 
 

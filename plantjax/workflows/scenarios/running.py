@@ -8,9 +8,9 @@ import jax
 import numpy as np
 
 from plantjax.core.structure import trace
-from plantjax.filters.running import positions_by_kind, rows_of
 from plantjax.problem.inference import build_inference
 from plantjax.problem.scenarios import Scenario, managed_columns
+from plantjax.runtime.rows import positions_by_kind, rows_of
 from plantjax.ssm import simulation
 from plantjax.ssm.dataset import Dataset, check_size
 from plantjax.ssm.inference_problem import Job, Progress
