@@ -11,9 +11,10 @@ from plantjax.bayes.peaks import with_peaks
 from plantjax.bayes.predictive import Predictive
 from plantjax.bayes.prior import JointPrior, PriorDraws
 from plantjax.bayes.runs import SamplerSettings
-from plantjax.bayes.sampling import BY_FILTER, PosteriorForms, sample_forms
+from plantjax.bayes.sampling import PosteriorForms, sample_forms
 from plantjax.bayes.target import Target
 from plantjax.core.exceptions import InputError
+from plantjax.estimation.particle_objective import PARTICLE_FILTER
 from plantjax.filters.running import FEW_UNITS
 from plantjax.likelihoods.exact import ExactLikelihood
 from plantjax.ssm.dataset import check_size
@@ -142,7 +143,7 @@ def _fit(
     if outcome.draws is None or outcome.estimates is None:
         return outcome
     marginal = forms.marginal if forms and forms.marginal else plain
-    if forms and forms.filtered and outcome.diagnostics.get("likelihood") == BY_FILTER:
+    if forms and forms.filtered and outcome.diagnostics.get("likelihood") == PARTICLE_FILTER:
         marginal = forms.filtered
     if simulations := outcome.diagnostics.get("simulations"):
         marginal = marginal.with_simulations(simulations)
@@ -173,7 +174,7 @@ def _stochastic(plain: Target, name: str, settings: SamplerSettings) -> Posterio
             if settings.particles
             else ParticleEstimate(exact)
         )
-        numbers = sum(field.size for field in exact.dataset.structure.state)
+        numbers = exact.dataset.structure.numbers_in_state
         check_size(
             "chains × particles × numbers in the state",
             settings.chains,

@@ -26,6 +26,7 @@ from plantjax.likelihoods.laplace.proposal import (
 )
 from plantjax.likelihoods.particle import particle_log_likelihood
 from plantjax.runtime.compiling import batch_width, batched
+from plantjax.runtime.rows import rows_of
 from plantjax.ssm import noise
 from plantjax.ssm.model import StateSpaceModel
 
@@ -94,7 +95,7 @@ class NonCentred:
 
     def __call__(self, unit: Array, values: Array, normals: Array) -> Array:
         ssm = self.exact.ssm(unit, values)
-        proposal = jax.tree.map(lambda table: table[unit], self.proposals)
+        proposal = rows_of(self.proposals, unit)
         first, later = jnp.split(normals.astype(ssm.dtype), [len(proposal.initial.base)])
         return log_weight(ssm, proposal, first, later.reshape(proposal.steps.base.shape))
 

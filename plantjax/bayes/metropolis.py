@@ -39,7 +39,7 @@ class MetropolisChains:
         self, target: Target, particles: EvaluatedPoints, random: np.random.Generator
     ) -> None:
         self.target, self.particles, self.random = target, particles, random
-        self.scale, self.independent_share = 2.38 / math.sqrt(len(target.space)), 0.5
+        self.scale, self.independent_share = _usual_scale(target), 0.5
         self.counts = np.zeros((2, 2), int)
 
     def set_proposal(
@@ -72,7 +72,7 @@ class MetropolisChains:
         """Aim the random walk at a quarter accepted. Propose independently as often as it pays."""
         walk_rate, independent_rate = (self.counts[:, 1] + 0.5) / (self.counts[:, 0] + 1)
         goal = 0.2 if self.target.is_noisy else 0.25
-        usual = 2.38 / math.sqrt(len(self.target.space))
+        usual = _usual_scale(self.target)
         scale = self.scale * math.sqrt(walk_rate / goal)
         self.scale = float(np.clip(scale, usual / 100, 2 * usual))
         self.independent_share = float(np.clip(4 * independent_rate, 0.1, 0.8))
@@ -81,6 +81,11 @@ class MetropolisChains:
     @property
     def acceptance(self) -> float:
         return float(self.counts[:, 1].sum() / self.counts[:, 0].sum())
+
+
+def _usual_scale(target: Target) -> float:
+    """Of the random walk, in sds. It is best for a Gaussian posterior."""
+    return 2.38 / math.sqrt(len(target.space))
 
 
 def autocorrelation(before: np.ndarray, after: np.ndarray) -> float:

@@ -1,7 +1,7 @@
 """What a sampler's draws predict: bands, simulated observations, and leave-one-out scores."""
 
 import dataclasses
-from functools import cached_property
+from functools import cache, cached_property, partial
 from typing import Any, NamedTuple
 
 import jax
@@ -21,9 +21,10 @@ from plantjax.runtime.rows import rows_of
 from plantjax.ssm import discrepancy_filter, noise, trajectories
 from plantjax.ssm.batched_model import Band, band
 from plantjax.ssm.censoring import StatedLimits
-from plantjax.ssm.dataset import Dataset, Observations
+from plantjax.ssm.dataset import Observations
 from plantjax.ssm.event_times import observed_at
 from plantjax.ssm.inference_problem import InferenceProblem
+from plantjax.ssm.measurement_rows import measurement_rows
 from plantjax.ssm.observation_model import Key
 from plantjax.ssm.outcome import Columns, PosteriorDraws, Replicates, Trajectories
 
@@ -80,7 +81,7 @@ class Predictive:
     @cached_property
     def _kept(self) -> np.ndarray:
         dataset, (chains, length, _) = self.inference.dataset, self.draws.values.shape
-        trajectory = len(dataset.clock) * sum(field.size for field in dataset.structure.outputs)
+        trajectory = len(dataset.clock) * dataset.structure.numbers_in_outputs
         size = max(trajectory, len(self.inference.observations.value), dataset.values.size)
         is_costly = dataset.structure.is_stochastic or dataset.units > FEW_UNITS
         most = _COSTLY_DRAWS if is_costly else _DRAWS
@@ -132,6 +133,7 @@ class Predictive:
         static = {"smoothed": posterior and not is_plain, "daily": posterior or is_plain}
         true, dates = np.empty((len(values), len(observations.value))), np.asarray(dataset.times)
         given_others = np.full(true.shape, np.nan)
+        rows_in = cache(partial(measurement_rows, dataset, observations))
 
         def of_unit(unit: int) -> list[Any]:
             job = (
@@ -147,27 +149,14 @@ class Predictive:
                 table = runs[error.output].reshape(len(values), dates.shape[1], -1)
                 true[:, rows[its]] = table[:, places[its], observations.rank[rows[its]]]
             for key, table in scores.items():
-                scored, cells = _cells(dataset, observations, rows, unit, key)
-                given_others[:, scored] = table.reshape(len(values), -1)[:, cells]
+                present = np.asarray(dataset.measurements[key].present)[unit].ravel()
+                scored = rows_in(key)[unit].ravel()[present]
+                given_others[:, scored] = table.reshape(len(values), -1)[:, present]
             return part
 
         parts = across_cores(of_unit, range(dataset.units))
         bands = trajectories.from_bands(*jax.tree.map(lambda *p: np.concatenate(p), *parts))
         return PredictiveRun(bands=bands, true=true, given_others=given_others)
-
-
-def _cells(
-    dataset: Dataset, observations: Observations, rows: np.ndarray, unit: int, key: Key
-) -> tuple[np.ndarray, np.ndarray]:
-    """Those of a unit's `rows` that have this key, and their places in its flattened table."""
-    position = [error.output for error in dataset.errors].index(key[0])
-    rows = rows[(observations.output[rows] == position) & (observations.censored[rows] == key[1])]
-    columns = observations.value, observations.rank, observations.time
-    row_order = np.lexsort([column[rows] for column in columns])
-    value, rank, present = (np.asarray(table)[unit] for table in dataset.measurements[key][:3])
-    times = np.asarray(dataset.times)[unit, np.nonzero(present)[0]]
-    cell_order = np.lexsort([value[present], rank[present], times])
-    return rows[row_order], np.flatnonzero(present)[cell_order]
 
 
 def _trajectories(

@@ -30,10 +30,9 @@ from plantjax.bayes.target import Target
 from plantjax.core.exceptions import InputError
 from plantjax.core.space import Space
 from plantjax.estimation.failures import failed_fit
+from plantjax.estimation.particle_objective import PARTICLE_FILTER
 from plantjax.ssm.inference_problem import Progress, silent
 from plantjax.ssm.outcome import Finding, Outcome
-
-BY_FILTER = "particle filter"
 
 _MOST_FOR_IMPORTANCE = 30  # coordinates, beyond which no proposal is close enough for weights
 _WORTHWHILE = 0.03  # the efficiency of importance sampling under which NUTS is faster
@@ -160,7 +159,7 @@ def _filtered_runs(
     samplers = ["importance", "smc"][len(forms.searched.space) > _MOST_FOR_IMPORTANCE :]
     for name in samplers if method == "posterior" else [method]:
         if run := _run(forms, modes, settings, name, method == "posterior", tried):
-            diagnostics = run.diagnostics | {"likelihood": BY_FILTER}
+            diagnostics = run.diagnostics | {"likelihood": PARTICLE_FILTER}
             runs.append(dataclasses.replace(run, diagnostics=diagnostics))
             if run.passes(settings):
                 break

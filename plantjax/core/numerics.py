@@ -15,3 +15,9 @@ def principal_root(covariance: np.ndarray) -> np.ndarray:
     """
     sizes, axes = np.linalg.eigh(covariance)
     return axes * np.sqrt(sizes.clip(0))[..., None, :]
+
+
+def symmetric_root(covariance: np.ndarray) -> np.ndarray:
+    """The symmetric R with R R = covariance. It is otherwise as `principal_root`."""
+    sizes, axes = np.linalg.eigh(covariance)
+    return axes * np.sqrt(sizes.clip(0))[..., None, :] @ axes.mT

@@ -117,6 +117,10 @@ class Space:
         """Where these units' free parameters are among the coordinates of all the fits."""
         return self.index.take(units, 0) + len(self) * self.fit_of_unit[units, None]
 
+    def totals(self, by_unit: np.ndarray) -> np.ndarray:
+        """For each coordinate, the sum of its entries in a table [units, free parameters]."""
+        return np.bincount(self.index.ravel(), by_unit.ravel(), len(self))
+
     def constrain(self, point: Any) -> Any:
         """The parameter values at a point."""
         return self.constrain_with_slope(point)[0]

@@ -97,6 +97,15 @@ class Structure:
         return tuple(field.name for field in draws if field.discrete is not None)
 
     @property
+    def numbers_in_state(self) -> int:
+        return sum(field.size for field in self.state)
+
+    @property
+    def numbers_in_outputs(self) -> int:
+        """At one time. An output by rank has a number for each rank."""
+        return sum(field.size for field in self.outputs)
+
+    @property
     def noise_sizes(self) -> tuple[int, int]:
         """How many standard normals `initial` takes, and how many each step takes."""
         return sum(f.size for f in self.initial_draws), sum(f.size for f in self.step_draws)

@@ -25,6 +25,7 @@ from plantjax.core.discrepancy import normal_scores
 from plantjax.core.model import Outputs
 from plantjax.core.structure import Structure
 from plantjax.runtime.compiling import batch_width, batched
+from plantjax.runtime.rows import rows_of
 from plantjax.ssm.batched_model import TAIL, Band
 from plantjax.ssm.dataset import Dataset
 from plantjax.ssm.inference_problem import InferenceProblem, Job
@@ -65,7 +66,7 @@ def redrawn_at_kinks(
     points = centre[units, None] + normals @ roots[units]
     points = np.where([own.is_error for own in space.column_ids], centre[units, None], points)
     values = space.constrain_with_slope(points, space.index[units, None])[0]
-    inputs = jax.tree.map(lambda table: table[units], jobs), values
+    inputs = rows_of(jobs, units), values
     limits = batched(_limits, dataset, inputs, batch_width(len(units), draws), free=inference.free)
 
     found = Band(*map(np.array, linear))

@@ -82,22 +82,25 @@ def estimated_scales(inference: InferenceProblem) -> list[Scale]:
     dataset, observations = inference.dataset, inference.observations
     parameters = np.array([coordinate.parameter for coordinate in inference.space.coordinates], str)
     scales = []
+
+    def count_by_fit(units: np.ndarray) -> np.ndarray:
+        space = inference.space
+        counts = np.bincount(space.fit_of_unit[units], minlength=space.fits)
+        return counts.reshape(space.start.shape[:-1])
+
     for owner, error in {error.owner: error for error in dataset.errors}.items():
         names = [error.parameter_name(field) for field in error.law.scales]
         fixed = [dataset.parameters.index(name) for name in names if name not in inference.free]
         sharers = [place for place, other in enumerate(dataset.errors) if other.owner == owner]
         units = observations.unit[np.isin(observations.output, sharers) & ~observations.censored]
-        count = np.bincount(inference.space.fit_of_unit[units], minlength=inference.space.fits)
-        count = count.reshape(inference.space.start.shape[:-1])
+        count = count_by_fit(units)
         if (own := np.isin(parameters, names)).any():
             whole = not (
                 dataset.structure.discrepancy or np.asarray(dataset.values)[:, fixed].any()
             )
             scales.append(Scale(owner, own, count, whole))
     if model_error := dataset.structure.discrepancy:
-        units = inference.space.fit_of_unit[np.unique(observations.unit)]
-        count = np.bincount(units, minlength=inference.space.fits)
-        count = count.reshape(inference.space.start.shape[:-1])
+        count = count_by_fit(np.unique(observations.unit))
         names = np.array([*map(discrepancy.sd_name, model_error.outputs)])
         is_event = model_error.is_event[:-1]
         sds = np.isin(parameters, names[~is_event])

@@ -91,7 +91,7 @@ def if2(
     rows[0] = space.origin[:, None]
     # A parameter moves before each unit that it belongs to, and at each of its observation times.
     moves = np.repeat(np.asarray(dataset.observation_count) + 1, space.index.shape[1])
-    step = scattered.std(0) / np.sqrt(np.bincount(space.index.ravel(), moves, len(space)))
+    step = scattered.std(0) / np.sqrt(space.totals(moves))
     history = []
     for iteration, cooling in enumerate(np.geomspace(_FIRST_SD, _LAST_SD, iterations)):
         progress("iterating", iteration, iterations)

@@ -292,7 +292,7 @@ def _confirm(
     fresh = objective.with_new_draws(2)
     while True:
         value, local, log_weights = fresh.terms(np.arange(len(index)), peak.points[0][index])
-        gradient = np.bincount(index.ravel(), local.ravel(), len(objective.space))
+        gradient = objective.space.totals(local)
         score = (gradient * ~held) @ curvature.basis[0]
         loss = float(score @ score / 2 / max(1, len(score) / 10))
         quality = WeightDiagnostics.of(np.asarray(log_weights))

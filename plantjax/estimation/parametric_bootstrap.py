@@ -22,6 +22,7 @@ from plantjax.estimation.curvature import Curvature
 from plantjax.estimation.degrees_of_freedom import estimated_scales
 from plantjax.estimation.lbfgs import FAILED, maximise
 from plantjax.estimation.objective import Objective
+from plantjax.estimation.particle_objective import PARTICLE_FILTER
 from plantjax.estimation.replicates import starting_at, synthesise, with_observations
 from plantjax.likelihoods.exact import ExactLikelihood
 from plantjax.likelihoods.laplace.likelihood import LaplaceLikelihood
@@ -62,7 +63,7 @@ def with_bootstrap(
 def _used_gradient(fit: Outcome) -> bool:
     """Whether a fit followed the gradient of the likelihood that `objective_of` gives."""
     smooth = fit.estimates is not None and THRESHOLD not in fit.estimates.status
-    filtered = fit.diagnostics.get("likelihood") == "particle filter"
+    filtered = fit.diagnostics.get("likelihood") == PARTICLE_FILTER
     return smooth and not filtered and fit.diagnostics.get("search", "gradient") == "gradient"
 
 

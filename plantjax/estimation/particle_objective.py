@@ -13,7 +13,9 @@ from plantjax.likelihoods.exact import ExactLikelihood
 from plantjax.likelihoods.particle import particle_log_likelihood
 from plantjax.runtime.compiling import Width, batch_width, batched
 from plantjax.ssm.inference_problem import InferenceProblem
+from plantjax.ssm.noise import fresh_keys
 
+PARTICLE_FILTER = "particle filter"  # the likelihood's name in the diagnostics
 REPLICATES = 12
 _PARTICLES = (512, 4_096, 32_768)
 _MOST_PARTICLES = 65_536  # for one value of one unit
@@ -42,7 +44,7 @@ class ParticleObjective(Objective):
 
     def _run(self, unit: np.ndarray, local: np.ndarray) -> Terms:
         values = self.space.constrain_with_slope(local, self.space.positions(unit))[0]
-        keys = self.random.integers(2**32, size=(len(unit) * self.repeats, 2), dtype=np.uint32)
+        keys = fresh_keys(self.random, len(unit) * self.repeats)
         jobs = unit.repeat(self.repeats), values.repeat(self.repeats, 0), keys
         turns = max(_TURNS * _PARTICLES[0] // self.particles, 1)
         width = Width(batch_width(_VALUES_AT_ONCE * len(self.space.index), self.particles), turns)

@@ -10,10 +10,11 @@ import dataclasses
 
 import numpy as np
 
+from plantjax.core.numerics import principal_root
 from plantjax.core.space import Space
+from plantjax.estimation.checking.differential_evolution import differential_evolution
 from plantjax.estimation.checking.ends import RefinedOptimum, wald_ends
 from plantjax.estimation.checking.ensembles import MOST_JUMPING, explore_by_ensemble, open_ended
-from plantjax.estimation.checking.random_search import differential_evolution
 from plantjax.estimation.curvature import Curvature, diagonal, sizes_at
 from plantjax.estimation.degrees_of_freedom import DegreesOfFreedom
 from plantjax.estimation.lbfgs import Optima, higher
@@ -201,8 +202,7 @@ class NewtonAscent:
     ) -> Optima:
         points, root, size = points.copy(), design_root(self.curvature), points.shape[1]
         held = np.broadcast_to(frozen, points.shape) | (np.diag(self.curvature.information[0]) == 0)
-        variances, axes = np.linalg.eigh(conditional(root @ root.mT, held))
-        axes = (axes * np.sqrt(variances.clip(0))[:, None]).mT * ~held[:, None]
+        axes = principal_root(conditional(root @ root.mT, held)).mT * ~held[:, None]
         used = np.arange(size) >= held.sum(1, keepdims=True)
         active = used.any(1)
         for _ in range(min(rounds, 4)):

@@ -13,7 +13,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from plantjax.estimation.curvature import Curvature, outer, unit_roots
+from plantjax.estimation.curvature import Curvature, diagonal, outer, unit_roots
 from plantjax.estimation.objective import Objective
 
 _ROUNDS = 30
@@ -150,7 +150,7 @@ def _capped(root: np.ndarray, sizes: np.ndarray) -> np.ndarray:
 
 def conditional(covariance: np.ndarray, held: np.ndarray) -> np.ndarray:
     """The covariance of the other coordinates when these are held. Theirs is zero."""
-    sds = np.sqrt(np.diagonal(covariance, axis1=-2, axis2=-1))
+    sds = np.sqrt(diagonal(covariance))
     precision = np.linalg.inv(covariance / outer(sds))
     inverse = np.linalg.inv(precision * outer(~held) + held[..., None] * np.eye(held.shape[-1]))
     return inverse * outer(sds * ~held)

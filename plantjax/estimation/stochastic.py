@@ -32,7 +32,7 @@ from plantjax.estimation.laplace_search import LaplaceSearch, first_calls
 from plantjax.estimation.lbfgs import Optima
 from plantjax.estimation.multistart import MultiStart
 from plantjax.estimation.objective import Objective
-from plantjax.estimation.particle_objective import ParticleObjective
+from plantjax.estimation.particle_objective import PARTICLE_FILTER, ParticleObjective
 from plantjax.estimation.particle_search import NOISIEST, ParticleSearch
 from plantjax.filters.running import bootstrap
 from plantjax.likelihoods.exact import ExactLikelihood
@@ -218,7 +218,7 @@ def _by_particles(
         findings=[*filtered.findings, *[Finding(_TOO_NOISY.format(noise))] * (noise >= NOISIEST)],
         diagnostics=filtered.diagnostics
         | {
-            "likelihood": "particle filter",
+            "likelihood": PARTICLE_FILTER,
             "search": "gradient-free",
             "filter_log_likelihood": filtered.log_likelihood,
             "filter_log_likelihood_se": filtered.log_likelihood_se,

@@ -15,6 +15,7 @@ import jax.numpy as jnp
 from jax import Array
 
 from plantjax.filters.forward import FilterOutput, SummarisingFilter, run_filter
+from plantjax.runtime.rows import rows_of
 from plantjax.ssm.day_loop import run_steps
 from plantjax.ssm.model import StateSpaceModel
 
@@ -40,20 +41,17 @@ def run_smoother(
     diagnostics, records, belief = run_filter(_Recording(smoother), ssm, with_bands=True)
     last = jnp.where(ssm.observation_count > 0, ssm.times[ssm.observation_count - 1], 0)
 
-    def at(records: Any, time: Array) -> Any:
-        return jax.tree.map(lambda table: table[time], records)
-
     def back(turn: Array, later: Any) -> tuple[Any, Any]:
         time = last - 1 - turn
-        smoothed = smoother.smooth(at(records, time), later, time)
+        smoothed = smoother.smooth(rows_of(records, time), later, time)
         return smoothed, smoothed
 
-    _, by_turn = run_steps(back, 0 * last, last, at(records, last), records, ssm.block)
+    _, by_turn = run_steps(back, 0 * last, last, rows_of(records, last), records, ssm.block)
 
     def bands_at(time: Array) -> Any:
         choose = partial(jnp.where, time < last)
-        smoothed = at(by_turn, jnp.maximum(last - 1 - time, 0))
-        return smoother.bands(jax.tree.map(choose, smoothed, at(records, time)))
+        smoothed = rows_of(by_turn, jnp.maximum(last - 1 - time, 0))
+        return smoother.bands(jax.tree.map(choose, smoothed, rows_of(records, time)))
 
     bands = jax.lax.map(bands_at, ssm.clock if times is None else times)
     return FilterOutput(diagnostics=diagnostics, bands=bands, belief=belief)

@@ -35,6 +35,7 @@ from plantjax.filters.particle_diagnostics import (
     worst_output,
 )
 from plantjax.filters.resampling import ESS_TRIGGER, Resampler, Weights, systematic
+from plantjax.runtime.rows import rows_of
 from plantjax.ssm import noise
 from plantjax.ssm.batched_model import Band, BatchedModel
 from plantjax.ssm.model import StateSpaceModel
@@ -162,7 +163,7 @@ class Bootstrap:
             state=BatchedModel(self.ssm).take(belief.state, chosen),
             log_weights=jnp.zeros(len(chosen), belief.log_weights.dtype),
             eves=belief.eves[chosen],
-            discrepancy=jax.tree.map(lambda table: table[chosen], belief.discrepancy),
+            discrepancy=rows_of(belief.discrepancy, chosen),
         )
 
     def _innovations(self, belief: Particles, index: Array) -> Array:

@@ -22,7 +22,7 @@ from scipy.special import chdtrc
 from plantjax.core.error_laws import Student
 from plantjax.core.model import Outputs
 from plantjax.filters.forward import StepDiagnostics
-from plantjax.filters.status import OVERDISPERSED, Status, Statuses
+from plantjax.filters.status import OVERDISPERSED, Status, Statuses, is_observed
 from plantjax.ssm import discrepancy_filter
 from plantjax.ssm.dataset import Dataset
 from plantjax.ssm.discrepancy_filter import DiscrepancyEstimate
@@ -111,7 +111,7 @@ def standardised(
 
 def by_observation(dataset: Dataset, units: np.ndarray, diagnostics: StepDiagnostics) -> np.ndarray:
     """What `standardised` gave, as [units, observations, outputs, 2], with NaN in the padding."""
-    real = np.arange(diagnostics.ess.shape[1]) < np.asarray(dataset.observation_count)[units, None]
+    real = is_observed(dataset, units, diagnostics)
     return np.where(real[..., None, None], diagnostics.innovations, np.nan).astype(float)
 
 

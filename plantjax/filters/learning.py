@@ -89,11 +89,7 @@ def _gaussian(
     prior: Sampler | None = None,
 ) -> Outcome:
     held = noise_sizes(inference) if joint else inference.free
-    size = (
-        len(inference.free)
-        - len(held)
-        + sum(field.size for field in inference.dataset.structure.state)
-    )
+    size = len(inference.free) - len(held) + inference.dataset.structure.numbers_in_state
     check_size("the covariance of the state × 100", size, size, 100)
     plan = FilterPlan(inference, held, prior, Kalman.of, None, {"transform": transform})
     return _kalman(plan, seed, progress)
@@ -107,7 +103,7 @@ def enks(
     inference: InferenceProblem, *, seed: int, progress: Progress = silent, particles: int = MEMBERS
 ) -> Outcome:
     """The ensemble Kalman smoother."""
-    numbers = sum(field.size for field in inference.dataset.structure.state)
+    numbers = inference.dataset.structure.numbers_in_state
     check_size("members × steps × numbers in the state", particles, _steps(inference), numbers)
     plan = FilterPlan(inference, inference.free, None, EnsembleSmoother.of, particles, {})
     return as_smoothed(_kalman(plan, seed, progress, smoother))
@@ -116,7 +112,7 @@ def enks(
 def _gaussian_smoother(
     transform: Transform, inference: InferenceProblem, *, seed: int, progress: Progress = silent
 ) -> Outcome:
-    size = sum(field.size for field in inference.dataset.structure.state)
+    size = inference.dataset.structure.numbers_in_state
     check_size("the covariance of the state × steps", size, size, max(_steps(inference), 100))
     static = {"transform": transform}
     plan = FilterPlan(inference, inference.free, None, KalmanSmoother.of, None, static)

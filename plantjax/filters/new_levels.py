@@ -7,6 +7,7 @@ from itertools import combinations
 
 import numpy as np
 
+from plantjax.core.numerics import symmetric_root
 from plantjax.core.parameter_ids import ParameterId
 from plantjax.core.population import UNIT, correlation_id, sd_id
 from plantjax.core.space import Space
@@ -62,6 +63,5 @@ def _roots(
     for (i, first), (j, second) in combinations(enumerate(fixed_sds), 2):
         value = drawn.get(correlation_id(first, second, grouping).name, 0)
         correlations[:, i, j] = correlations[:, j, i] = value
-    sizes, axes = np.linalg.eigh(correlations)
-    roots = axes * np.sqrt(sizes.clip(0))[:, None] @ axes.mT
+    roots = symmetric_root(correlations)
     return np.column_stack(sds)[..., None] * roots / np.linalg.norm(roots, axis=2, keepdims=True)

@@ -8,7 +8,14 @@ import numpy as np
 
 from plantjax.filters import innovations
 from plantjax.filters.forward import StepDiagnostics
-from plantjax.filters.status import ess_statuses, findings_of, status_table, unusable, worst_of
+from plantjax.filters.status import (
+    ess_statuses,
+    findings_of,
+    is_observed,
+    status_table,
+    unusable,
+    worst_of,
+)
 from plantjax.ssm.batched_model import Band
 from plantjax.ssm.dataset import Dataset, check_size
 from plantjax.ssm.outcome import Columns, Outcome, Trajectories
@@ -76,7 +83,7 @@ def as_smoothed(outcome: Outcome) -> Outcome:
 def band_times(dataset: Dataset) -> np.ndarray:
     """The times [units, times] of the table `predictions`."""
     times = reported_times(dataset, report_interval(dataset, np.arange(dataset.units)))
-    outputs = sum(field.size for field in dataset.structure.outputs)
+    outputs = dataset.structure.numbers_in_outputs
     check_size("units × times × outputs", *times.shape, outputs)
     return times
 
@@ -87,11 +94,10 @@ def _trajectories(dataset: Dataset, bands: Bands) -> Trajectories:
 
 
 def _diagnostics_table(dataset: Dataset, diagnostics: StepDiagnostics) -> Columns:
-    times = np.asarray(dataset.times)
-    real = np.arange(times.shape[1]) < np.asarray(dataset.observation_count)[:, None]
+    real = is_observed(dataset, np.arange(dataset.units), diagnostics)
     return {
         "unit": np.nonzero(real)[0],
-        "time": times[real],
+        "time": np.asarray(dataset.times)[real],
         "ess": diagnostics.ess[real].astype(float),
         "resampled": diagnostics.resampled[real],
         "log_likelihood": diagnostics.log_likelihood[real].astype(float),

@@ -11,6 +11,7 @@ from plantjax.filters import innovations, model_error
 from plantjax.filters.joint import particle_ssm
 from plantjax.filters.resampling import Weights, systematic
 from plantjax.filters.weighted_bands import weighted_band
+from plantjax.runtime.rows import rows_of
 from plantjax.ssm import discrepancy_filter
 from plantjax.ssm.batched_model import Band, BatchedModel, band
 from plantjax.ssm.discrepancy_filter import DiscrepancyEstimate
@@ -46,7 +47,7 @@ def particle_bands(
     count = min(max(particles // 5, fewest), most)
     count = count if discrepancy else min(count, particles)
     chosen = systematic(weights, 0.5, count)
-    outputs = outputs_of(model.take(state, chosen), _rows(discrepancy, chosen), count)
+    outputs = outputs_of(model.take(state, chosen), rows_of(discrepancy, chosen), count)
     return {name: band(samples) for name, samples in outputs.items()}
 
 
@@ -67,7 +68,7 @@ def particle_innovations(
         return innovations.expectation(own, ssm.outputs(state), observation, now)
 
     over_particles = jax.vmap(expected, (model.axes, 0), axis_size=len(chosen))
-    samples = over_particles(model.take(state, chosen), _rows(discrepancy, chosen))
+    samples = over_particles(model.take(state, chosen), rows_of(discrepancy, chosen))
     weights = Weights.of(log_weights[chosen]).relative
     return innovations.standardised(ssm, observation, samples, weights)
 
@@ -102,7 +103,3 @@ def worst_output(ssm: StateSpaceModel, log_densities: dict[str, Array]) -> Array
         some = log_densities.get(error.output, jnp.zeros(1))[:_CHECKED]
         spans.append(jnp.nan_to_num(some.max() - some.min(), nan=jnp.inf))
     return jnp.argmax(jnp.array(spans or [0]))
-
-
-def _rows(discrepancy: Any, chosen: Array) -> Any:
-    return jax.tree.map(lambda table: table[chosen], discrepancy)

@@ -21,6 +21,7 @@ from plantjax.filters.forward import FilterOutput, StepDiagnostics, SummarisingF
 from plantjax.filters.outcome import FilterOutcome, band_times, filter_outcome
 from plantjax.filters.resampling import Resampler, check_resampler
 from plantjax.filters.smoothing import lineages
+from plantjax.filters.status import is_observed
 from plantjax.runtime.compiling import batch_width, batched
 from plantjax.runtime.parallel import on_cpu
 from plantjax.runtime.rows import RowBuffer, positions_by_kind, rows_of
@@ -130,7 +131,7 @@ def smoother(
     repeats = 1 << np.ceil(np.log2(np.clip(needed, 1, _MOST_FILTERS))).astype(int)
 
     def bands(times: np.ndarray) -> dict[str, Band]:
-        numbers = sum(field.size for field in dataset.structure.outputs)
+        numbers = dataset.structure.numbers_in_outputs
         check_size("paths × steps × outputs", _PATHS, len(dataset.clock), numbers)
         inputs = inference.jobs(None, inference.keys(seed, "smooth")), times
         found = RowBuffer(dataset.units)
@@ -180,7 +181,7 @@ def run_with_bands_at(
 def check_filterable(dataset: Dataset, particles: int) -> None:
     if dataset.structure.is_curve:
         raise InputError("a curve has no hidden state to filter; use fit or simulate")
-    numbers = sum(field.size for field in dataset.structure.state)
+    numbers = dataset.structure.numbers_in_state
     check_size("particles × numbers in the state", particles, numbers)
 
 
@@ -237,7 +238,7 @@ def _smoothed(
 
 
 def _inaccurate_units(dataset: Dataset, diagnostics: StepDiagnostics) -> np.ndarray:
-    padding = np.arange(diagnostics.ess.shape[1]) >= np.asarray(dataset.observation_count)[:, None]
+    padding = ~is_observed(dataset, np.arange(dataset.units), diagnostics)
     has_enough = ((diagnostics.ess >= _ENOUGH_ESS) | padding).all(1)
     is_precise = diagnostics.variance.sum(1) <= _TOLERATED_SE**2
     return np.flatnonzero(~(has_enough & is_precise))

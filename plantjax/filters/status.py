@@ -28,16 +28,26 @@ class Status(NamedTuple):
     text: str  # as a `Finding`'s
     time: float | None = None
 
+    @property
+    def warning(self) -> str:
+        """The text for a row of a table, which names the unit already."""
+        return self.text.replace(" {where}", "" if self.time is None else f" at time {self.time:g}")
+
 
 Statuses = Mapping[int, Status]
 """By unit, for those that are not `ok`."""
+
+
+def is_observed(dataset: Dataset, units: np.ndarray, diagnostics: StepDiagnostics) -> np.ndarray:
+    """Which of these units' diagnostics [units, observations] are not padding."""
+    return np.arange(diagnostics.ess.shape[1]) < np.asarray(dataset.observation_count)[units, None]
 
 
 def ess_statuses(
     dataset: Dataset, units: np.ndarray, diagnostics: StepDiagnostics, particles: int
 ) -> Statuses:
     """The status of each of these units whose effective sample size was low, the lowest first."""
-    real = np.arange(diagnostics.ess.shape[1]) < np.asarray(dataset.observation_count)[units, None]
+    real = is_observed(dataset, units, diagnostics)
     ess = np.where(real, np.nan_to_num(diagnostics.ess), np.inf)
     least, worst, times = ess.min(1), ess.argmin(1), np.asarray(dataset.times)
     weak = np.flatnonzero(least < min(LOW_ESS, particles / 10))
@@ -86,8 +96,5 @@ def findings_of(statuses: Statuses) -> list[Finding]:
 
 def status_table(units: np.ndarray, statuses: Statuses, **columns: np.ndarray) -> Columns:
     rows = [statuses.get(unit, Status("ok", "")) for unit in units.tolist()]
-    warnings = [
-        text.replace(" {where}", "" if time is None else f" at time {time:g}")
-        for _, text, time in rows
-    ]
+    warnings = [row.warning for row in rows]
     return {"unit": units, "status": [row.status for row in rows], **columns, "warning": warnings}

@@ -25,6 +25,7 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
+from plantjax.core.numerics import symmetric_root
 from plantjax.filters.joint import ON_BOUND
 from plantjax.filters.resampling import Weights, systematic
 
@@ -106,8 +107,7 @@ def tempered_stage(
     points, inside = points[ancestors], inside[ancestors]
     deviations = (points - (points * inside).sum(0) / inside.sum(0).clip(1)) * inside
 
-    variances, axes = np.linalg.eigh(deviations.T @ deviations / count)
-    root = (axes * np.sqrt(variances.clip(0))) @ axes.T
+    root = symmetric_root(deviations.T @ deviations / count)
     normals = random.standard_normal(points.shape)
     normals -= normals.mean(0)
     move = kernel_move(deviations.T, root, normals.T, usual_bandwidth(dimensions, count))

@@ -52,7 +52,7 @@ def predictive_check(inference: InferenceProblem, values: np.ndarray, seed: int)
     wanted = np.clip(
         _SIMULATED_OBSERVATIONS // len(observations.value), _MIN_DATASETS, _MAX_DATASETS
     )
-    cells = sum(field.size for field in dataset.structure.outputs) * max(len(dataset.clock), 100)
+    cells = dataset.structure.numbers_in_outputs * max(len(dataset.clock), 100)
     runs = int(np.clip(_CELLS_AT_ONCE // (dataset.units * cells), 1, _MIN_DATASETS))
     simulated = []
     for own_seed in np.random.default_rng(seed).integers(2**32, size=-(-wanted // runs)).tolist():

@@ -111,7 +111,7 @@ class PlantTraits(NamedTuple):
 
 def grow(plot: Plot, plants: PlantTraits, population: Population | None) -> dict[str, np.ndarray]:
     """The outputs that the plot keeps, each as [plants, places, *ranks]."""
-    state = sum(field.size for field in plot.dataset.structure.state)
+    state = plot.dataset.structure.numbers_in_state
     width = batch_width(
         _PLANTS_AT_ONCE, lanes=1 + state * len(plot.dataset.clock) // _STATES_A_LANE
     )

@@ -11,7 +11,7 @@ _FEWEST_TIMES = 10
 def report_interval(dataset: Dataset, units: np.ndarray) -> int:
     """How many steps apart the reports of these units are, to keep their table near `_ROWS`."""
     steps = np.asarray(dataset.steps)[units]
-    rows = int((steps + 1).sum()) * sum(field.size for field in dataset.structure.outputs)
+    rows = int((steps + 1).sum()) * dataset.structure.numbers_in_outputs
     widest = max(int(steps.max()) // _FEWEST_TIMES, 1) if len(units) > 1 else 1
     return min(-(-rows // _ROWS), widest)
 

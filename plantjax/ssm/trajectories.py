@@ -21,7 +21,7 @@ from plantjax.ssm.outcome import Columns, Trajectories
 
 def check_trajectory_size(dataset: Dataset, runs: int = 1) -> None:
     """Refuse to hold every output of every unit at every time, if that is too much."""
-    outputs = sum(field.size for field in dataset.structure.outputs)
+    outputs = dataset.structure.numbers_in_outputs
     check_size("runs × units × steps × outputs", runs, dataset.units, len(dataset.clock), outputs)
 
 

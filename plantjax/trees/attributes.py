@@ -43,10 +43,8 @@ def read_attribute(
         values = np.where(terms > 0, values / (np.maximum(terms, 1) if entry.mean else 1), np.nan)
     else:
         values = _feature(entry.source or name, entry, plants, at, key, notes)
-    if entry.own_class or entry.count or entry.has:
-        values[np.isin(values, [mark for mark in entry.missing if not isinstance(mark, str)])] = (
-            np.nan
-        )
+    if entry.is_from_classes:
+        values[np.isin(values, entry.missing_numbers)] = np.nan
     if entry.law == "categorical":
         return np.array([v if isinstance(v, str) else _spelled(v) for v in values[at]], object)
     _check(name, entry, plants, np.where(at, values, np.nan))
@@ -55,7 +53,7 @@ def read_attribute(
 
 def check_one_unit(name: str, entry: Attribute, files: Iterable[Plants]) -> None:
     """Values are taken as they are written, so files that state a unit must state the same."""
-    if entry.own_class or entry.count or entry.has:
+    if entry.is_from_classes:
         return
     feature = entry.sum or entry.mean or entry.source or name
     stated = {
@@ -185,7 +183,7 @@ def _feature(
             notes.append(
                 f"In {table.source}, {numbers[coded][0]:g} under {column} was read as missing."
             )
-        declared = np.isin(numbers, [mark for mark in entry.missing if not isinstance(mark, str)])
+        declared = np.isin(numbers, entry.missing_numbers)
         values[where] = np.where(coded | declared, np.nan, numbers)
     return values
 

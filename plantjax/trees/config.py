@@ -48,6 +48,15 @@ class Attribute(ConfigSection):
     def law_name(self) -> str:
         return self.law or ("count" if self.count else "bernoulli")
 
+    @property
+    def is_from_classes(self) -> bool:
+        """Whether it is derived from the classes of entities, and not from a feature."""
+        return bool(self.own_class or self.count or self.has)
+
+    @property
+    def missing_numbers(self) -> list[float]:
+        return [mark for mark in self.missing if not isinstance(mark, str)]
+
     @model_validator(mode="after")
     def _consistent(self) -> Self:
         ways = {"from": self.source, "is": self.own_class, "count": self.count}
@@ -55,7 +64,7 @@ class Attribute(ConfigSection):
         given = [key for key, value in ways.items() if value]
         if len(given) > 1:
             raise ValueError(f"`{given[0]}` and `{given[1]}` cannot go together")
-        if self.law is None and not (self.own_class or self.count or self.has):
+        if self.law is None and not self.is_from_classes:
             raise ValueError(f"give a `law`, from: {', '.join(LAWS)}")
         if self.law_name not in LAWS:
             raise ValueError(unknown("law", self.law_name, LAWS))

@@ -100,8 +100,7 @@ def parameter_count(inference: TreeInferenceProblem, model: TreeModels, decoded:
         for j, law in enumerate(inference.laws)
         for k in range(model.states)
     )
-    has_both = {SUCCESSOR, LATERAL} <= set(np.unique(inference.forest.edge))
-    counted = inference.sharing(inference.shared or not has_both)
+    counted = inference.sharing(inference.shared or not inference.forest.has_both_edges)
     return sum(group.dof for group in groups_of(counted, model, decoded)) + sum(whole)
 
 

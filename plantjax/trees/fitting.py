@@ -13,7 +13,7 @@ from plantjax.trees import search
 from plantjax.trees.coordinates import NO_DATA, parameter_count
 from plantjax.trees.decoding import Decoded, decode
 from plantjax.trees.em import side_by_side
-from plantjax.trees.forest import LATERAL, ROOT, SUCCESSOR
+from plantjax.trees.forest import ROOT
 from plantjax.trees.model import TreeInferenceProblem, TreeModels
 from plantjax.trees.starts import as_matrices
 from plantjax.trees.zones import likelihood_ratio
@@ -56,7 +56,7 @@ def em(
     candidates = {count: found[count][1] for count in counts}
     count = min(candidates, key=lambda count: candidates[count][criterion])
 
-    compared = count > 1 and {SUCCESSOR, LATERAL} <= set(np.unique(inference.forest.edge))
+    compared = count > 1 and inference.forest.has_both_edges
     runs = found[count][0]
     fits = {inference.shared: runs}
     if compared:

@@ -8,6 +8,8 @@ import numpy as np
 from jaxtyping import Int
 from scipy.sparse import coo_array, csgraph
 
+from plantjax.core.numerics import next_power_of_two
+
 SUCCESSOR, LATERAL, ROOT = range(3)
 PADDING_NODE = -1
 """The node on which a step's unused slots work."""
@@ -32,6 +34,11 @@ class Forest:
     def edge(self) -> np.ndarray:
         """How each vertex is borne: `SUCCESSOR`, `LATERAL` or `ROOT`."""
         return np.where(self.parent < 0, ROOT, np.where(self.lateral, LATERAL, SUCCESSOR))
+
+    @property
+    def has_both_edges(self) -> bool:
+        """Whether there are successors and laterals."""
+        return {SUCCESSOR, LATERAL} <= set(np.unique(self.edge))
 
     @cached_property
     def order(self) -> np.ndarray:
@@ -63,9 +70,13 @@ class Forest:
         piece = self.groups(self.depth % _PIECE_DEPTH > 0)
         turn = random.permutation(piece.max() + 1)[piece]
         kept = np.lexsort((random.random(len(self)), self.depth, turn))[:size]
+        return self.part(kept), kept
+
+    def part(self, vertices: np.ndarray) -> "Forest":
+        """The forest of these vertices alone. One whose parent is left out becomes a root."""
         place = np.full(len(self) + 1, -1)
-        place[kept] = np.arange(size)
-        return Forest(place[self.parent[kept]], self.lateral[kept]), kept
+        place[vertices] = np.arange(len(vertices))
+        return Forest(place[self.parent[vertices]], self.lateral[vertices])
 
 
 class Schedule(NamedTuple):
@@ -110,7 +121,7 @@ def plan(forest: Forest, kinds: np.ndarray | None = None) -> tuple[Schedule, np.
 
 
 def padded(size: int) -> int:
-    return max(16, 1 << (size - 1).bit_length())
+    return max(16, next_power_of_two(size))
 
 
 def pad(array: np.ndarray, size: int, fill: float) -> np.ndarray:

@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
+from plantjax.core.exceptions import count
 from plantjax.problem.record import FORMAT, provenance
 from plantjax.results.publishing import estimates_table, parameter_entries, platform
 from plantjax.results.result import Result
@@ -43,7 +44,7 @@ def publish_trees(
         "command": command,
         "method": method,
         "model": config.model,
-        "title": f"Hidden Markov tree with {model.states} state{'s' * (model.states > 1)}",
+        "title": f"Hidden Markov tree with {count(model.states, 'state')}",
         "stochastic": True,
         "converged": bool(outcome.converged),
         "warnings": spec.warnings + [finding.text for finding in outcome.findings],

@@ -16,7 +16,6 @@ from plantjax.trees.emissions import (
 )
 from plantjax.trees.files.mtg_writing import write_mtg
 from plantjax.trees.files.plants import Plants
-from plantjax.trees.forest import Forest
 from plantjax.trees.model import TreeInferenceProblem, TreeModels
 from plantjax.trees.specification import TreeSpecification
 from plantjax.trees.zones import ruptures, zones
@@ -123,10 +122,10 @@ def drawing_table(spec: TreeSpecification, states: np.ndarray) -> pd.DataFrame:
             drawn = inside[plants.scale[inside] == scale][:DRAWN_SEGMENTS]
             measured = (~np.isnan(points[drawn]).any(1)).sum() > 1
             if measured:
-                segments = layout.from_points(_part(plants.forest, drawn), points[drawn])
+                segments = layout.from_points(plants.forest.part(drawn), points[drawn])
             else:
                 drawn = inside[plants.scale[inside] == plants.scale[rows[0]]][:DRAWN_SEGMENTS]
-                segments = layout.sketched(_part(plants.forest, drawn))
+                segments = layout.sketched(plants.forest.part(drawn))
             ends = pd.DataFrame(segments.round(4), columns=["x0", "y0", "x1", "y1"])
             parts.append(
                 ends.assign(tree=tree + 1, state=states[vertex[drawn]] + 1, measured=measured)
@@ -161,10 +160,3 @@ def _points(plants: Plants, scale: int) -> tuple[np.ndarray, int]:
     points[~np.isfinite(points)] = np.nan
     placed = np.bincount(plants.scale, ~np.isnan(points).any(1))
     return points, scale + int(placed[scale:].argmax())
-
-
-def _part(forest: Forest, vertices: np.ndarray) -> Forest:
-    """The forest of these vertices alone."""
-    return Forest(
-        pd.Index(vertices).get_indexer(pd.Index(forest.parent[vertices])), forest.lateral[vertices]
-    )

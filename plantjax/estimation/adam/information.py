@@ -22,7 +22,8 @@ from plantjax.estimation.adam.gradients import UnitGradients
 from plantjax.estimation.adam.training import kept
 from plantjax.ssm import simulation, trajectories
 from plantjax.ssm.dataset import Dataset
-from plantjax.ssm.inference_problem import InferenceProblem
+from plantjax.ssm.measurement_rows import measurement_rows
+from plantjax.ssm.observation_model import Key
 from plantjax.ssm.outcome import Trajectories
 
 SAMPLES = 512  # of a unit's gradient, in one set
@@ -135,7 +136,8 @@ def _simulated(
     inference, values = gradients.inference, gradients.values(point)
     fitted = inference.dataset.with_weights(gradients.weights(point))
     inference, design = dataclasses.replace(inference, dataset=fitted), inference.observations
-    rows = _rows_of_cells(inference)
+    uncensored = [(output, censored) for output, censored in fitted.measurements if not censored]
+    rows = {key: measurement_rows(fitted, design, key) for key in uncensored}
     runs = -(-SAMPLES // fitted.units)  # counting all the units, so that folds share the program
     while True:
         seed = int(random.integers(2**31))
@@ -149,24 +151,7 @@ def _simulated(
             yield _with_values(gradients.inference.dataset, rows, measured)
 
 
-def _rows_of_cells(inference: InferenceProblem) -> dict[str, np.ndarray]:
-    """For each output's table of measurements, the row of the observation in each cell."""
-    dataset, design, found = inference.dataset, inference.observations, {}
-    for position, error in enumerate(dataset.errors):
-        if (table := jax.device_get(dataset.measurements.get((error.output, False)))) is None:
-            continue
-        cells = unit, date, _ = np.nonzero(table.present)
-        time = np.asarray(dataset.times)[unit, date]
-        of_cells = np.lexsort([table.value[cells], table.rank[cells], time, unit])
-        rows = np.flatnonzero((design.output == position) & ~design.censored)
-        keys = design.value, design.rank, design.time, design.unit
-        of_rows = np.lexsort([key[rows] for key in keys])
-        found[error.output] = np.zeros(table.present.shape, int)
-        found[error.output][tuple(own[of_cells] for own in cells)] = rows[of_rows]
-    return found
-
-
-def _with_values(real: Dataset, rows: Mapping[str, np.ndarray], measured: np.ndarray) -> Dataset:
+def _with_values(real: Dataset, rows: Mapping[Key, np.ndarray], measured: np.ndarray) -> Dataset:
     """With its censored observations masked."""
     tables = {}
     for (output, censored), table in real.measurements.items():
@@ -174,7 +159,7 @@ def _with_values(real: Dataset, rows: Mapping[str, np.ndarray], measured: np.nda
             absent = np.zeros(table.present.shape, bool)
             tables[output, censored] = table._replace(present=jax.device_put(absent))
         else:
-            value = np.where(table.present, measured[rows[output]], 1).astype(real.dtype)
+            value = np.where(table.present, measured[rows[output, censored]], 1).astype(real.dtype)
             tables[output, censored] = table._replace(value=jax.device_put(value))
     return dataclasses.replace(real, measurements=tables)
 

@@ -18,7 +18,6 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array
 from jax.flatten_util import ravel_pytree
-from scipy.special import ndtri
 
 from plantjax.core.learned import LearnedLayout, before_final_activation
 from plantjax.estimation.adam.gradients import UnitGradients
@@ -26,6 +25,7 @@ from plantjax.estimation.adam.information import GaussianPosterior
 from plantjax.estimation.adam.inputs import Calls, Key
 from plantjax.ssm.batched_model import TAIL
 from plantjax.ssm.outcome import Columns
+from plantjax.ssm.quantiles import Z
 
 MOST_COMPONENTS = 48
 _GRID, _MOST_INPUTS, _MOST_OUTPUTS = 41, 6, 4
@@ -139,7 +139,7 @@ def _simultaneous_factor(posterior: GaussianPosterior, slopes: np.ndarray) -> fl
     variances, axes = np.linalg.eigh(posterior.times(scaled) @ scaled.T)
     normals = np.random.default_rng(0).standard_normal((_BAND_DRAWS, len(slopes)))
     largest = abs(normals * np.sqrt(variances.clip(0)) @ axes.T).max(1)
-    return max(float(np.quantile(largest, 1 - 2 * TAIL) / -ndtri(TAIL)), 1)
+    return max(float(np.quantile(largest, 1 - 2 * TAIL) / Z), 1)
 
 
 def _inputs(recorded: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray]:

@@ -23,7 +23,7 @@ from plantjax.estimation.degrees_of_freedom import degrees_of_freedom
 from plantjax.estimation.lbfgs import Optima, higher, maximise
 from plantjax.estimation.multistart import COARSE_TOLERANCE, search_on_grids
 from plantjax.estimation.objective import USUAL_POINTS, Objective
-from plantjax.ssm.batched_model import TAIL
+from plantjax.ssm.quantiles import central_interval
 
 _SCANNED = 256
 _EXTRA_STARTS = 3  # points of the ensemble from which a profile's ascent starts too
@@ -79,7 +79,7 @@ def search_without_gradient(
         curvature = Curvature.of(
             np.linalg.inv(covariance + variances[..., None] * np.eye(len(sizes[0]))), sizes
         )
-        ends = np.quantile(draws, [TAIL, 1 - TAIL], axis=0)
+        ends = central_interval(draws, axis=0)
         ends = np.array([np.minimum(ends[0], peak.points), np.maximum(ends[1], peak.points)])
         if of_levels is not None:
             ends = np.array([np.fmin(ends[0], of_levels[0]), np.fmax(ends[1], of_levels[1])])

@@ -19,6 +19,7 @@ from jaxtyping import Float
 from plantjax.estimation.em.crank_nicolson import CrankNicolson, adapt_step_size
 from plantjax.estimation.em.replay import joined, path_length
 from plantjax.estimation.laplace_objective import LAPLACE
+from plantjax.estimation.particle_objective import PARTICLE_FILTER
 from plantjax.filters.resampling import Weights
 from plantjax.filters.smoothing import lineages
 from plantjax.likelihoods.laplace.proposal import LaplaceProposal, laplace_proposal
@@ -142,7 +143,7 @@ class SmcSampler(Sampler):
     ) -> None:
         super().__init__(inference, seed)
         self.particles, self.stages = particles or _PARTICLES * self.paths // _PATHS, stages
-        numbers = sum(field.size for field in inference.dataset.structure.state)
+        numbers = inference.dataset.structure.numbers_in_state
         check_size("particles × numbers in the state", self.particles, numbers)
 
     def __call__(self, values: np.ndarray, batches: int) -> Sample:
@@ -178,7 +179,7 @@ class SmcSampler(Sampler):
     def diagnostics(self) -> dict[str, Any]:
         if self.stages:
             return {"likelihood": "tempered importance sampling", "stages": self.stages}
-        return {"likelihood": "particle filter", "particles": self.particles}
+        return {"likelihood": PARTICLE_FILTER, "particles": self.particles}
 
 
 class McmcSampler(Sampler):

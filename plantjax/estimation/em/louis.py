@@ -22,6 +22,7 @@ from plantjax.estimation.em.replay import replay
 from plantjax.filters.resampling import systematic
 from plantjax.ssm.inference_problem import InferenceProblem
 
+Z_90 = 1.28  # for one-sided limits of 90%
 _PERTURBATION = 0.1  # the share of a step over which the drift of the normals is measured
 _LEAST_INFORMATION = 0.05  # a flatter direction gets no longer a Newton step
 
@@ -63,7 +64,7 @@ class Derivatives(NamedTuple):
         """A lower 90% bound on what it would truly gain."""
         step = self.metric() @ self.score
         return float(
-            self.gain - 2 * self.chance_gain - 1.28 * np.sqrt(abs(step @ self.error @ step))
+            self.gain - 2 * self.chance_gain - Z_90 * np.sqrt(abs(step @ self.error @ step))
         )
 
     @property
@@ -104,7 +105,7 @@ class Scores:
         space, weights = self.inference.space, self.sample.weights
         centred = _centred(self.complete, weights)
         return Derivatives(
-            score=total(space, (weights[..., None] * self.blended).sum(axis=(0, 2))),
+            score=space.totals((weights[..., None] * self.blended).sum(axis=(0, 2))),
             error=_assembled(space, self.sample.covariance_of_mean(self.blended)),
             information=information,
             missing=_assembled(space, _products(weights[..., None] * centred, centred)),
@@ -139,11 +140,6 @@ def _resampled(weights: np.ndarray, *tables: np.ndarray) -> list[np.ndarray]:
     chosen = [systematic(own.ravel(), offsets, 2 * paths) for own in weights.swapaxes(0, 1)]
     batch, path = np.divmod(np.reshape(chosen, (units, paths, 2)).transpose(2, 0, 1), paths)
     return [table[batch, np.arange(units)[:, None], path] for table in tables]
-
-
-def total(space: Space, gradients: np.ndarray) -> np.ndarray:
-    """Add up the units' gradients in their own coordinates."""
-    return np.bincount(space.index.ravel(), gradients.ravel(), len(space))
 
 
 def _gradients(

@@ -8,7 +8,6 @@ import numpy as np
 from plantjax.estimation.curvature import Curvature
 from plantjax.estimation.em import closed_forms
 from plantjax.estimation.em.expectation import Sample
-from plantjax.estimation.em.louis import total
 from plantjax.estimation.em.replay import replay
 from plantjax.estimation.lbfgs import maximise
 from plantjax.ssm.inference_problem import InferenceProblem
@@ -55,5 +54,5 @@ def expected(
     paths = replay(inference, points[0][inference.space.index], sample.noise, drawn)
     weights = sample.weights
     value = (weights * np.where(weights > 0, paths.log_density, 0)).sum()
-    gradient = total(inference.space, (weights[..., None] * paths.gradient).sum(axis=(0, 2)))
+    gradient = inference.space.totals((weights[..., None] * paths.gradient).sum(axis=(0, 2)))
     return np.array([value if np.isfinite(value) else -np.inf]), gradient[None]

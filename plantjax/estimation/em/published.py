@@ -19,12 +19,11 @@ from plantjax.estimation.curvature import Curvature
 from plantjax.estimation.em.closed_forms import find_roles
 from plantjax.estimation.em.expectation import FEWEST_BATCHES, Sample, Sampler
 from plantjax.estimation.em.iteration import EmRun, trace_row
-from plantjax.estimation.em.louis import Scores
+from plantjax.estimation.em.louis import Z_90, Scores
 from plantjax.estimation.em.maximisation import m_step
 from plantjax.estimation.em.replay import replay
 from plantjax.ssm.inference_problem import InferenceProblem, Progress
 
-_Z = 1.28  # for one-sided limits of 90%
 _SMALL_RISE = 1e-3
 
 
@@ -53,9 +52,9 @@ def ascent_based_em(
                 inference, point, sample, roles, complete, fixed, _SMALL_RISE / 100
             )
             rise, se = rise_in_q(inference, sample, point, new)
-            converged, batches = rise + _Z * se < _SMALL_RISE, len(sample.noise)
+            converged, batches = rise + Z_90 * se < _SMALL_RISE, len(sample.noise)
             more = min(max(batches // 2, FEWEST_BATCHES), sampler.most_batches - batches)
-            if converged or rise - _Z * se > 0 or not more:
+            if converged or rise - Z_90 * se > 0 or not more:
                 break
             sample = sample.extended(sampler(values, more))
 

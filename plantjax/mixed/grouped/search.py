@@ -106,7 +106,7 @@ def _off_bounds(pooled: PooledFit, conditional: Conditional) -> np.ndarray:
     space = pooled.inference.space
     values, slopes = space.constrain_with_slope(pooled.point)
     scores = pooled.gradients * slopes[space.index]
-    information = np.bincount(space.index.ravel(), scores.ravel() ** 2, len(space))
+    information = space.totals(scores**2)
     of_model = np.isin(np.arange(len(space)), conditional.places[:, conditional.of_model])
     is_stuck = of_model & (information < _LEAST_INFORMATION)
     values = values + is_stuck * _SHARE_BACK * (space.start - values)

@@ -47,7 +47,7 @@ class CellNames:
         for dim in grid.dims:
             axis, labels = cf.axis_of(grid[dim]), grid[dim].to_numpy()
             if labels.dtype.kind in "iuf":
-                labels = _wrapped(labels.astype(float), -180) if axis == cf.LONGITUDE else labels
+                labels = wrapped(labels.astype(float), -180) if axis == cf.LONGITUDE else labels
                 texts = [f"{axis or dim} {_plain(own)}" for own in labels.tolist()]
             else:
                 texts = labels.astype(str).tolist()
@@ -176,7 +176,7 @@ def _nearest(
         around = np.sort(centres % 360)
         gaps = np.diff(around, append=around[0] + 360)
         cut = around[gaps.argmax()] + gaps.max() / 2
-        centres, points = _wrapped(centres, cut), _wrapped(points, cut)
+        centres, points = wrapped(centres, cut), wrapped(points, cut)
     order = np.argsort(centres)
     ordered, gaps = centres[order], np.diff(centres[order])
     if len(gaps):
@@ -197,7 +197,7 @@ def _check_same_layout(raster: Raster, dim: str, grid: Raster) -> None:
     for axis in (cf.LATITUDE, cf.LONGITUDE):
         theirs, ours = coordinate(raster, axis), coordinate(grid, axis)
         if theirs is not None and ours is not None:
-            apart = _wrapped((theirs.variable - ours.variable).to_numpy(), -180)
+            apart = wrapped((theirs.variable - ours.variable).to_numpy(), -180)
             if (abs(apart) > 1e-4).any():
                 raise _mismatch(raster, grid, f"their {axis} differs; regrid one of them")
 
@@ -229,7 +229,8 @@ def _mismatch(raster: Raster, grid: Raster, cause: str) -> InputError:
     )
 
 
-def _wrapped(longitudes: np.ndarray, first: float) -> np.ndarray:
+def wrapped(longitudes: np.ndarray, first: float) -> np.ndarray:
+    """The same longitudes, in the 360 degrees from `first`."""
     return (longitudes - first) % 360 + first
 
 

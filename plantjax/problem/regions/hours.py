@@ -6,7 +6,7 @@ import numpy as np
 
 from plantjax.core.exceptions import InputError
 from plantjax.problem.config import WeatherEntry
-from plantjax.problem.regions.grids import at_cells, coordinate
+from plantjax.problem.regions.grids import at_cells, coordinate, wrapped
 from plantjax.problem.weather.clocks import DAY
 from plantjax.readers import cf
 from plantjax.readers.rasters import Raster
@@ -48,7 +48,7 @@ class LocalClock:
         hours = np.zeros(len(cells))
         if self._longitude is not None:
             east = at_cells(self._grid, self._longitude.variable, cells).astype(float)
-            hours = np.round(((np.nan_to_num(east) + 180) % 360 - 180) / 15)
+            hours = np.round(wrapped(np.nan_to_num(east), -180) / 15)
         return hours.astype(int).astype("m8[h]") + self._inward
 
 

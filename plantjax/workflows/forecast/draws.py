@@ -8,7 +8,7 @@ import numpy as np
 
 from plantjax.filters.innovations import by_observation
 from plantjax.filters.running import FEW_UNITS, PARTICLES, filter_jobs
-from plantjax.filters.status import Statuses, ess_statuses
+from plantjax.filters.status import Statuses, ess_statuses, is_observed
 from plantjax.runtime.compiling import batch_width, batched
 from plantjax.ssm.inference_problem import InferenceProblem, Job
 from plantjax.ssm.noise import subkey
@@ -65,7 +65,7 @@ def pilot(
     count = _PILOT_PARTICLES if dataset.structure.is_stochastic else 1
     jobs = Job(units, dict(zip(inference.free, values.T, strict=True)), keys[units])
     diagnostics = filter_jobs(dataset, jobs, count)[0]
-    real = np.arange(diagnostics.ess.shape[1]) < np.asarray(dataset.observation_count)[units, None]
+    real = is_observed(dataset, units, diagnostics)
     least = np.where(real, np.nan_to_num(diagnostics.ess), count).min(1)
     needed = sample_sizes.target_ess * count / np.maximum(least, 1)
     particles = 1 << np.ceil(np.log2(needed)).astype(int)

@@ -75,7 +75,7 @@ class EnsembleSizes(NamedTuple):
         shares: bool,
     ) -> Self:
         """`has_own` and `shares` say whether any own and any shared parameters are uncertain."""
-        is_large = sum(field.size for field in structure.state) > _LARGE_STATE
+        is_large = structure.numbers_in_state > _LARGE_STATE
         usual_draws, usual_particles = _OF_LARGE_MODELS if is_large else (DRAWS, PARTICLES)
         draws, varies = draws or usual_draws, has_own or structure.is_stochastic
         count = (particles or (PARTICLES_A_DRAW if shares else usual_particles)) if varies else 1

@@ -6,6 +6,8 @@ from typing import NamedTuple, Self
 import numpy as np
 import pandas as pd
 
+from plantjax.core.numerics import symmetric_root
+
 
 class Correlations(NamedTuple):
     """A sparse matrix. A pair of names that it lacks is uncorrelated."""
@@ -46,6 +48,5 @@ class Correlations(NamedTuple):
             spread = np.sqrt(np.diag(matrix))
             matrix = np.nan_to_num(matrix / spread / spread[:, None]).clip(-1, 1)
         np.fill_diagonal(matrix, 1)
-        sizes, axes = np.linalg.eigh(matrix)
-        root = axes * np.sqrt(sizes.clip(0)) @ axes.T
+        root = symmetric_root(matrix)
         return root / np.linalg.norm(root, axis=1, keepdims=True)

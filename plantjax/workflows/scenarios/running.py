@@ -56,7 +56,7 @@ def run_units(
     tables, weather_sets = stacked_weathers(ensemble.weather.scenario_sets, dataset)
     shared = SharedInputs(dataset=dataset, weathers=tables, bounds=_bounds(design))
     scalars = len(dataset.structure.scalar_outputs)
-    elements = sum(field.size for field in dataset.structure.outputs)
+    elements = dataset.structure.numbers_in_outputs
     times = _regular_count(design, dataset, ensemble.draws * max(scalars, 1))
     planner = _Planner(design, ensemble, dataset, weather_sets, times)
     size = ensemble.draws, len(design.scenarios), planner.time_count * scalars + elements

@@ -153,7 +153,7 @@ def _run_count(inference: InferenceProblem, asked: int | None, uncertainty: Simu
     """How many trajectories to keep. Those of a population are only a few of its plants."""
     dataset = inference.dataset
     times = 100 if dataset.structure.is_curve else len(dataset.clock)
-    rows = dataset.units * times * sum(field.size for field in dataset.structure.outputs)
+    rows = dataset.units * times * dataset.structure.numbers_in_outputs
     if inference.population:
         return int(np.clip(_DEFAULT_ROWS // 10 // rows, 1, min(asked or FEWEST_RUNS, FEWEST_RUNS)))
     if dataset.structure.is_stochastic or dataset.structure.discrepancy or uncertainty.exists:
