@@ -78,10 +78,8 @@ def adapt(
         chosen = pool.take(systematic(weights / weights.max(), 1 - random.random(), _FITTED))
         # The first rounds may lie far out, where a noisy likelihood is noisier than matters.
         is_near = iteration >= _EARLY_ROUNDS or history[-1] > 0.1
-        if (
-            is_near
-            and (refined := target.with_enough_simulations(chosen.points, random)) is not target
-        ):
+        refined = target.with_enough_simulations(chosen.points, random) if is_near else target
+        if refined is not target:
             target, history = refined, [0.0]
         wanted = _components(effective, size)
         points, copies = _distinct(chosen.points)

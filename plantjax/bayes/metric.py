@@ -57,10 +57,8 @@ class Metric(NamedTuple):
         points, latents = self.position(whitened)
         covariance = np.atleast_2d(np.cov(whitened[:, :size].T))
         # Correlations from few draws in many dimensions are mostly noise.
-        shrinkage_weight = count / (count + 10 * size)
-        covariance = shrinkage_weight * covariance + (1 - shrinkage_weight) * np.diag(
-            np.diag(covariance)
-        )
+        kept = count / (count + 10 * size)
+        covariance = kept * covariance + (1 - kept) * np.diag(np.diag(covariance))
         root = np.linalg.cholesky(covariance + 1e-6 * np.eye(size))
         change = abs(np.log(np.diag(root))).max()
         metric = self._replace(centre=points.mean(0), root=self.root @ root)

@@ -91,10 +91,8 @@ def find_modes(
         values = objective(candidates)[0]
         while np.isfinite(values).sum() < count and len(values) < _MOST_SCREENED:
             more = target.prior.sample(random, 3 * len(values))
-            candidates, values = (
-                np.vstack([candidates, more]),
-                np.append(values, objective(more)[0]),
-            )
+            candidates = np.vstack([candidates, more])
+            values = np.append(values, objective(more)[0])
         return candidates[np.argsort(-values, kind="stable")[:count]]
 
     points, values = maximised(np.vstack([space.origin, best(candidates, first - 1)]))[:2]

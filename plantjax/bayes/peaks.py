@@ -16,7 +16,7 @@ from plantjax.core.exceptions import listed
 from plantjax.core.space import Space
 from plantjax.ssm.outcome import Columns, Estimates, Finding, Outcome
 
-RIVAL = 0.01
+LEAST_MODE_SHARE = 0.01
 """The share of the posterior that makes a second mode matter."""
 
 _WINDOWS = (0.005, 0.015, 0.05, 0.15)  # shares of the draws, over which a density is measured
@@ -59,7 +59,7 @@ def _parts(values: np.ndarray, space: Space, ess: float, total: int) -> list[np.
         scaled = (points - centre) @ axes
         axes = np.hstack([axes, axes @ np.linalg.eigh(scaled.T @ scaled)[1]])
     effective = min(ess * share, len(points))
-    valley = _deepest(np.sort(((points - centre) @ axes).T), effective, RIVAL / share)
+    valley = _deepest(np.sort(((points - centre) @ axes).T), effective, LEAST_MODE_SHARE / share)
     if valley is None:
         return [values]
     below = (space.unconstrain(values) - centre) @ axes[:, valley[0]] < valley[1]

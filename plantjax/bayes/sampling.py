@@ -21,7 +21,7 @@ from plantjax.bayes.metropolis import metropolis
 from plantjax.bayes.mixture import PROPOSAL_DOF, single
 from plantjax.bayes.modes import Modes, find_modes
 from plantjax.bayes.nuts import nuts
-from plantjax.bayes.peaks import RIVAL
+from plantjax.bayes.peaks import LEAST_MODE_SHARE
 from plantjax.bayes.prior import JointPrior
 from plantjax.bayes.runs import SamplerRun, SamplerSettings, ZeroLikelihood
 from plantjax.bayes.smc import smc
@@ -170,7 +170,7 @@ def _suitable_samplers(forms: PosteriorForms, modes: Modes) -> list[str]:
     """The samplers that suit a posterior, fastest first."""
     if forms.marginal is None:
         return ["nuts"]
-    if (modes.mixture.shares > RIVAL).sum() > 1:
+    if (modes.mixture.shares > LEAST_MODE_SHARE).sum() > 1:
         return ["smc", "nuts"]
     return ["importance", "nuts", "smc"][len(forms.marginal.space) > _MOST_FOR_IMPORTANCE :]
 

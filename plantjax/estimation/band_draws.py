@@ -81,8 +81,8 @@ def _is_abrupt(band: Band, judged: np.ndarray) -> np.ndarray:
 
     def roughness(series: np.ndarray, size: np.ndarray) -> np.ndarray:
         # Over two steps each way, since the delta method's differences blur a kink.
-        bend = series[:, 4:] - 2 * series[:, 2:-2] + series[:, :-4]
-        return abs(bend) / np.where(size > 0, size, np.inf)
+        second_difference = series[:, 4:] - 2 * series[:, 2:-2] + series[:, :-4]
+        return abs(second_difference) / np.where(size > 0, size, np.inf)
 
     width = band.upper - band.lower
     rounding = 1e3 * np.finfo(width.dtype).eps * abs(band.mean).max(axis=1, keepdims=True)

@@ -83,10 +83,8 @@ def if2(
         raise InputError(
             f"if2 takes 1 to {MOST_COORDINATES} free parameters, not {len(space):,}; use mle"
         )
-    scattered, unknowns = (
-        latin_hypercube(space, starts * particles, seed),
-        FilteredParameters.of(inference, ()),
-    )
+    unknowns = FilteredParameters.of(inference, ())
+    scattered = latin_hypercube(space, starts * particles, seed)
     rows = scattered.reshape(starts, particles, -1).mT.copy()
     rows[0] = space.origin[:, None]
     # A parameter moves before each unit that it belongs to, and at each of its observation times.

@@ -193,13 +193,11 @@ class LaplaceSearch:
         space = self.inference.space
         noisier = np.where(noise_sds, np.maximum(point + 0.5, space.origin), point)
         points = np.array([point, space.origin, noisier][: 2 + noise_sds.any()])
-        (top, *laplace), weights = self._on_compared(
-            LaplaceObjective.for_problem(self.inference, self.seed), points
-        )
+        objective = LaplaceObjective.for_problem(self.inference, self.seed)
+        (top, *laplace), weights = self._on_compared(objective, points)
         # With noise of a given size, the check at the maximum is enough if the start is sound.
-        if not noise_sds.any() and WeightDiagnostics.of(weights).error < 0.2 * np.sqrt(
-            len(weights)
-        ):
+        slight_error = 0.2 * np.sqrt(len(weights))
+        if not noise_sds.any() and WeightDiagnostics.of(weights).error < slight_error:
             return False
         filtered = self._filtered(points[1:])
         return bool(((filtered > np.array(laplace) + 3) & (filtered > top - _RELEVANT)).any())

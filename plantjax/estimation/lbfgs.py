@@ -21,7 +21,7 @@ from typing import Any, NamedTuple, Self
 
 import numpy as np
 
-Objective = Callable[[np.ndarray, np.ndarray], tuple[np.ndarray, np.ndarray]]
+ValuesAndGradients = Callable[[np.ndarray, np.ndarray], tuple[np.ndarray, np.ndarray]]
 """From some points and the fits that they belong to, to their values and gradients."""
 
 CONVERGED, FAILED, UNFINISHED, OUTRUN = "converged", "not finite", "unfinished", "outrun"
@@ -75,7 +75,7 @@ def higher(first: Optima, second: Optima) -> Optima:
 
 
 def maximise(
-    objective: Objective,
+    objective: ValuesAndGradients,
     points: np.ndarray,
     *,
     basis: np.ndarray,

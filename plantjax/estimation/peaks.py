@@ -116,9 +116,9 @@ def resumed_search(
 
 def check_count(space: Space, profile: bool) -> None:
     if len(space) > (limit := intervals.MOST_PROFILES if profile else MAX_COORDINATES):
-        inference = "profile" if profile else "estimate together"
+        action = "profile" if profile else "estimate together"
         raise InputError(
-            f"{len(space):,} parameters are too many to {inference}; the limit is {limit:,}. "
+            f"{len(space):,} parameters are too many to {action}; the limit is {limit:,}. "
             "Units that share no parameter can be fitted with --each"
         )
 

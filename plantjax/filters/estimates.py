@@ -50,9 +50,8 @@ class ParameterEstimates:
             points, covariance = belief.rows.T, np.atleast_2d(np.cov(belief.rows))
         else:
             covariance = belief.covariance
-            points = belief.mean + stratified_normals(GAUSSIAN_DRAWS)[:, None] * np.sqrt(
-                abs(np.diag(covariance))
-            )
+            sds = np.sqrt(abs(np.diag(covariance)))
+            points = belief.mean + stratified_normals(GAUSSIAN_DRAWS)[:, None] * sds
         certain = self._certain[places]
         values = self.inference.space.constrain_with_slope(points, places)[0]
         # NumPy is many times slower across a short last axis.

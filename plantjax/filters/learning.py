@@ -149,9 +149,8 @@ def _kalman(
             "and enks, use smoother"
         )
     learns = plan.random or len(plan.held) < len(inference.free)
-    if not (
-        learns or inference.dataset.structure.is_stochastic or inference.dataset.structure.is_curve
-    ):
+    structure = inference.dataset.structure
+    if not (learns or structure.is_stochastic or structure.is_curve):
         return exact(inference, seed=seed)
     if not len(inference.observations.value):
         raise InputError("there is nothing to filter: give `observations` under [data]")

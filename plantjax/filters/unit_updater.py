@@ -51,9 +51,8 @@ class UnitUpdater:
         width = batch_width(self.groups, max(points, _KALMAN_LANES))
         after, diagnostics, bands = batched(_update_unit, self.shared, jobs, width, **self.static)
         self.records.put(units, (diagnostics, bands))
-        self.statuses |= (
-            statuses := ess_statuses(self.inference.dataset, units, diagnostics, points)
-        )
+        statuses = ess_statuses(self.inference.dataset, units, diagnostics, points)
+        self.statuses |= statuses
         sound = [np.isfinite(array).reshape(len(units), -1).all(1) for array in after]
         failed = unusable(statuses) | set(units[~np.all(sound, axis=0)].tolist())
         return [None if unit in failed else rows_of(after, at) for at, unit in enumerate(units)]

@@ -12,9 +12,7 @@ from plantjax.problem.groupings import build_groupings
 from plantjax.problem.learned_terms import weight_arrays
 from plantjax.problem.level_effects import with_level_effects
 from plantjax.problem.padding import with_rounded_rows
-from plantjax.problem.parameters import (
-    build_space,
-)
+from plantjax.problem.parameters import build_space
 from plantjax.problem.specification import Specification
 from plantjax.problem.variability import build_population
 from plantjax.ssm.batched_model import outputs_moved

@@ -22,10 +22,7 @@ from plantjax.problem.known_errors import read_known_errors
 from plantjax.problem.model_hooks import without_absent_outputs
 from plantjax.problem.model_parameters import DeclaredModel, check_values
 from plantjax.problem.observations import Observed
-from plantjax.problem.parameters import (
-    Choice,
-    choose,
-)
+from plantjax.problem.parameters import Choice, choose
 from plantjax.problem.repeated_harvests import without_repeated_harvests
 from plantjax.problem.seasons import read_seasons
 from plantjax.problem.sheet import Sheet

@@ -59,10 +59,9 @@ def fit(spec: TreeSpecification, config: TreeConfig, start: Start, progress: Pro
             name, inference, found, priors, seed=config.seed, progress=progress, **options
         )
     scored = scores(inference, found.model, found.decoded)
+    aicc = criteria(scored["log_likelihood"], scored["parameters"], inference.measured)["aicc"]
     extras = {
-        "aicc": criteria(scored["log_likelihood"], scored["parameters"], inference.measured)[
-            "aicc"
-        ],
+        "aicc": aicc,
         "bic": scored["bic"],
         "icl": scored["icl"],
         "criterion": tree.criterion,
@@ -94,7 +93,7 @@ def simulate(
     """Draw states and attributes on the same forest. What was missing stays missing."""
     progress("simulating", 0, None)
     saved, inference = _saved(start), spec.inference
-    read_model(saved, inference)
+    read_model(saved, inference)  # to refuse a faulty one before its categories are taken
     laws = tuple(
         CategoricalEmission(saved_categories(saved["attributes"][name]))
         if isinstance(law, CategoricalEmission)
@@ -130,11 +129,12 @@ def with_saved_model(
         zip(inference.names, inference.laws, inference.columns, strict=True)
     ):
         best = decoding.log_densities(inference, model, j, np.ravel(column.values)).max(1)
-        floor = math.log(2 * MIN_PROBABILITY) if isinstance(law, CategoricalEmission) else LOG_ZERO
-        unseen = (best <= floor if isinstance(law, CategoricalEmission) else best == floor)[
-            column.code
-        ]
-        if (unseen := unseen & ~np.isnan(values[:, j])).any():
+        if isinstance(law, CategoricalEmission):
+            is_impossible = best <= math.log(2 * MIN_PROBABILITY)
+        else:
+            is_impossible = best == LOG_ZERO
+        unseen = is_impossible[column.code] & ~np.isnan(values[:, j])
+        if unseen.any():
             first = values[unseen, j][0]
             shown = (
                 law.categories[int(first)] if isinstance(law, CategoricalEmission) else f"{first:g}"

@@ -24,7 +24,7 @@ from plantjax.trees.emissions import MIN_PROBABILITY, CategoricalEmission
 from plantjax.trees.forest import LATERAL, ROOT, SUCCESSOR
 from plantjax.trees.model import ForestData, TreeInferenceProblem, TreeModels
 
-NO_DATA = 1e-3
+LEAST_VERTICES = 1e-3
 """An expected number of vertices below which nothing is known of a row or a distribution."""
 
 
@@ -65,17 +65,17 @@ def groups_of(
         )
     ]
     kinds = {"successor": [SUCCESSOR], "lateral": [LATERAL]}
-    for kind, edges in (
-        {"transition": [SUCCESSOR, LATERAL]} if inference.shared else kinds
-    ).items():
+    if inference.shared:
+        kinds = {"transition": [SUCCESSOR, LATERAL]}
+    for kind, edges in kinds.items():
         for i in states:
             targets = np.flatnonzero(allowed[SUCCESSOR, i])
             row = [ReportedParameter(f"{kind}[{i + 1},{j + 1}]", at[edges, i, j]) for j in targets]
-            groups.append(ParameterGroup(row, True, bool(counts[edges, i].sum() > NO_DATA)))
+            groups.append(ParameterGroup(row, True, bool(counts[edges, i].sum() > LEAST_VERTICES)))
     for j, (name, law, column) in enumerate(
         zip(inference.names, inference.laws, inference.columns, strict=True)
     ):
-        measured = ~np.isnan(inference.values[:, j]) @ weights > NO_DATA
+        measured = ~np.isnan(inference.values[:, j]) @ weights > LEAST_VERTICES
         for k in states:
             where = {
                 key: np.array(value)[..., None] for key, value in places.emission_of(j, k).items()

@@ -200,11 +200,8 @@ class PoissonEmission(Emission):
         mean = FreeEmissionParameter(
             "mean", shift, upper, f"halfnormal({column.values.max() + 1:g})"
         )
-        return (
-            [mean, FreeEmissionParameter("dispersion", 0, math.inf, "gamma(1, 0.5)")]
-            if alpha > 0
-            else [mean]
-        )
+        dispersion = FreeEmissionParameter("dispersion", 0, math.inf, "gamma(1, 0.5)")
+        return [mean, dispersion] if alpha > 0 else [mean]
 
 
 @dataclasses.dataclass(frozen=True)

@@ -12,7 +12,7 @@ from plantjax.estimation.mle import maximum_likelihood
 from plantjax.ssm.inference_problem import Progress
 from plantjax.ssm.outcome import Columns, Finding, Outcome
 from plantjax.trees import search, uncertainty
-from plantjax.trees.coordinates import NO_DATA, TreeCoordinates, groups_of
+from plantjax.trees.coordinates import LEAST_VERTICES, TreeCoordinates, groups_of
 from plantjax.trees.decoding import Decoded, decode
 from plantjax.trees.em import iterate, side_by_side
 from plantjax.trees.emissions import LOG_ZERO, ContinuousEmission
@@ -65,18 +65,15 @@ def finish(
         )
         decoded = decode(inference, model)
         del diagnostics["intervals"]
-        return (
-            model,
-            decoded,
-            dataclasses.replace(
-                outcome,
-                log_likelihood=decoded.log_likelihood,
-                log_likelihood_se=0.0,
-                findings=[*outcome.findings, *_warnings(inference, fit)],
-                diagnostics=diagnostics | outcome.diagnostics,
-                tables=tables,
-            ),
+        outcome = dataclasses.replace(
+            outcome,
+            log_likelihood=decoded.log_likelihood,
+            log_likelihood_se=0.0,
+            findings=[*outcome.findings, *_warnings(inference, fit)],
+            diagnostics=diagnostics | outcome.diagnostics,
+            tables=tables,
         )
+        return model, decoded, outcome
     converged, findings = bool(runs.converged[0]), []
     if method == "mle" or not converged:  # EM can be very slow along an almost flat ridge
         parameterisation = TreeCoordinates.of(
@@ -90,11 +87,8 @@ def finish(
             starts=1,
         )
         assert maximised.estimates is not None
-        model, converged = (
-            parameterisation.layout.model(maximised.estimates.value),
-            maximised.converged,
-        )
-        decoded = decode(inference, model)
+        model = parameterisation.layout.model(maximised.estimates.value)
+        decoded, converged = decode(inference, model), maximised.converged
     if not converged:
         findings.append(Finding(NOT_A_PEAK))
     progress("standard errors", 0, None)
@@ -122,7 +116,7 @@ def _warnings(inference: TreeInferenceProblem, fit: TreeFit) -> list[Finding]:
             f"State {sizes.argmin() + 1} accounts for only {sizes.min():.1f} vertices. Try fewer "
             "states, or look in states.csv for a mistyped value."
         )
-    measured = ~np.isnan(inference.values).T @ fit.decoded.probabilities > NO_DATA
+    measured = ~np.isnan(inference.values).T @ fit.decoded.probabilities > LEAST_VERTICES
     for j, (name, law, laws) in enumerate(
         zip(inference.names, inference.laws, model.emissions, strict=True)
     ):

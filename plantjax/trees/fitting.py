@@ -10,7 +10,7 @@ import numpy as np
 from plantjax.runtime.parallel import CORES, across_cores, machines
 from plantjax.ssm.inference_problem import Progress
 from plantjax.trees import search
-from plantjax.trees.coordinates import NO_DATA, parameter_count
+from plantjax.trees.coordinates import LEAST_VERTICES, parameter_count
 from plantjax.trees.decoding import Decoded, decode
 from plantjax.trees.em import side_by_side
 from plantjax.trees.forest import ROOT
@@ -122,7 +122,7 @@ def standardised(inference: TreeInferenceProblem, model: TreeModels) -> tuple[Tr
     counts, allowed = decoded.transitions.sum(2), inference.allowed(model.states)
     if inference.shared:
         counts[:ROOT] = counts[:ROOT].sum(0)
-    empty = counts < NO_DATA / 100
+    empty = counts < LEAST_VERTICES / 100
     empty[ROOT] = False
     uniform = allowed / allowed.sum(2, keepdims=True)
     model = model._replace(

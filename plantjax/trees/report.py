@@ -83,10 +83,8 @@ def transitions(view: View) -> Section | None:
     counts = {kind: np.sum(summary["transition_counts"][kind], axis=1) for kind in rates}
     titles = _EDGES
     if len(rates) == 2 and summary["transitions"]["successor"] == summary["transitions"]["lateral"]:
-        counts, titles = (
-            {"lateral": np.sum(list(counts.values()), axis=0)},
-            {"lateral": "On any edge"},
-        )
+        counts = {"lateral": np.sum(list(counts.values()), axis=0)}
+        titles = {"lateral": "On any edge"}
     panels, tables = [], []
     for kind, edges in counts.items():
         matrix = np.array(summary["transitions"][kind]) * (edges > _NO_EDGE)[:, None]

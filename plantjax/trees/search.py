@@ -5,7 +5,7 @@
    state, and run those likewise. Repeat while the best log-likelihood rises.
 3. Run the best few to convergence, with SQUAREM's extrapolation (Varadhan and Roland 2008).
 
-Departures: a start is dropped as soon as it climbs too slowly to catch up with the best. Keeping a
+Departures: a start is dropped as soon as it rises too slowly to catch up with the best. Keeping a
 fixed share of the starts, as successive halving does, misses more maxima. Each step of SQUAREM is a
 round of several EM iterations, and not one. On a large forest, a sample of the trees chooses which
 of the random starts and perturbations are run. They then begin again on the whole forest, since a
@@ -217,10 +217,11 @@ def _round(
 def _extrapolate(
     start: TreeModels, first: TreeModels, second: TreeModels, max_length: np.ndarray
 ) -> TreeModels:
-    first_difference = np.square(first.matrices - start.matrices).sum((0, 1, 2))
-    second_difference = np.square(second.matrices - 2 * first.matrices + start.matrices).sum(
-        (0, 1, 2)
-    )
+    def squared_norm(matrices: np.ndarray) -> np.ndarray:
+        return np.square(matrices).sum((0, 1, 2))
+
+    first_difference = squared_norm(first.matrices - start.matrices)
+    second_difference = squared_norm(second.matrices - 2 * first.matrices + start.matrices)
     length = np.clip(np.sqrt(first_difference / (second_difference + 1e-300)), 1, max_length)
 
     def extend(path: Any, *points: np.ndarray) -> np.ndarray:

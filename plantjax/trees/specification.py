@@ -130,18 +130,7 @@ class TreeSpecification:
     def description(self) -> dict[str, Any]:
         """What `inspect` shows."""
         inference = self.inference
-        attributes = [
-            {"attribute": name, "law": law.name, "values": len(known), "distinct": len(set(known))}
-            | (
-                {}
-                if isinstance(law, CategoricalEmission) or not known
-                else {"min": min(known), "max": max(known)}
-            )
-            for name, law, column in zip(
-                inference.names, inference.laws, inference.values.T, strict=True
-            )
-            for known in [column[~np.isnan(column)].tolist()]
-        ]
+        attributes = list(map(_described, inference.names, inference.laws, inference.values.T))
         successors, laterals, roots = np.bincount(inference.forest.edge, minlength=3).tolist()
         shape = {
             "trees": roots,
@@ -170,6 +159,14 @@ def _check_priors(config: TreeConfig, inference: TreeInferenceProblem) -> None:
             Prior.parse(entry.prior)
         except InputError as error:
             raise ConfigError(f"parameters.{name}", str(error)) from None
+
+
+def _described(name: str, law: Emission, column: np.ndarray) -> dict[str, Any]:
+    known = column[~np.isnan(column)].tolist()
+    about = {"attribute": name, "law": law.name, "values": len(known), "distinct": len(set(known))}
+    if isinstance(law, CategoricalEmission) or not known:
+        return about
+    return about | {"min": min(known), "max": max(known)}
 
 
 def _shown(law: Emission, column: np.ndarray) -> Any:

@@ -44,10 +44,8 @@ def perturbed(
         donors = {n: np.where(copies, old[n][..., source, each][..., None, :], new[n]) for n in old}
         emissions.append({name: np.where(is_target, donors[name], old[name]) for name in old})
         if isinstance(law, BestCountEmission):
-            where, steps = (
-                random.random((states, size)) < 0.25,
-                random.integers(-1, 2, (states, size)),
-            )
+            where = random.random((states, size)) < 0.25
+            steps = random.integers(-1, 2, (states, size))
             emissions[-1] = law.widened(emissions[-1], where, steps)
     touched = is_target | (splits & (np.arange(states)[:, None] == source))
     blend = np.where(touched[:, None] | touched, 0.8, 0.05)
@@ -103,9 +101,9 @@ def _memberships(
         closeness = np.log(random.gamma(1 + 2 * is_example))
     else:
         # Halfway between a value's quantile and its rank, so that ties neither vanish nor dominate.
-        place = (
-            (seen.cumsum() - seen / 2) / seen.sum() + (seen > 0).cumsum() / (seen > 0).sum()
-        ) / 2
+        quantile = (seen.cumsum() - seen / 2) / seen.sum()
+        rank = (seen > 0).cumsum() / (seen > 0).sum()
+        place = (quantile + rank) / 2
         width = np.exp(random.uniform(np.log(0.02), np.log(0.5), codes.shape))
         centre = place[codes] + 0.3 * width * random.normal(size=codes.shape)
         closeness = -0.5 * ((place[:, None, None] - centre) / width) ** 2 - np.log(width)

@@ -5,7 +5,7 @@ from typing import Any
 import numpy as np
 from scipy.special import chdtrc
 
-from plantjax.trees.coordinates import NO_DATA
+from plantjax.trees.coordinates import LEAST_VERTICES
 from plantjax.trees.decoding import Decoded
 from plantjax.trees.forest import LATERAL, ROOT, SUCCESSOR, Forest
 
@@ -42,7 +42,7 @@ def likelihood_ratio(
     by_edge: float, shared: float, decoded: Decoded, allowed: np.ndarray
 ) -> dict[str, Any]:
     """Wilks's test of one matrix against two. Only a row with data on both edges can differ."""
-    compared = (decoded.transitions[:ROOT].sum(2) > NO_DATA).all(0)
+    compared = (decoded.transitions[:ROOT].sum(2) > LEAST_VERTICES).all(0)
     dof = int((allowed[SUCCESSOR].sum(1) - 1)[compared].sum())
     statistic = max(2 * (by_edge - shared), 0.0)
     return {

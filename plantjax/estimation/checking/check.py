@@ -104,11 +104,9 @@ class Check:
             unprofiled=self.unprofiled | deferred[:, None],
         )
         # An error that shrinks to nothing raises the likelihood without limit, and is no maximum.
-        is_collapsed = collapsed(optimum.objective.space, assessed.higher, optimum.scales).any(1)
-        is_collapsed |= collapsed(optimum.objective.space, optimum.peak.points, optimum.scales).any(
-            1
-        )
-        assessed.higher[is_collapsed] = np.nan
+        collapsed_at = partial(collapsed, optimum.objective.space, scales=optimum.scales)
+        is_collapsed = collapsed_at(assessed.higher) | collapsed_at(optimum.peak.points)
+        assessed.higher[is_collapsed.any(1)] = np.nan
         found = CheckedPeak(peak=optimum.peak, assessed=assessed, jumping=jumping)
         if len(rows := np.flatnonzero(deferred)):
             found = found.revised(

@@ -41,9 +41,7 @@ class RefinedOptimum(NamedTuple):
     error: float = 0.0  # the Monte Carlo error of a difference between two values
     curvature_at: Callable[..., Curvature] | None = None  # the curvature at other points
     scales: Sequence[Scale] = ()  # from which the `dof` was found, if on this objective
-    sampled_ends: np.ndarray | None = (
-        None  # the intervals' ends that an ensemble found, or else NaN
-    )
+    sampled_ends: np.ndarray | None = None  # of the intervals, by an ensemble; NaN where not found
     smooth: Curvature | None = None  # the curvature while the coordinates that jump are held
     has_gradient: bool = True  # whether that of the objective is right, in all coordinates
     kinked: np.ndarray | bool = False  # coordinates whose profiles are no parabola near their ends

@@ -185,12 +185,10 @@ def _search_ends(
             history.append(groups.points)
             moves = _moves(ensemble, objectives.own_merits(groups), history, sample)
             trials = ensemble.evaluate(groups.points + moves)
-            objectives.top = (
-                objectives.top if brief else np.fmax(objectives.top, trials.values.max(0))
-            )
-            groups = groups.where(
-                objectives.own_merits(trials) > objectives.own_merits(groups), trials
-            )
+            if not brief:
+                objectives.top = np.fmax(objectives.top, trials.values.max(0))
+            is_better = objectives.own_merits(trials) > objectives.own_merits(groups)
+            groups = groups.where(is_better, trials)
         reached = objectives.furthest(seen := _joined([seen, groups]))
         grown = (abs(reached - ends) / _widths(reached, ensemble.sizes))[..., chosen]
         still = (grown < steady).all() and (objectives.top < earlier + 2 * steady).all()

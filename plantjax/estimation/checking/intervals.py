@@ -224,9 +224,8 @@ def _diagnose(
 def _higher(profiles: Profiles, peaks: np.ndarray, rise: np.ndarray) -> np.ndarray:
     rows, columns = np.nonzero(profiles.drops < -rise[profiles.fit, None])
     order, higher = np.argsort(-profiles.drops[rows, columns]), np.full(peaks.shape, np.nan)
-    higher[profiles.fit[rows[order]]] = profiles.points[
-        rows[order], columns[order]
-    ]  # the last one stays
+    rows, columns = rows[order], columns[order]
+    higher[profiles.fit[rows]] = profiles.points[rows, columns]  # each fit keeps its last, highest
     return higher
 
 

@@ -117,10 +117,8 @@ class ConditionalAscent:
     def __call__(
         self, points: np.ndarray, fits: np.ndarray, frozen: np.ndarray | bool = False, **limits: Any
     ) -> Optima:
-        held, usual = (
-            self.jumping[fits] | frozen,
-            dict[str, Any](tolerance=10 * COARSE_TOLERANCE, rounds=50),
-        )
+        held = self.jumping[fits] | frozen
+        usual: dict[str, Any] = {"tolerance": 10 * COARSE_TOLERANCE, "rounds": 50}
         limits = usual | limits
         starts = points[None]
         others_jump = np.any(frozen) and (held & ~np.asarray(frozen)).any()

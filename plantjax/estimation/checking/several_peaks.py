@@ -121,8 +121,8 @@ def _within(values: np.ndarray, assessed: Assessment) -> np.ndarray:
     """
     own = assessed.estimates
     slack = 1e-6 * abs(own.value)
-    told = np.array([not ParameterId.parse(name).is_error for name in own.names], bool)
-    return ~(((values < own.lower - slack) | (values > own.upper + slack)) & told).any(-1)
+    of_model = np.array([not ParameterId.parse(name).is_error for name in own.names], bool)
+    return ~(((values < own.lower - slack) | (values > own.upper + slack)) & of_model).any(-1)
 
 
 def _joined(

@@ -118,9 +118,8 @@ def iterate(
         fallback, closed = m_step(inference, point, some, roles, complete, fixed)
         accelerated = fallback + derivatives.newton_step(radius, taken=fallback - point)
         # Caffo, Jank and Jones (2005): draw more paths when a step's ascent is no longer sure.
-        if (stalled or derivatives.gain_lower_bound < _GAIN_TOLERANCE) and (
-            derivatives.relative_error > PRECISION or not enough
-        ):
+        is_unsure = stalled or derivatives.gain_lower_bound < _GAIN_TOLERANCE
+        if is_unsure and (derivatives.relative_error > PRECISION or not enough):
             growth = np.clip(
                 1.3 * (derivatives.relative_error / PRECISION) ** 2, 2, 2 if stalled else 4
             )

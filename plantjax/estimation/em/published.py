@@ -62,9 +62,8 @@ def ascent_based_em(
         run = run._replace(point=new, converged=converged, batches=batches, closed=closed)
         if converged or iteration == iterations - 1:
             scores = Scores(inference, point, sample)
-            last = scores.derivatives(scores.information(Curvature.of(complete).steps)).without(
-                fixed
-            )
+            information = scores.information(Curvature.of(complete).steps)
+            last = scores.derivatives(information).without(fixed)
             return run._replace(information=last.information, error=last.relative_error)
     return run
 

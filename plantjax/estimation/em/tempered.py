@@ -94,12 +94,8 @@ class TemperedSearch:
                 scores = Scores(self.inference, points[row], sample)
                 derivatives = scores.derivatives(self.run.information).without(fixed)
                 step = derivatives.newton_step(radius=0.5)
-                gain = max(
-                    derivatives.score @ step
-                    - step @ derivatives.information @ step / 2
-                    - derivatives.chance_gain,
-                    0,
-                )
+                predicted = derivatives.score @ step - step @ derivatives.information @ step / 2
+                gain = max(predicted - derivatives.chance_gain, 0)
                 points[row], values[row] = points[row] + step, values[row] + min(gain, 2)
                 if gain < 2:
                     break

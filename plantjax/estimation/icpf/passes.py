@@ -76,11 +76,8 @@ def groups_of(dataset: Dataset) -> np.ndarray:
 
     The padding is one unit more.
     """
-    groups = int(
-        np.clip(
-            int(dataset.observation_count.sum()) // USUAL_TIMES, 1, min(dataset.units, _MOST_GROUPS)
-        )
-    )
+    seasons = int(dataset.observation_count.sum()) // USUAL_TIMES
+    groups = int(np.clip(seasons, 1, min(dataset.units, _MOST_GROUPS)))
     turns = -(-dataset.units // groups)
     groups = -(-dataset.units // turns)
     return np.minimum(np.arange(groups * turns).reshape(turns, groups).T, dataset.units)

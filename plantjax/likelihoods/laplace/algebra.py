@@ -51,9 +51,8 @@ def inverse_root(matrix: Array) -> Array:
         pivot = matrix[column, column]
         ratio = jnp.where(places > column, matrix[column] / pivot, 0)
         scale = jnp.where(places == column, jax.lax.rsqrt(pivot), 1)
-        return matrix - matrix[:, column, None] * ratio, (
-            root - root[:, column, None] * ratio
-        ) * scale
+        matrix = matrix - matrix[:, column, None] * ratio
+        return matrix, (root - root[:, column, None] * ratio) * scale
 
     both = matrix, jnp.eye(size, dtype=matrix.dtype)
     if size > _SMALL:

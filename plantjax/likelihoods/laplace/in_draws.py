@@ -35,9 +35,8 @@ def solve(model: Linearised) -> tuple[LaplaceProposal, Array]:
 
         def advance(deviation: Array, own: tuple[LinearisationPoint, Array]) -> tuple[Array, Array]:
             at, change = own
-            moved = jax.jvp(partial(model.step, at), (at.noise, at.reference), (change, deviation))[
-                1
-            ]
+            step = partial(model.step, at)
+            _, moved = jax.jvp(step, (at.noise, at.reference), (change, deviation))
             return finite(moved), deviation
 
         change = jax.nn.one_hot(draw, len(noise), dtype=noise.dtype)
@@ -52,9 +51,8 @@ def solve(model: Linearised) -> tuple[LaplaceProposal, Array]:
             cost_to_go: Array, own: tuple[LinearisationPoint, Array]
         ) -> tuple[Array, tuple[Array, Array]]:
             at, added = own
-            by_noise, by_state = pullback(partial(model.step, at), at.noise, at.reference)(
-                cost_to_go
-            )
+            pull = pullback(partial(model.step, at), at.noise, at.reference)
+            by_noise, by_state = pull(cost_to_go)
             return by_state + added, (by_noise, by_state)
 
         rows = steps, model.by_step(by_observation)

@@ -61,16 +61,13 @@ def _eliminate(
 ) -> tuple[_CostToGo, NoiseConditional]:
     """Minimise the cost of the next state and of one step's noise over that noise."""
     pull = pullback(step, noise, state)
-    (by_noise, by_state), (towards, gradient) = (
-        jax.vmap(pull)(cost_to_go.root),
-        pull(cost_to_go.gradient),
-    )
+    by_noise, by_state = jax.vmap(pull)(cost_to_go.root)
+    towards, gradient = pull(cost_to_go.gradient)
     update = _along_axes if len(noise) > len(cost_to_go.root) else _dense
     root, conditional = update(by_noise, by_state, towards - noise)
     gradient -= (by_noise @ conditional.move) @ by_state
-    return _CostToGo(
-        root, gradient, cost_to_go.predicted_gain + (towards - noise) @ conditional.move / 2
-    ), conditional
+    gain = cost_to_go.predicted_gain + (towards - noise) @ conditional.move / 2
+    return _CostToGo(root, gradient, gain), conditional
 
 
 def _dense(by_noise: Array, by_state: Array, gradient: Array) -> tuple[Array, NoiseConditional]:

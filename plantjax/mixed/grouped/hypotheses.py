@@ -6,9 +6,7 @@ import numpy as np
 
 from plantjax.core.exceptions import listed
 from plantjax.estimation.checking import intervals
-from plantjax.mixed.grouped.marginal import (
-    GroupedLikelihood,
-)
+from plantjax.mixed.grouped.marginal import GroupedLikelihood
 from plantjax.mixed.grouped.summaries import terms_of
 from plantjax.mixed.hypotheses import (
     LEVEL,
