@@ -259,6 +259,13 @@ def test_hours_in_utc_make_the_days_of_the_cell_s_longitude(east, date, expected
         np.testing.assert_allclose(np.sort(ours[name], 0), np.sort(theirs, 0), atol=1e-4)
 
 
+def test_daily_weather_beside_hourly_weather_is_refused():
+    """The cell's longitude would move the daily values to another day."""
+    hourly = as_era5(weather(), 0).drop_vars("tp")
+    with pytest.raises(pj.InputError, match="one value a day of rain, but several of"):
+        region(weathers=[hourly, weather()[["rain"]]], fill_weather=True)
+
+
 def test_blocks_of_one_row(expected, monkeypatch):
     monkeypatch.setattr(rasters, "NUMBERS_AT_ONCE", 1)
     assert_same(region(weathers=turned(weather())), expected)

@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from plantjax.core.exceptions import InputError
+from plantjax.core.exceptions import InputError, listed
 from plantjax.problem.config import ConfigError, WeatherEntry
 from plantjax.problem.regions.days import is_daily, noons
 from plantjax.problem.regions.grids import CellNames, Placement
@@ -133,7 +133,15 @@ class WeatherGrid:
             entry = entry.model_copy(update={"stamps": entry.stamps or date.stamps})
             return noons(raster, name, self._quantities[name], entry)
 
-        if all(is_daily(self.rasters, name) for name in self.series.units):
+        daily = [name for name in self.series.units if is_daily(self.rasters, name)]
+        hourly = [name for name in self.series.units if name not in daily]
+        if daily and hourly:
+            raise InputError(
+                f"{self.series.source}: there is one value a day of {listed(daily)}, but several "
+                f"of {listed(hourly)}, so their days would not begin at the same time. Make all "
+                "the weather daily, or all of it hourly"
+            )
+        if daily:
             self.series.place_in_time(times_of)
         elif any(entry.stamps for entry in entries.values()):
             cause = "in hourly weather, `stamps` belongs to weather_columns.date"

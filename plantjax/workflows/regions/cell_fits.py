@@ -13,6 +13,7 @@ import numpy as np
 
 from plantjax import methods
 from plantjax.core.exceptions import InputError, listed
+from plantjax.core.numerics import symmetric_root
 from plantjax.core.space import Space
 from plantjax.filters.priors import generator, stratified_normals
 from plantjax.filters.status import Status, Statuses
@@ -88,14 +89,12 @@ class CellEstimates(NamedTuple):
         scores = np.tile(stratified_normals(count), (self.quantiles.shape[2], 1))
         normals = np.array([generator(seed, name).permuted(scores, axis=1) for name in self.names])
         normals[..., 0] = 0
-        sizes, axes = np.linalg.eigh(self.correlations)
-        roots = axes * np.sqrt(sizes.clip(0))[:, None] @ axes.mT
+        roots = symmetric_root(self.correlations)
         roots /= np.linalg.norm(roots, axis=2, keepdims=True)
         quantiles = self.quantiles.reshape(len(_QUANTILES), -1)
         quantiles = np.where(np.isnan(quantiles[0]), space.start, quantiles)
-        return through_intervals(space, quantiles, (roots @ normals).reshape(-1, count).T)[
-            :, places
-        ]
+        correlated = (roots @ normals).reshape(-1, count).T
+        return through_intervals(space, quantiles, correlated)[:, places]
 
 
 @dataclasses.dataclass(frozen=True, eq=False)

@@ -67,7 +67,7 @@ class CellResults:
 
 
 def scalar_outputs(problem: Problem) -> list[str]:
-    return [own.name for own in problem.inference.dataset.structure.own_outputs if not own.shape]
+    return problem.inference.dataset.structure.scalar_outputs
 
 
 def maps_of(name: str, unit: str, columns: Mapping[str, np.ndarray]) -> dict[str, CellValues]:

@@ -7,7 +7,7 @@ import numpy as np
 
 from plantjax.core.exceptions import InputError, listed
 from plantjax.filters.estimates import HELD
-from plantjax.filters.running import FilterOutcome
+from plantjax.filters.outcome import FilterOutcome
 from plantjax.filters.status import Status
 from plantjax.problem.config import TotalsConfig
 from plantjax.problem.config_parsing import error_context

@@ -11,6 +11,7 @@ import pandas as pd
 
 from plantjax.filters import innovations
 from plantjax.problem.regions.notes import region_notes
+from plantjax.problem.unused_columns import without_columns
 from plantjax.results.folders import reporting_os_errors
 from plantjax.results.maps import MapFile, MapVariable
 from plantjax.results.result import Result
@@ -95,11 +96,8 @@ class Gathering:
             summary["warnings"] += [finding.text for finding in tested.findings]
         summary["warnings"] += status_warnings(statuses)
         # A note on the unused columns of tables does not know of those that the totals read.
-        is_stale = [
-            bool(chunks.weights.columns) and n.startswith("Columns of ") for n in self._notes
-        ]
-        kept = [note for note, stale in zip(self._notes, is_stale, strict=True) if not stale]
-        summary["notes"] = [*chunks.summary["notes"], *kept]
+        kept = [without_columns(note, chunks.weights.columns) for note in self._notes]
+        summary["notes"] = [*chunks.summary["notes"], *filter(None, kept)]
         summary["maps"] = [*about["maps"], "status"]
         with reporting_os_errors("write to", Path(tempfile.gettempdir())):
             maps = MapFile()

@@ -156,5 +156,4 @@ def _reduced(
 
 def _example(problem: Problem, unit: int, status: Status) -> list[str]:
     """A cell's name and its warning."""
-    when = "" if status.time is None else f" at time {status.time:g}"
-    return [problem.unit_names[unit], status.text.replace(" {where}", when)]
+    return [problem.unit_names[unit], status.warning]
