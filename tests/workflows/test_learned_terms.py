@@ -13,6 +13,7 @@ from scipy import optimize, stats
 import plantjax as pj
 from benchmarks import learned_terms as study
 from plantjax.estimation.adam import gradients
+from plantjax.problem.specifying import read_specification
 
 pytestmark = pytest.mark.slow
 
@@ -334,7 +335,7 @@ def test_functions_stand_in_for_the_tables_of_wofost():
     def final_mass(model, parameters):
         config = spec.config.model_validate({"model": "wofost", "parameters": parameters})
         config = config.model_copy(update={"data": spec.config.data, "errors": spec.config.errors})
-        problem = pj.Problem._of(spec.read(config, spec.sources, model))
+        problem = pj.Problem._of(read_specification(config, spec.sources, model))
         return pj.simulate(problem, runs=1).predictions.query("output == 'WST'")["mean"].max()
 
     fields = [
