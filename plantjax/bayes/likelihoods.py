@@ -25,8 +25,9 @@ from plantjax.likelihoods.laplace.proposal import (
     log_weight,
 )
 from plantjax.likelihoods.particle import particle_log_likelihood
-from plantjax.runtime.compiling import batch_width, batched
+from plantjax.runtime.jobs import batched
 from plantjax.runtime.rows import rows_of
+from plantjax.runtime.widths import batch_width
 from plantjax.ssm import noise
 from plantjax.ssm.model import StateSpaceModel
 

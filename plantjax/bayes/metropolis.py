@@ -25,7 +25,7 @@ from plantjax.bayes.mixture import MOST_COMPONENTS, Mixture, fit_mixture
 from plantjax.bayes.modes import Modes
 from plantjax.bayes.runs import Record, SamplerRun, SamplerSettings, draw_enough
 from plantjax.bayes.target import EvaluatedPoints, Target, concatenated
-from plantjax.runtime.compiling import batched
+from plantjax.runtime.jobs import batched
 from plantjax.ssm.noise import fresh_keys
 
 _WINDOWS = (20, 40, 80)

@@ -20,7 +20,7 @@ from plantjax.core.space import Coordinate, Space
 from plantjax.estimation.curvature import information
 from plantjax.estimation.lbfgs import UNFINISHED, Optima, maximise, replaced
 from plantjax.estimation.objective import USUAL_POINTS, Objective
-from plantjax.runtime.compiling import Width, batch_width
+from plantjax.runtime.widths import Width, batch_width
 from plantjax.ssm.inference_problem import Progress
 
 MOST_MODES = 4

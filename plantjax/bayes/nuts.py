@@ -29,7 +29,7 @@ from plantjax.bayes.metric import Metric
 from plantjax.bayes.modes import Modes
 from plantjax.bayes.runs import Record, SamplerRun, SamplerSettings, ZeroLikelihood, draw_enough
 from plantjax.bayes.target import Target
-from plantjax.runtime.compiling import batched
+from plantjax.runtime.jobs import batched
 from plantjax.ssm.dataset import check_size
 from plantjax.ssm.noise import fresh_keys
 

@@ -15,9 +15,10 @@ from plantjax.bayes.target import NoisyLikelihood
 from plantjax.core.discrepancy import normal_scores
 from plantjax.filters.running import FEW_UNITS
 from plantjax.likelihoods.exact import ExactLikelihood
-from plantjax.runtime.compiling import batch_width, batched
+from plantjax.runtime.jobs import batched
 from plantjax.runtime.parallel import across_cores
 from plantjax.runtime.rows import rows_of
+from plantjax.runtime.widths import batch_width
 from plantjax.ssm import discrepancy_filter, noise, trajectories
 from plantjax.ssm.batched_model import Band, band
 from plantjax.ssm.censoring import StatedLimits

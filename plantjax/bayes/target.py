@@ -18,8 +18,9 @@ from plantjax.filters.resampling import Weights
 from plantjax.filters.running import FEW_UNITS
 from plantjax.likelihoods.exact import ExactLikelihood
 from plantjax.likelihoods.total import sum_over_units
-from plantjax.runtime.compiling import Width, batch_width, batched
+from plantjax.runtime.jobs import batched
 from plantjax.runtime.parallel import on_cpu
+from plantjax.runtime.widths import Width, batch_width
 from plantjax.ssm.model import StateSpaceModel
 from plantjax.ssm.noise import fresh_keys
 

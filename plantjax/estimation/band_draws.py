@@ -24,8 +24,9 @@ from scipy.special import ndtri
 from plantjax.core.discrepancy import normal_scores
 from plantjax.core.model import Outputs
 from plantjax.core.structure import Structure
-from plantjax.runtime.compiling import batch_width, batched
+from plantjax.runtime.jobs import batched
 from plantjax.runtime.rows import rows_of
+from plantjax.runtime.widths import batch_width
 from plantjax.ssm.batched_model import TAIL, Band
 from plantjax.ssm.dataset import Dataset
 from plantjax.ssm.inference_problem import InferenceProblem, Job

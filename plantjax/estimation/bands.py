@@ -21,7 +21,8 @@ from plantjax.estimation.flat_parameters import spanning_values
 from plantjax.filters.smoothing import lineages, smoothed_mean
 from plantjax.likelihoods.laplace.algebra import HELD_CELLS
 from plantjax.likelihoods.laplace.proposal import Noise, likeliest_states
-from plantjax.runtime.compiling import batch_width, batched
+from plantjax.runtime.jobs import batched
+from plantjax.runtime.widths import batch_width
 from plantjax.ssm.batched_model import TAIL, Band, band
 from plantjax.ssm.dataset import Dataset
 from plantjax.ssm.inference_problem import InferenceProblem, Job

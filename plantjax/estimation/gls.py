@@ -41,7 +41,8 @@ from plantjax.estimation.multistart import COARSE_TOLERANCE, MultiStart, search_
 from plantjax.estimation.objective import Objective, Terms
 from plantjax.estimation.stacks import Fits
 from plantjax.likelihoods.exact import ExactLikelihood
-from plantjax.runtime.compiling import batch_width, batched
+from plantjax.runtime.jobs import batched
+from plantjax.runtime.widths import batch_width
 from plantjax.ssm.dependencies import removing_noise
 from plantjax.ssm.discrete_draws import refuse_discrete_draws
 from plantjax.ssm.inference_problem import InferenceProblem, Progress, silent

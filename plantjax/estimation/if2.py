@@ -32,7 +32,8 @@ from plantjax.filters.joint import Chart, Rows
 from plantjax.filters.resampling import Weights, systematic
 from plantjax.filters.running import check_filterable
 from plantjax.filters.sequential import FilteredParameters, Points, update_sequentially
-from plantjax.runtime.compiling import batch_width, batched
+from plantjax.runtime.jobs import batched
+from plantjax.runtime.widths import batch_width
 from plantjax.ssm import noise
 from plantjax.ssm.dataset import Dataset
 from plantjax.ssm.inference_problem import InferenceProblem, Job, Progress, silent

@@ -16,7 +16,7 @@ from plantjax.likelihoods.exact import ExactLikelihood
 from plantjax.likelihoods.laplace.algebra import HELD_CELLS
 from plantjax.likelihoods.laplace.likelihood import LaplaceLikelihood
 from plantjax.likelihoods.laplace.proposal import Noise, proposal_and_mode
-from plantjax.runtime.compiling import batched
+from plantjax.runtime.jobs import batched
 from plantjax.ssm.inference_problem import InferenceProblem
 
 LAPLACE = "Laplace with importance sampling"

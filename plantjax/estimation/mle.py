@@ -32,7 +32,7 @@ from plantjax.estimation.stacks import NOWHERE, Fits
 from plantjax.estimation.stochastic import CheckedFit, NoiseFreeFit, checked_peak
 from plantjax.filters.running import bootstrap
 from plantjax.likelihoods.exact import ExactLikelihood, Likelihood
-from plantjax.runtime.compiling import compile_ahead
+from plantjax.runtime.jobs import compile_ahead
 from plantjax.ssm.inference_problem import InferenceProblem, Progress, silent
 from plantjax.ssm.outcome import Columns, Estimates, Finding, Outcome
 

@@ -15,7 +15,9 @@ from plantjax.core.history import history_fields
 from plantjax.core.space import Space
 from plantjax.likelihoods.exact import Likelihood
 from plantjax.likelihoods.laplace.likelihood import SampledLikelihood
-from plantjax.runtime.compiling import Width, batch_width, batched, on_cpu, short_jobs
+from plantjax.runtime.jobs import batched
+from plantjax.runtime.parallel import on_cpu
+from plantjax.runtime.widths import Width, batch_width, short_jobs
 
 USUAL_POINTS = 16
 DIFFERENCE = 1e-4

@@ -11,7 +11,8 @@ from plantjax.filters.resampling import Weights
 from plantjax.filters.running import check_filterable
 from plantjax.likelihoods.exact import ExactLikelihood
 from plantjax.likelihoods.particle import particle_log_likelihood
-from plantjax.runtime.compiling import Width, batch_width, batched
+from plantjax.runtime.jobs import batched
+from plantjax.runtime.widths import Width, batch_width
 from plantjax.ssm.inference_problem import InferenceProblem
 from plantjax.ssm.noise import fresh_keys
 

@@ -36,7 +36,7 @@ from plantjax.estimation.particle_objective import PARTICLE_FILTER, ParticleObje
 from plantjax.estimation.particle_search import NOISIEST, ParticleSearch
 from plantjax.filters.running import bootstrap
 from plantjax.likelihoods.exact import ExactLikelihood
-from plantjax.runtime.compiling import compile_ahead
+from plantjax.runtime.jobs import compile_ahead
 from plantjax.ssm.dependencies import noise_parameters
 from plantjax.ssm.inference_problem import InferenceProblem, Progress
 from plantjax.ssm.outcome import Finding, Outcome

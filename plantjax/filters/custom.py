@@ -19,7 +19,8 @@ from plantjax.filters.outcome import as_smoothed, filter_outcome
 from plantjax.filters.particle_diagnostics import particle_bands, particle_innovations, worst_output
 from plantjax.filters.resampling import Weights
 from plantjax.filters.running import PARTICLES, check_filterable, run_with_bands_at
-from plantjax.runtime.compiling import batch_width, batched
+from plantjax.runtime.jobs import batched
+from plantjax.runtime.widths import batch_width
 from plantjax.ssm.batched_model import Band, BatchedModel
 from plantjax.ssm.dataset import Dataset
 from plantjax.ssm.inference_problem import InferenceProblem, Job, Progress, silent

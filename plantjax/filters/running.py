@@ -22,9 +22,10 @@ from plantjax.filters.outcome import FilterOutcome, band_times, filter_outcome
 from plantjax.filters.resampling import Resampler, check_resampler
 from plantjax.filters.smoothing import lineages
 from plantjax.filters.status import is_observed
-from plantjax.runtime.compiling import batch_width, batched
+from plantjax.runtime.jobs import batched
 from plantjax.runtime.parallel import on_cpu
 from plantjax.runtime.rows import RowBuffer, positions_by_kind, rows_of
+from plantjax.runtime.widths import batch_width
 from plantjax.ssm.batched_model import Band, band
 from plantjax.ssm.dataset import Dataset, check_size
 from plantjax.ssm.inference_problem import InferenceProblem, Job, Progress, silent

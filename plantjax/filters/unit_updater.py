@@ -12,8 +12,9 @@ from plantjax.filters.running import run_with_bands_at
 from plantjax.filters.sequential import joint_ssm
 from plantjax.filters.status import Status, ess_statuses, unusable
 from plantjax.filters.unit_order import unit_groups
-from plantjax.runtime.compiling import batch_width, batched
+from plantjax.runtime.jobs import batched
 from plantjax.runtime.rows import RowBuffer, rows_of
+from plantjax.runtime.widths import batch_width
 from plantjax.ssm.dataset import Dataset
 from plantjax.ssm.inference_problem import InferenceProblem, Job
 

@@ -19,7 +19,8 @@ from plantjax.mixed.marginal import (
     one_at_a_time,
 )
 from plantjax.mixed.maximisation import MarginalFit
-from plantjax.runtime.compiling import batch_width, batched
+from plantjax.runtime.jobs import batched
+from plantjax.runtime.widths import batch_width
 from plantjax.ssm import noise
 from plantjax.ssm.batched_model import Band
 from plantjax.ssm.outcome import Columns, Trajectories

@@ -31,8 +31,8 @@ from plantjax.core.population import Population
 from plantjax.likelihoods.exact import ExactLikelihood
 from plantjax.likelihoods.laplace.likelihood import LaplaceLikelihood
 from plantjax.mixed.quadrature import Nodes
-from plantjax.runtime.compiling import batch_width
 from plantjax.runtime.parallel import on_cpu
+from plantjax.runtime.widths import batch_width
 from plantjax.ssm import noise
 from plantjax.ssm.dataset import Dataset
 from plantjax.ssm.discrete_draws import refuse_discrete_draws

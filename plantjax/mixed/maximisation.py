@@ -34,7 +34,7 @@ from plantjax.mixed.marginal import (
     units_at_once,
 )
 from plantjax.mixed.quadrature import Nodes, nodes
-from plantjax.runtime.compiling import batched
+from plantjax.runtime.jobs import batched
 
 _CYCLES = 30
 _EVALUATIONS = 25  # between two adaptations of the proposals

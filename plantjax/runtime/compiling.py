@@ -1,4 +1,4 @@
-"""Compiling whole programs, and running them over many jobs, devices and machines."""
+"""Compiling whole programs, once for each shape of their arguments."""
 
 import dataclasses
 import gc
@@ -6,38 +6,22 @@ import threading
 import time
 from collections.abc import Callable, Iterator
 from concurrent.futures import Future, ThreadPoolExecutor
-from contextlib import AbstractContextManager, contextmanager, nullcontext, suppress
-from contextvars import ContextVar, copy_context
-from functools import cache, cached_property, partial
-from typing import Any, NamedTuple
+from contextlib import AbstractContextManager, contextmanager, nullcontext
+from functools import cached_property, partial
+from typing import Any
 
 import jax
-import jax.numpy as jnp
 import numpy as np
 from jax.experimental.xla_metadata import xla_metadata_call
-from jax.sharding import Mesh, NamedSharding, PartitionSpec
 
 from plantjax.core.behaviour import confirming_once
 from plantjax.runtime import memory
 from plantjax.runtime.batching import BATCHER
 from plantjax.runtime.checkpoints import checkpointed, digest
-from plantjax.runtime.parallel import (
-    CORES,
-    Arrays,
-    across_machines,
-    devices,
-    machines,
-    on_cpu,
-    stop_if_cancelled,
-)
+from plantjax.runtime.parallel import Arrays, across_machines, devices, on_cpu, stop_if_cancelled
 from plantjax.runtime.trace_cache import signature, with_trace_cache
 from plantjax.runtime.xla_flags import cpu_compiler_options
 
-_CPU_LANES = 128
-_IDLE_LANES = 2**16  # fewer leave a part of an accelerator idle, so padding costs it nothing
-_LEAST_SHARE = 1024  # lanes that are worth a device of their own
-
-_SIZES = ("particles", "runs", "paths")  # the options that a program's memory may follow
 _MAX_EXECUTABLES = 256
 
 
@@ -108,7 +92,7 @@ class Executable:
             self.argument_layout.unflatten(leaves),
             partial(jax.vmap, self.function, axes),
         )
-        executable = _executable_for((self, width), make, arguments)
+        executable = executable_for((self, width), make, arguments)
         if width > 1 and not memory.copies_that_fit(executable.size, on_device=True):
             few = max(width // 4, 1)
             parts = (calls[first : first + few] for first in range(0, len(calls), few))
@@ -126,7 +110,7 @@ _executables: dict[Any, Executable] = {}
 _tracing = threading.RLock()
 
 
-def _executable_for(key: Any, make: Callable[[], Any], arguments: tuple[Any, ...]) -> Executable:
+def executable_for(key: Any, make: Callable[[], Any], arguments: tuple[Any, ...]) -> Executable:
     """The executable of the function that `make` gives, which the `key` stands for."""
     leaves, layout = jax.tree.flatten(arguments)
     key = key, devices(), layout, tuple(map(_kind, leaves))
@@ -180,108 +164,13 @@ def program(function: Callable[..., Any], static: int = 0) -> Callable[..., Any]
 
     def call(*given: Any) -> Any:
         fixed, arguments = given[:static], given[static:]
-        executable = _executable_for((function, fixed), lambda: _bound(function, *fixed), arguments)
+        executable = executable_for(
+            (function, fixed), lambda: bound_to(function, *fixed), arguments
+        )
         (leaves,) = across_machines(executable.run, [arguments])
         return jax.tree.unflatten(executable.layout, leaves)
 
     return call
-
-
-class _TracedError(Exception):
-    """It ends a call of `compile_ahead`."""
-
-
-_ahead = ContextVar("ahead", default=False)
-
-
-def compile_ahead(*calls: Callable[[], object]) -> None:
-    """Start to compile the first `batched` program of each call, and run none of them.
-
-    Tracing uses one core, and so does much of compiling. Programs that are sure to be needed are
-    ready sooner if each is traced while those before it are compiled. An accelerator's compiler
-    times its kernels to choose among them, so there programs are compiled one at a time.
-    """
-    if CORES == 1 or BATCHER.get() or not on_cpu():
-        return
-    context = copy_context()
-    context.run(_ahead.set, True)
-    for call in calls:
-        with suppress(_TracedError):
-            context.run(call)
-
-
-class Width(NamedTuple):
-    """So many jobs run side by side, up to `turns` times in one call. Turns suit short jobs."""
-
-    lanes: int
-    turns: int = 1
-
-
-def batched(
-    function: Callable[..., Any],
-    shared: Any,
-    jobs: Any,
-    width: int | Width,
-    report: Callable[[int, int], None] | None = None,
-    /,
-    **static: Any,
-) -> Any:
-    """`function(shared, job, **static)` for each row of the arrays in `jobs`, as NumPy arrays.
-
-    Jobs run `width` at a time, or fewer if memory is short, so one program serves any number of
-    them. Every device and machine runs that same program, on its share of the chunks.
-    `function` must be defined at the top level of a module, or every call would compile.
-    `report` is told how many jobs are done, out of how many.
-    """
-    columns, layout = jax.tree.flatten(jobs)
-    columns = [np.asarray(column) for column in columns]
-    count, done = len(columns[0]), 0
-    lanes, turns = width if isinstance(width, Width) else (width, 1)
-    shards = len(devices()) if count > lanes * turns else 1
-    capacity = lanes * turns * shards
-
-    def arguments(first: int) -> tuple[Any, ...]:
-        rows: Any = slice(first, first + capacity)
-        if first + capacity > count:
-            rows = np.minimum(np.arange(first, first + capacity), count - 1)
-        chunk = jax.tree.unflatten(layout, [column[rows] for column in columns])
-        return shared, chunk, count - first - lanes * turns * np.arange(shards)
-
-    if shards > 1:
-        shared = jax.device_put(shared, NamedSharding(_mesh(devices()), PartitionSpec()))
-    key, first_chunk = (function, tuple(static.items()), lanes, shards), arguments(0)
-    executable = _executable_for(key, partial(_sharded, *key), first_chunk)
-    if _ahead.get():
-        executable.start_compiling()
-        raise _TracedError
-    # A batcher compiles an executable of its own, and fits that into memory.
-    copies = 1 if BATCHER.get() else memory.copies_that_fit(executable.size, on_device=True)
-    if not copies and lanes > 1:
-        narrower = Width(max(lanes // 4, 1), turns)
-        return batched(function, shared, jobs, narrower, report, **static)
-    if not copies:
-        what = next((name for name in _SIZES if name in static), "")
-        memory.check_fits(executable.size, True, what, static.get(what, 0))
-
-    def run(first: int) -> Arrays:
-        nonlocal done
-        if report:
-            report(min(done * machines(), count), count)
-        parts = executable.run(arguments(first) if first else first_chunk)
-        parts = [np.asarray(part) for part in parts]
-        done += capacity
-        return parts
-
-    if count > capacity:
-        each = sum(
-            part.size * part.dtype.itemsize for part in jax.tree.leaves(executable.traced.out_info)
-        )
-        memory.check_fits(2 * each * count / capacity, False, "units or draws", count)
-    # A second thread keeps an accelerator one chunk ahead.
-    threads = min(max(CORES // shards, 1) if on_cpu() else 2, copies)
-    results = across_machines(run, range(0, count, capacity), threads)
-    leaves = [np.concatenate(part)[:count] for part in zip(*results, strict=True)]
-    return jax.tree.unflatten(executable.layout, leaves)
 
 
 def as_one_kernel(loop: Callable[..., Any]) -> Callable[..., Any]:
@@ -295,46 +184,7 @@ def as_one_kernel(loop: Callable[..., Any]) -> Callable[..., Any]:
     return xla_metadata_call(loop, xla_cpu_small_call="true", inlineable="false")
 
 
-def batch_width(jobs: int, lanes: int = 1) -> int:
-    """How many jobs to run at once, if each is already a batch of this many `lanes`.
-
-    An accelerator takes as many as its memory holds, so `jobs` must be near their real number.
-    """
-    workers = len(devices()) * machines()
-    share = max(jobs * lanes // workers, _LEAST_SHARE)
-    capacity = min(_CPU_LANES if on_cpu() else memory.lanes_that_fit(), share)
-    width = max(min(jobs, capacity // lanes), 1)
-    if capacity <= _IDLE_LANES:
-        return 1 << (width - 1).bit_length()
-    # Calls of equal size, rounded up by less than an eighth, so that similar counts share programs.
-    own = -(-jobs // workers)
-    calls = -(-own // max(memory.lanes_that_fit() // lanes, 1))
-    width = -(-own // calls)
-    step = 1 << max(width.bit_length() - 4, 0)
-    return -(-width // step) * step
-
-
-def short_jobs(jobs: int) -> Width:
-    """The width for many jobs of microseconds each, where a call costs more than a chunk."""
-    return Width(64, 16) if on_cpu() else Width(batch_width(jobs))
-
-
-def stack_size() -> int:
-    """How many units to fit side by side: enough to keep the devices busy between two steps."""
-    return 512 if on_cpu() else 2**14 * len(devices())
-
-
-def batcher_size() -> int:
-    """How many runs of a method to keep in lockstep. A core is filled by one, and gains nothing."""
-    return 1 if on_cpu() else 64
-
-
-@cache
-def _mesh(local: tuple[Any, ...]) -> Mesh:
-    return Mesh(np.array(local), "jobs")
-
-
-def _bound(function: Any, *first: Any, **options: Any) -> Callable[..., Any]:
+def bound_to(function: Any, *first: Any, **options: Any) -> Callable[..., Any]:
     """`partial`, under the function's own name, which profiles and logs then show."""
 
     def bound(*arguments: Any) -> Any:
@@ -342,47 +192,6 @@ def _bound(function: Any, *first: Any, **options: Any) -> Callable[..., Any]:
 
     bound.__name__ = getattr(function, "__name__", "program")
     return bound
-
-
-def _sharded(function: Any, options: Any, lanes: int, shards: int) -> Callable[..., Any]:
-    def of_device(shared: Any, chunk: Any, left: Any) -> Any:
-        return _in_turns(_bound(function, shared, **dict(options)), lanes, chunk, left[0])
-
-    of_device.__name__ = function.__name__
-    if shards == 1:
-        return of_device
-    whole, cut = PartitionSpec(), PartitionSpec("jobs")
-    return jax.shard_map(
-        of_device, mesh=_mesh(devices()), in_specs=(whole, cut, cut), out_specs=cut, check_vma=False
-    )
-
-
-def _in_turns(run: Callable[..., Any], lanes: int, chunk: Any, left: Any) -> Any:
-    """Run a chunk `lanes` at a time. Turns that hold none of the jobs `left` are skipped."""
-
-    def side_by_side(jobs: Any) -> Any:
-        if lanes > 1:
-            return jax.vmap(run)(jobs)
-        # vmap would make every branch run, and every loop carry a mask.
-        return jax.tree.map(lambda leaf: leaf[None], run(jax.tree.map(lambda leaf: leaf[0], jobs)))
-
-    if (capacity := len(jax.tree.leaves(chunk)[0])) == lanes:
-        return side_by_side(chunk)
-
-    @jax.jit  # traced once for its shapes and its use
-    def at(first: Any) -> Any:
-        return side_by_side(
-            jax.tree.map(lambda leaf: jax.lax.dynamic_slice_in_dim(leaf, first, lanes), chunk)
-        )
-
-    def turn(place: Any, results: Any) -> Any:
-        write = partial(jax.lax.dynamic_update_slice_in_dim, start_index=place * lanes, axis=0)
-        return jax.tree.map(write, results, at(place * lanes))
-
-    blank = jax.tree.map(
-        lambda x: jnp.zeros((capacity, *x.shape[1:]), x.dtype), at.eval_shape(left)
-    )
-    return jax.lax.fori_loop(0 * left, -(-jnp.minimum(left, capacity) // lanes), turn, blank)
 
 
 @contextmanager

@@ -8,7 +8,9 @@ from jax import Array
 
 from plantjax.core.model import Outputs
 from plantjax.core.population import Population
-from plantjax.runtime.compiling import batch_width, batched, program
+from plantjax.runtime.compiling import program
+from plantjax.runtime.jobs import batched
+from plantjax.runtime.widths import batch_width
 from plantjax.ssm import noise
 from plantjax.ssm.dataset import Dataset
 from plantjax.ssm.inference_problem import InferenceProblem, Job

@@ -13,7 +13,8 @@ from plantjax.core.exceptions import InputError
 from plantjax.problem.config import ConfigError
 from plantjax.results.publishing import criteria
 from plantjax.results.result import Result, load_result
-from plantjax.runtime.compiling import compile_ahead, stopwatch
+from plantjax.runtime.compiling import stopwatch
+from plantjax.runtime.jobs import compile_ahead
 from plantjax.ssm.inference_problem import Progress
 from plantjax.ssm.outcome import Finding, Outcome
 from plantjax.trees import decoding, estimating

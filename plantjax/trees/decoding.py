@@ -8,7 +8,8 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
-from plantjax.runtime.compiling import batched, program
+from plantjax.runtime.compiling import program
+from plantjax.runtime.jobs import batched
 from plantjax.trees import recursion
 from plantjax.trees.emissions import Emission
 from plantjax.trees.model import ForestData, TreeInferenceProblem, TreeModels

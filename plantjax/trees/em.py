@@ -18,7 +18,8 @@ import numpy as np
 from jax import Array, lax
 from jaxtyping import Float
 
-from plantjax.runtime.compiling import batch_width, batched
+from plantjax.runtime.jobs import batched
+from plantjax.runtime.widths import batch_width
 from plantjax.trees.emissions import AttributeColumn, StateTable, normalised, normalised_weights
 from plantjax.trees.forest import LATERAL, ROOT, SUCCESSOR
 from plantjax.trees.model import ForestData, TreeInferenceProblem, TreeModels, joined

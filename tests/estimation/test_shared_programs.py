@@ -6,7 +6,7 @@ from exact import SOIL, SOIL_ERROR, soil_data
 import plantjax as pj
 from plantjax.estimation.bands import expecting_bands, fitted_bands
 from plantjax.estimation.laplace_objective import LaplaceObjective
-from plantjax.runtime import compiling
+from plantjax.runtime import compiling, jobs
 
 
 class Crowding(pj.Model):
@@ -49,8 +49,8 @@ def test_the_objective_s_modes_give_the_same_bands(precision, within):
 def test_expected_bands_are_the_program_that_the_fit_then_uses(
     process_sd, compilations, monkeypatch
 ):
-    monkeypatch.setattr(compiling, "CORES", 2)
-    monkeypatch.setattr(compiling, "on_cpu", lambda: True)
+    monkeypatch.setattr(jobs, "CORES", 2)
+    monkeypatch.setattr(jobs, "on_cpu", lambda: True)
     problem = pj.Problem(
         "soil_carbon",
         soil_data(5, np.arange(0, 44, 2)),

@@ -10,29 +10,29 @@ from hypothesis import strategies as st
 from pretended_card import pretend
 
 import plantjax as pj
-from plantjax.runtime import compiling, memory
+from plantjax.runtime import compiling, memory, widths
 
 
 def with_card(patch, gigabytes, count=1):
     """JAX takes three quarters of a card."""
     card = SimpleNamespace(memory_stats=lambda: {"bytes_limit": 0.75e9 * gigabytes})
     patch.delenv("PLANTJAX_MEMORY_GB", raising=False)
-    patch.setattr(compiling, "on_cpu", lambda: False)
-    for module in (compiling, memory):
+    patch.setattr(widths, "on_cpu", lambda: False)
+    for module in (widths, memory):
         patch.setattr(module, "devices", lambda: (card,) * count)
 
 
 @pytest.mark.parametrize(("gigabytes", "plots"), [(8, 104), (80, 896)])
 def test_a_larger_card_runs_more_plots_at_once(monkeypatch, gigabytes, plots):
     with_card(monkeypatch, gigabytes)
-    assert compiling.batch_width(10**5, 10_000) == plots
+    assert widths.batch_width(10**5, 10_000) == plots
 
 
 @given(st.integers(1, 10**6), st.integers(1, 10**7), st.sampled_from([1, 2, 8]))
 def test_wide_calls_hold_little_padding(jobs, particles, cards):
     with pytest.MonkeyPatch.context() as patch:
         with_card(patch, 80, cards)
-        width, fitting = compiling.batch_width(jobs, particles), memory.lanes_that_fit()
+        width, fitting = widths.batch_width(jobs, particles), memory.lanes_that_fit()
     own = -(-jobs // cards)
     assert width == 1 or width * particles <= 1.125 * fitting
     if own * particles > 2**17:

@@ -3,14 +3,14 @@ from functools import partial
 import numpy as np
 import pytest
 
-from plantjax.runtime import compiling
-from plantjax.runtime.compiling import batched, compile_ahead
+from plantjax.runtime import compiling, jobs
+from plantjax.runtime.jobs import batched, compile_ahead
 
 
 @pytest.fixture(autouse=True)
 def two_cores(monkeypatch):
-    monkeypatch.setattr(compiling, "CORES", 2)
-    monkeypatch.setattr(compiling, "on_cpu", lambda: True)
+    monkeypatch.setattr(jobs, "CORES", 2)
+    monkeypatch.setattr(jobs, "on_cpu", lambda: True)
 
 
 def shifted(shift, job, power):

@@ -20,7 +20,7 @@ from plantjax.cli.commands import app
 from plantjax.cli.examples import examples
 from plantjax.results import folders
 from plantjax.runtime import checkpoint_folders, compiling
-from plantjax.runtime.compiling import batched
+from plantjax.runtime.jobs import batched
 
 
 @pytest.fixture

@@ -19,8 +19,9 @@ from plantjax.likelihoods.exact import exact_log_likelihood
 from plantjax.likelihoods.laplace.likelihood import laplace_log_likelihood
 from plantjax.likelihoods.particle import differentiable_log_likelihood
 from plantjax.runtime.checkpoints import digest
-from plantjax.runtime.compiling import Width, batch_width, batched
+from plantjax.runtime.jobs import batched
 from plantjax.runtime.trace_cache import signature
+from plantjax.runtime.widths import Width, batch_width
 from plantjax.ssm.dataset import Dataset
 from plantjax.ssm.inference_problem import InferenceProblem
 from plantjax.ssm.model import StateSpaceModel

@@ -23,7 +23,8 @@ from plantjax.estimation.particle_objective import PARTICLE_FILTER
 from plantjax.filters.resampling import Weights
 from plantjax.filters.smoothing import lineages
 from plantjax.likelihoods.laplace.proposal import LaplaceProposal, laplace_proposal
-from plantjax.runtime.compiling import batch_width, batched
+from plantjax.runtime.jobs import batched
+from plantjax.runtime.widths import batch_width
 from plantjax.ssm import noise
 from plantjax.ssm.dataset import Dataset, check_size
 from plantjax.ssm.inference_problem import InferenceProblem, Job

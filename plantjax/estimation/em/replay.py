@@ -18,7 +18,8 @@ from plantjax.core.model import State
 from plantjax.core.structure import Field
 from plantjax.estimation.objective import DIFFERENCE
 from plantjax.likelihoods.exact import ExactLikelihood
-from plantjax.runtime.compiling import batch_width, batched
+from plantjax.runtime.jobs import batched
+from plantjax.runtime.widths import batch_width
 from plantjax.ssm.dataset import Dataset
 from plantjax.ssm.inference_problem import InferenceProblem
 from plantjax.ssm.model import StateSpaceModel, unpack

@@ -22,7 +22,8 @@ from jax import Array
 from plantjax.filters.convolution import Bandwidths, Convolution, Kernel
 from plantjax.filters.covariances import root
 from plantjax.filters.sequential import FilteredParameters, Moments, Points, update_sequentially
-from plantjax.runtime.compiling import batch_width, batched
+from plantjax.runtime.jobs import batched
+from plantjax.runtime.widths import batch_width
 from plantjax.ssm import noise
 from plantjax.ssm.dataset import Dataset
 from plantjax.ssm.inference_problem import InferenceProblem, Job

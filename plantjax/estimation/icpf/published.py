@@ -21,7 +21,8 @@ from plantjax.estimation.icpf.passes import RunData
 from plantjax.estimation.multistart import latin_hypercube
 from plantjax.filters.convolution import Bandwidths, Convolution, Kernel
 from plantjax.filters.sequential import FilteredParameters, Points, update_sequentially
-from plantjax.runtime.compiling import batch_width, batched
+from plantjax.runtime.jobs import batched
+from plantjax.runtime.widths import batch_width
 from plantjax.ssm import noise
 from plantjax.ssm.dataset import Dataset
 from plantjax.ssm.inference_problem import Job

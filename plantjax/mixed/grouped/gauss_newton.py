@@ -14,7 +14,8 @@ from jax import Array
 
 from plantjax.core.model import Outputs
 from plantjax.likelihoods.exact import ExactLikelihood
-from plantjax.runtime.compiling import batch_width, batched
+from plantjax.runtime.jobs import batched
+from plantjax.runtime.widths import batch_width
 
 
 def hessians(

@@ -37,7 +37,7 @@ from plantjax.mixed.grouped.quadratics import concave
 from plantjax.mixed.grouped.sampling import correction
 from plantjax.mixed.grouped.search import NO_START, maximum
 from plantjax.mixed.grouped.summaries import EffectTerm, Summary
-from plantjax.runtime.compiling import batched
+from plantjax.runtime.jobs import batched
 from plantjax.ssm.inference_problem import InferenceProblem, Progress
 from plantjax.ssm.outcome import Columns, Outcome
 from plantjax.ssm.quantiles import central_interval

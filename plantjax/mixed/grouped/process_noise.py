@@ -31,7 +31,7 @@ from plantjax.likelihoods.laplace.likelihood import (
 from plantjax.likelihoods.laplace.linearised import Linearised
 from plantjax.likelihoods.laplace.proposal import LaplaceProposal, follow
 from plantjax.mixed.grouped.conditional import Conditional, Expansion
-from plantjax.runtime.compiling import batch_width
+from plantjax.runtime.widths import batch_width
 from plantjax.ssm import noise
 from plantjax.ssm.inference_problem import InferenceProblem
 from plantjax.ssm.model import StateSpaceModel

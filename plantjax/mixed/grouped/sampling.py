@@ -23,7 +23,7 @@ from plantjax.mixed.grouped.elimination import Elimination, integrate, shifted
 from plantjax.mixed.grouped.marginal import GroupedLikelihood, roots_of
 from plantjax.mixed.grouped.process_noise import path_correction
 from plantjax.mixed.grouped.skewness import Asymmetry, asymmetry_of
-from plantjax.runtime.compiling import batched
+from plantjax.runtime.jobs import batched
 
 _CURVE_RUNS, _MODEL_RUNS, _NOISY_RUNS = 2**18, 2**15, 2**12
 _LEAST_PAIRS, _MOST_PAIRS = 32, 1024

@@ -20,7 +20,6 @@ from plantjax.estimation.stacks import Fits
 from plantjax.methods import PriorForm
 from plantjax.runtime.batching import map_in_lockstep
 from plantjax.runtime.checkpoints import checkpointed
-from plantjax.runtime.compiling import batcher_size, stack_size
 from plantjax.runtime.parallel import (
     CORES,
     Arrays,
@@ -32,6 +31,7 @@ from plantjax.runtime.parallel import (
     unpacked,
 )
 from plantjax.runtime.trace_cache import signature
+from plantjax.runtime.widths import batcher_size, stack_size
 from plantjax.ssm.inference_problem import InferenceProblem, Progress, silent
 from plantjax.ssm.outcome import Outcome
 from plantjax.workflows.each.gathering import NO_DATA, SingleFit, gathered

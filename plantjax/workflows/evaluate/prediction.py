@@ -27,7 +27,8 @@ from plantjax.core.parameter_ids import ParameterId, Role
 from plantjax.core.population import Population
 from plantjax.core.space import Coordinate, Space
 from plantjax.filters.priors import generator, part_of, stratified_normals
-from plantjax.runtime.compiling import batch_width, batched
+from plantjax.runtime.jobs import batched
+from plantjax.runtime.widths import batch_width
 from plantjax.ssm import noise
 from plantjax.ssm.batched_model import TAIL, Band, band
 from plantjax.ssm.dataset import Dataset, check_size

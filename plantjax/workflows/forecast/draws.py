@@ -9,7 +9,8 @@ import numpy as np
 from plantjax.filters.innovations import by_observation
 from plantjax.filters.running import FEW_UNITS, PARTICLES, filter_jobs
 from plantjax.filters.status import Statuses, ess_statuses, is_observed
-from plantjax.runtime.compiling import batch_width, batched
+from plantjax.runtime.jobs import batched
+from plantjax.runtime.widths import batch_width
 from plantjax.ssm.inference_problem import InferenceProblem, Job
 from plantjax.ssm.noise import subkey
 

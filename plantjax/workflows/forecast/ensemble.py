@@ -37,7 +37,8 @@ from plantjax.filters.resampling import Weights, systematic
 from plantjax.filters.running import check_filterable
 from plantjax.filters.sequential import Points, joint_ssm
 from plantjax.problem.padding import with_rounded_rows
-from plantjax.runtime.compiling import Width, batch_width, batched
+from plantjax.runtime.jobs import batched
+from plantjax.runtime.widths import Width, batch_width
 from plantjax.ssm import noise
 from plantjax.ssm.batched_model import BatchedModel
 from plantjax.ssm.dataset import Dataset, check_size
