@@ -4,10 +4,10 @@ import jax
 import numpy as np
 import pandas as pd
 import pytest
+from phenology import Flowering, crossing, day, problem, weather
 from scipy import stats
 
 import plantjax as pj
-from tests.support.phenology import Flowering, crossing, day, problem, weather
 
 VARYING = np.random.default_rng(3).uniform(4, 20, 200)
 

@@ -6,13 +6,13 @@ import pandas as pd
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
+from phenology import Flowering, day, problem, weather
 from scipy import optimize, stats
 
 import plantjax as pj
 from plantjax.core.interval_laws import IntervalNormal, IntervalStudent
 from plantjax.results.early_events import early_events
 from plantjax.ssm.event_times import known_by
-from tests.support.phenology import Flowering, day, problem, weather
 
 
 @pytest.fixture

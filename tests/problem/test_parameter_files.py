@@ -2,13 +2,13 @@ from pathlib import Path
 
 import pytest
 import yaml
+from tabled import Crop
 
 import plantjax as pj
 from plantjax.problem.fitted_tables import fixed_in_fit
 from plantjax.problem.parameter_files import ParameterFile
 from plantjax.results.publishing import publish
 from plantjax.ssm.outcome import Outcome
-from tests.support.tabled import Crop
 
 CROP = """\
 # Made up for a test

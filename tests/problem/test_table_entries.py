@@ -1,9 +1,9 @@
 import numpy as np
 import pandas as pd
 import pytest
+from tabled import Crop, Response, measured, response
 
 import plantjax as pj
-from tests.support.tabled import Crop, Response, measured, response
 
 DATA = measured([0.8, 0.6, 0.3, 0.1])
 ORDERED = {"share": {"order": "decreasing"}}

@@ -2,9 +2,9 @@ import numpy as np
 import pandas as pd
 import pytest
 from scipy.stats import norm
+from tabled import KNOTS, SD, Crop, design, least_squares, measured, response
 
 import plantjax as pj
-from tests.support.tabled import KNOTS, SD, Crop, design, least_squares, measured, response
 
 pytestmark = pytest.mark.slow
 

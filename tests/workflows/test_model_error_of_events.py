@@ -3,10 +3,10 @@
 import numpy as np
 import pandas as pd
 import pytest
+from phenology import day, problem, weather
 from scipy import stats
 
 import plantjax as pj
-from tests.support.phenology import day, problem, weather
 
 pytestmark = pytest.mark.slow
 STATED = {"anthesis": {"sd": 1}}
