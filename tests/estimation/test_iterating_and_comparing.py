@@ -1,8 +1,8 @@
 import numpy as np
 import pandas as pd
 import pytest
-from exact_soil import REACH, soil
 from scipy import stats
+from soil_kalman import REACH, soil
 
 import plantjax as pj
 from plantjax.cli.examples import examples

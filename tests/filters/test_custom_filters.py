@@ -6,8 +6,8 @@ import jax.numpy as jnp
 import numpy as np
 import pandas as pd
 import pytest
-from exact_soil import DATA, ERROR, PARAMETERS, assert_bands, kalman, soil
 from jax.scipy.stats import norm
+from soil_kalman import DATA, ERROR, PARAMETERS, assert_bands, kalman, soil
 
 import plantjax as pj
 from plantjax.filters import Bootstrap, WeightedSample, as_method

@@ -2,10 +2,10 @@ import jax.numpy as jnp
 import numpy as np
 import pandas as pd
 import pytest
-from exact_soil import DATA, REACH, assert_bands, kalman, soil
 from hypothesis import given
 from hypothesis import strategies as st
 from scipy import stats
+from soil_kalman import DATA, REACH, assert_bands, kalman, soil
 
 import plantjax as pj
 from plantjax.cli.examples import examples

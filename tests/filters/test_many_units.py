@@ -3,10 +3,10 @@
 import numpy as np
 import pandas as pd
 import pytest
-from exact_soil import DATA, REACH, kalman, soil
 from hypothesis import given
 from hypothesis import strategies as st
 from scipy import special, stats
+from soil_kalman import DATA, REACH, kalman, soil
 
 import plantjax as pj
 from plantjax.filters import running, unit_order

@@ -4,7 +4,7 @@ import jax.numpy as jnp
 import numpy as np
 import pandas as pd
 import pytest
-from exact_soil import DATA, REACH, assert_bands, kalman, soil
+from soil_kalman import DATA, REACH, assert_bands, kalman, soil
 
 import plantjax as pj
 from plantjax.ssm import Band

@@ -55,7 +55,7 @@ def tables(units=("north",), ranks=0, dated=True, steps=40):
     mean = rows["time"] ** 2 / 3 * np.sin(rows["rank"].fillna(5).astype(float) / 4) ** 2
     seen = rows[(rows["time"] % 10 == 0) & (rows["output"] != "total")]
     predicted, noise = mean[seen.index], np.random.default_rng(0).normal(size=len(seen))
-    observation_count = seen.loc[seen["output"] == "root", ["unit", "time", "date"]]
+    visits = seen.loc[seen["output"] == "root", ["unit", "time", "date"]]
     values = np.linspace(2.5, 3.2, 9)
     return {
         "estimates": pd.DataFrame({"parameter": ["rue"], "estimate": 2.8621, "sd": np.nan}),
@@ -66,9 +66,9 @@ def tables(units=("north",), ranks=0, dated=True, steps=40):
             predicted=predicted,
             residual=np.where(predicted == 0, np.nan, noise),
         ).reset_index(drop=True),
-        "health": observation_count.assign(
-            ess=900.0 - 15 * observation_count["time"],
-            resampled=observation_count["time"] > 25,
+        "health": visits.assign(
+            ess=900.0 - 15 * visits["time"],
+            resampled=visits["time"] > 25,
             log_likelihood=-3.0,
         ).reset_index(drop=True),
         "starts": pd.DataFrame(

@@ -1,10 +1,10 @@
 import numpy as np
 import pandas as pd
 import pytest
-from exact_soil import DATA, REACH, kalman, soil
 from hypothesis import given
 from hypothesis import strategies as st
 from scipy import stats
+from soil_kalman import DATA, REACH, kalman, soil
 from typer.testing import CliRunner
 
 import plantjax as pj

@@ -1,10 +1,10 @@
 """Differences and totals on `soil_carbon`, against exact answers."""
 
-import exact_regions as exact
+import exact_totals as exact
 import numpy as np
 import pandas as pd
 import pytest
-from exact_regions import AREAS, FIELDS, MEASURED, NOW, YEARS, assert_exact, carbon, distribution
+from exact_totals import AREAS, FIELDS, MEASURED, NOW, YEARS, assert_exact, carbon, distribution
 from hypothesis import given, settings
 from hypothesis import strategies as st
 from scipy import stats

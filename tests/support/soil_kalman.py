@@ -1,4 +1,4 @@
-"""The soil carbon model, with its exact filter and smoother written out in NumPy."""
+"""A fixed series of `soil_carbon`, with its exact filter and smoother written out in NumPy."""
 
 from typing import NamedTuple
 
@@ -30,7 +30,10 @@ class Exact(NamedTuple):
 
 
 def kalman(data=DATA, steps=20, input_sd=0.0, inflation=1.0):
-    """Kalman's filter and Rauch, Tung and Striebel's smoother. Each visit may inflate the doubt."""
+    """Kalman's filter and Rauch, Tung and Striebel's smoother.
+
+    The variance is multiplied by `inflation` at each time that has a measurement.
+    """
     move = np.array([[1 - PARAMETERS["decay"], 0.2], [0, 1]])
     mean, variance = np.array([16000.0, 2000]), np.diag([PARAMETERS["initial_sd"], input_sd]) ** 2
     total, before, after = 0.0, [], []
@@ -46,11 +49,11 @@ def kalman(data=DATA, steps=20, input_sd=0.0, inflation=1.0):
         mean = move @ mean
         variance = move @ variance @ move.T + np.diag([PARAMETERS["process_sd"] ** 2, 0])
     smoothed = [after[-1]]
-    for (mean, variance), (ahead, doubt) in zip(after[-2::-1], before[:0:-1], strict=True):
-        gain = variance @ move.T @ np.linalg.pinv(doubt)
+    for (mean, variance), (ahead, ahead_variance) in zip(after[-2::-1], before[:0:-1], strict=True):
+        gain = variance @ move.T @ np.linalg.pinv(ahead_variance)
         later, left = smoothed[0]
         smoothed.insert(
-            0, (mean + gain @ (later - ahead), variance + gain @ (left - doubt) @ gain.T)
+            0, (mean + gain @ (later - ahead), variance + gain @ (left - ahead_variance) @ gain.T)
         )
 
     def columns(pairs):
