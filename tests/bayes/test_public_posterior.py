@@ -6,15 +6,13 @@ import mixed_lines
 import numpy as np
 import pandas as pd
 import pytest
-from exact import SOIL, SOIL_ERROR, soil_data, soil_log_likelihood
+from exact import SOIL, SOIL_ERRORS, soil_data, soil_log_likelihood
 from numpyro import distributions
 from scipy import stats
 
 import plantjax as pj
 from plantjax.core.distributions import Distribution
 from plantjax.core.priors import Prior
-
-SOIL_ERRORS = {"carbon": {"law": "normal", "sd": SOIL_ERROR}}
 
 
 class Field(pj.Curve):

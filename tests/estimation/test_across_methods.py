@@ -4,7 +4,7 @@ import jax.numpy as jnp
 import numpy as np
 import pandas as pd
 import pytest
-from exact import SOIL, soil_data
+from exact import SOIL, SOIL_ERRORS, soil_data
 from scipy import stats
 
 import plantjax as pj
@@ -61,8 +61,7 @@ def test_a_gradient_that_is_nan_does_not_hold_a_stochastic_fit_still(method):
 @pytest.mark.slow
 def test_em_profiles_a_process_sd_near_zero():
     data, free = soil_data(3, np.arange(31), process_sd=0), {"decay": {}, "process_sd": {}}
-    errors = {"carbon": {"law": "normal", "sd": 250}}
-    problem = pj.Problem("soil_carbon", data, parameters=SOIL | free, errors=errors)
+    problem = pj.Problem("soil_carbon", data, parameters=SOIL | free, errors=SOIL_ERRORS)
     by_em, direct = (pj.fit(problem, method).estimates.iloc[1] for method in ("smc-em", "mle"))
     assert by_em["lower"] == direct["lower"] == 0
     assert by_em["upper"] == pytest.approx(direct["upper"], rel=0.4)

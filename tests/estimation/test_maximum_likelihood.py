@@ -2,7 +2,7 @@ import jax.numpy as jnp
 import numpy as np
 import pandas as pd
 import pytest
-from exact import SOIL, SOIL_ERROR, soil_data, soil_given, soil_log_likelihood
+from exact import SOIL, SOIL_ERRORS, soil_data, soil_given, soil_log_likelihood
 from hypothesis import given
 from hypothesis import strategies as st
 from scipy import optimize, stats
@@ -193,8 +193,7 @@ def test_many_units_with_a_value_each_match_least_squares():
 
 
 def soil(data, **free):
-    errors = {"carbon": {"law": "normal", "sd": SOIL_ERROR}}
-    return pj.Problem("soil_carbon", data, parameters=SOIL | free, errors=errors)
+    return pj.Problem("soil_carbon", data, parameters=SOIL | free, errors=SOIL_ERRORS)
 
 
 @pytest.mark.parametrize("process_sd", [600, 0])

@@ -1,12 +1,10 @@
-import re
-from pathlib import Path
-
 import blackjax
 import jax.numpy as jnp
 import numpy as np
 import pandas as pd
 import pytest
 from jax.scipy.stats import norm
+from library_page import written
 from soil_kalman import DATA, ERROR, PARAMETERS, assert_bands, kalman, soil
 
 import plantjax as pj
@@ -19,11 +17,7 @@ slow = pytest.mark.slow
 @pytest.fixture(scope="module")
 def auxiliary():
     """The class that the manual writes."""
-    page = (Path(__file__).parents[2] / "docs/library.md").read_text(encoding="utf-8")
-    (block,) = (b for b in re.findall(r"```python\n(.*?)```", page, re.S) if "class Auxiliary" in b)
-    names = {}
-    exec(block, names)
-    return names["Auxiliary"]
+    return written("Auxiliary")
 
 
 class SoilKalman:

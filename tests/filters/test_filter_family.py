@@ -5,14 +5,13 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 from scipy import stats
-from soil_kalman import DATA, REACH, assert_bands, kalman, soil
+from soil_kalman import DATA, INPUT, REACH, WILD, assert_bands, kalman, regression, soil
 
 import plantjax as pj
 from plantjax.cli.examples import examples
 from plantjax.filters.covariances import root
 from plantjax.filters.sequential import Moments
 
-INPUT = {"carbon_input": {"prior": "normal(2000, 250)"}}
 slow = pytest.mark.slow
 
 
@@ -28,10 +27,10 @@ def test_on_a_linear_model_it_is_the_kalman_filter(method):
     [
         ("enkf", {"joint": True}),
         ("convolution", {}),
-        pytest.param("ukf", {"joint": True}, marks=slow),
+        ("ukf", {"joint": True}),
     ],
 )
-@pytest.mark.slow
+@slow
 def test_states_and_a_parameter_are_filtered_together(method, options):
     size = {} if method == "ukf" else {"particles": 20_000}
     run, exact = pj.filter(soil(**INPUT), method, **options, **size), kalman(input_sd=250)
@@ -103,8 +102,7 @@ def test_no_particle_leaves_its_bounds_and_a_skewed_posterior_matches_quadrature
 
 
 def test_an_impossible_value_is_named_and_gives_no_nan():
-    data = DATA.assign(carbon=DATA["carbon"].where(DATA["time"] != 12, 1e7))
-    run = pj.filter(soil(data, **INPUT), "convolution", particles=20_000)
+    run = pj.filter(soil(WILD, **INPUT), "convolution", particles=20_000)
     assert not run.converged
     assert "at time 12" in run.warnings[0]
     assert "carbon" in run.warnings[0]
@@ -136,17 +134,8 @@ def test_units_share_a_parameter_and_keep_their_own_levels():
     data = pd.concat([DATA.assign(unit="a"), DATA.assign(unit="b", carbon=DATA["carbon"] - 900)])
     level = {"prior": "normal(16000, 700)", "per": "unit"}
     run = pj.filter(soil(data, initial_carbon=level, **INPUT), "ekf", joint=True)
-    # Every measurement is linear in the three parameters, so the posterior is one regression.
-    times = DATA["time"].to_numpy()
-    kept = 0.98 ** (times[:, None] - np.arange(21)) * (times[:, None] >= np.arange(21))
-    noise = kept @ np.diag([800.0**2] + [250.0**2] * 20) @ kept.T + 300**2 * np.eye(len(times))
-    design = np.column_stack(
-        [np.kron(np.eye(2), kept[:, :1]), np.tile(0.2 * kept[:, 1:].sum(1), 2)]
-    )
-    prior, doubt = np.array([16000, 16000, 2000]), np.diag([700.0, 700, 250]) ** 2
-    gain = doubt @ design.T @ np.linalg.inv(design @ doubt @ design.T + np.kron(np.eye(2), noise))
-    mean = prior + gain @ (data["carbon"].to_numpy() - design @ prior)
-    sd = np.sqrt(np.diag(doubt - gain @ design @ doubt))
+    mean, covariance = regression(data, 700.0, 250.0)
+    sd = np.sqrt(np.diag(covariance))
     assert (abs(run.estimates["estimate"] - mean) < 0.1 * sd).all()
     np.testing.assert_allclose(run.estimates["upper"] - run.estimates["lower"], 2 * REACH * sd, 0.1)
 

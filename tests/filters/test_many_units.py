@@ -6,7 +6,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 from scipy import special, stats
-from soil_kalman import DATA, REACH, kalman, soil
+from soil_kalman import DATA, INPUT, REACH, WILD, kalman, regression, soil
 
 import plantjax as pj
 from plantjax.filters import running, unit_order
@@ -15,8 +15,6 @@ from plantjax.ssm import thinning
 from plantjax.workflows.filter import filter_for_saving
 from plantjax.workflows.forecast import draws
 
-INPUT = {"carbon_input": {"prior": "normal(2000, 250)"}}
-WILD = DATA.assign(carbon=DATA["carbon"].where(DATA["time"] != 12, 1e7))
 slow = pytest.mark.slow
 
 
@@ -125,20 +123,6 @@ def test_a_forecast_of_many_plots_is_exact_on_average_and_can_be_repeated_for_on
     monkeypatch.setattr(unit_order, "_NUMBERS_IN_PARALLEL", 1)
     alone = pj.forecast(soil(plots(m=DATA), **INPUT), draws=256, **options)
     assert_same_for_m(run, alone, "forecast", "fan")
-
-
-def regression(data, level_sd, input_sd):
-    """The posterior of each unit's first carbon and of the input that all share."""
-    times, units = DATA["time"].to_numpy(), np.eye(len(data) // len(DATA))
-    kept = 0.98 ** (times[:, None] - np.arange(21)) * (times[:, None] >= np.arange(21))
-    noise = kept @ np.diag([800.0**2] + [250.0**2] * 20) @ kept.T + 300**2 * np.eye(len(times))
-    inputs = np.tile(0.2 * kept[:, 1:].sum(1), len(units))
-    design = np.column_stack([np.kron(units, kept[:, :1]), inputs])
-    prior = np.append(np.full(len(units), 16000), 2000)
-    doubt = np.diag([level_sd] * len(units) + [input_sd]) ** 2
-    gain = doubt @ design.T @ np.linalg.inv(design @ doubt @ design.T + np.kron(units, noise))
-    mean = prior + gain @ (data["carbon"].to_numpy() - design @ prior)
-    return mean, doubt - gain @ design @ doubt
 
 
 @pytest.mark.parametrize(

@@ -3,25 +3,14 @@
 The page itself compares them with the built-in methods.
 """
 
-import re
-from pathlib import Path
-
 import jax
 import pytest
+from library_page import written
 
 import plantjax as pj
 from benchmarks.posterior_accuracy import REFERENCES
 
-PAGE = Path(__file__).parents[2] / "docs/library.md"
 BEET_POSTERIOR = {name: pair for name, pair in REFERENCES["beet"].items() if pair[1]}
-
-
-def written(function):
-    blocks = re.findall(r"```python\n(.*?)```", PAGE.read_text("utf-8"), re.S)
-    (block,) = (block for block in blocks if f"def {function}(" in block)
-    names = {}
-    exec(block, names)
-    return names[function]
 
 
 @pytest.mark.slow

@@ -5,7 +5,8 @@ import jax.numpy as jnp
 import numpy as np
 import pandas as pd
 import pytest
-from exact import SOIL, SOIL_ERROR, soil_data, soil_log_likelihood
+from exact import SOIL, SOIL_ERRORS, soil_data, soil_log_likelihood
+from finite_differences import differences
 from scipy import stats
 from scipy.special import logsumexp
 
@@ -18,7 +19,6 @@ from plantjax.likelihoods.laplace.likelihood import LaplaceLikelihood
 from plantjax.ssm import noise
 
 BEET = examples()["beet"]
-ERRORS = {"carbon": {"law": "normal", "sd": SOIL_ERROR}}
 
 
 class Line(pj.Model):
@@ -42,14 +42,6 @@ def line(data, **options):
 def beet(**parameters):
     tables = BEET / "observations.csv", BEET / "weather.csv"
     return pj.Problem("lnas", *tables, start="1994-04-18", parameters=parameters)
-
-
-def differences(function, values, step=1e-6):
-    def slope(name):
-        above, below = (function(values | {name: values[name] * (1 + s)}) for s in (step, -step))
-        return float(above - below) / (2 * step * values[name])
-
-    return {name: slope(name) for name in values}
 
 
 def test_gaps_and_replicates_count_as_the_values_given():
@@ -98,7 +90,7 @@ def test_the_stochastic_beet_gradient_matches_differences():
 @pytest.mark.slow
 def test_the_stochastic_likelihood_and_its_gradient_are_the_kalman_filter_s():
     data = soil_data()
-    problem = pj.Problem("soil_carbon", data, errors=ERRORS)  # its sds come back from 0
+    problem = pj.Problem("soil_carbon", data, errors=SOIL_ERRORS)  # its sds come back from 0
     values = {name: float(value) for name, value in SOIL.items()}
     value, gradient = jax.value_and_grad(problem.log_likelihood)(values)
     assert value == pytest.approx(soil_log_likelihood(data), abs=1e-8)
@@ -109,7 +101,7 @@ def test_the_stochastic_likelihood_and_its_gradient_are_the_kalman_filter_s():
 def test_the_cheap_score_is_consistent():
     data, values = soil_data(), {"decay": 0.025, "process_sd": 120.0}
     free = SOIL | {name: {"start": value} for name, value in values.items()}
-    inference = pj.Problem("soil_carbon", data, parameters=free, errors=ERRORS).inference
+    inference = pj.Problem("soil_carbon", data, parameters=free, errors=SOIL_ERRORS).inference
     score = jax.jit(lambda likelihood: jax.grad(likelihood, 1)(0, inference.space.start))
     keys = noise.unit_keys(0, 30, "test")[:, None]
     scores = np.array(
@@ -127,7 +119,7 @@ def test_the_cheap_score_is_consistent():
 @pytest.mark.parametrize("precision", ["float64", "float32"])
 def test_batches_that_share_a_proposal_pool_to_the_mean_of_their_weights(precision):
     free = SOIL | {"decay": {"start": 0.025}}
-    options = {"parameters": free, "errors": ERRORS, "precision": precision}
+    options = {"parameters": free, "errors": SOIL_ERRORS, "precision": precision}
     inference = pj.Problem("soil_carbon", soil_data(), **options).inference
     exact, keys = (
         ExactLikelihood(inference.dataset, inference.free),

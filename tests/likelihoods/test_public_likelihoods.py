@@ -5,13 +5,13 @@ import jax.numpy as jnp
 import numpy as np
 import pandas as pd
 import pytest
-from exact import SOIL, SOIL_ERROR, soil_data, soil_log_likelihood
+from exact import SOIL, SOIL_ERRORS, soil_data, soil_log_likelihood
+from finite_differences import differences
 from scipy import stats
 
 import plantjax as pj
 from plantjax.likelihoods.total import sum_over_units
 
-ERRORS = {"carbon": {"law": "normal", "sd": SOIL_ERROR}}
 PLOTS = {"north": soil_data(0), "south": soil_data(1, np.array([1, 5, 9, 20]))}
 VALUES = {"decay[south]": 0.024, "process_sd": 170.0}
 KEY = jax.random.key(0)
@@ -20,21 +20,13 @@ KEY = jax.random.key(0)
 def soil(**parameters):
     data = pd.concat(rows.assign(unit=name) for name, rows in PLOTS.items())
     decay = {"decay": {"per": "unit", "start": SOIL["decay"]}}
-    return pj.Problem("soil_carbon", data, parameters=SOIL | decay | parameters, errors=ERRORS)
+    return pj.Problem("soil_carbon", data, parameters=SOIL | decay | parameters, errors=SOIL_ERRORS)
 
 
 def exact(values):
     sd = values["process_sd"]
     south = soil_log_likelihood(PLOTS["south"], decay=values["decay[south]"], process_sd=sd)
     return soil_log_likelihood(PLOTS["north"], process_sd=sd) + south
-
-
-def differences(function, values):
-    def slope(name):
-        above, below = (function(values | {name: values[name] * s}) for s in (1.00001, 0.99999))
-        return float(above - below) / (2e-5 * values[name])
-
-    return {name: slope(name) for name in values}
 
 
 class Frost(pj.Model):
@@ -68,7 +60,7 @@ def test_the_sum_over_units_counts_each_once(batch_size):
 def test_units_and_levels_of_a_linear_model_have_the_exact_value_and_gradient(name):
     value, gradient = jax.jit(jax.value_and_grad(soil().likelihood(name)))(VALUES, KEY)
     assert value == pytest.approx(exact(VALUES), abs=1e-6)
-    assert gradient == pytest.approx(differences(exact, VALUES), rel=1e-5)
+    assert gradient == pytest.approx(differences(exact, VALUES, 1e-5), rel=1e-5)
 
 
 @pytest.mark.slow
@@ -78,7 +70,7 @@ def test_the_particle_likelihood_and_its_gradient_are_consistent():
     values, gradients = jax.jit(jax.vmap(function, (None, 0)))(VALUES, keys)
     assert len(set(values.tolist())) == len(keys)
     assert abs(values.mean() - exact(VALUES)) < 4 * stats.sem(values) < 0.15
-    for name, slope in differences(exact, VALUES).items():
+    for name, slope in differences(exact, VALUES, 1e-5).items():
         assert abs(gradients[name].mean() - slope) < 4 * stats.sem(gradients[name]) < abs(slope) / 2
 
 
@@ -94,7 +86,7 @@ def test_a_collapsed_filter_is_refused_unless_the_check_is_off():
 @pytest.mark.slow
 @pytest.mark.parametrize("name", ["ekf", "particle"])
 def test_model_error_that_the_values_name_is_integrated_out(name):
-    problem = pj.Problem("soil_carbon", PLOTS["north"], parameters=SOIL, errors=ERRORS)
+    problem = pj.Problem("soil_carbon", PLOTS["north"], parameters=SOIL, errors=SOIL_ERRORS)
     values = {"model_error.carbon.sd": 0.05}
     expected = float(problem.log_likelihood(values))
     assert abs(expected - soil_log_likelihood(PLOTS["north"])) > 1
@@ -120,13 +112,6 @@ def test_a_threshold_that_noise_crosses_has_a_value_and_no_gradient():
         jax.grad(function)({"hardiness": 1.0}, KEY)
 
 
-class Onset(pj.Curve):
-    day: float = pj.parameter(5.0)
-
-    def outputs(self, time):
-        return {"y": jnp.where(time > self.day, 1.0, 0.0)}
-
-
 @pytest.mark.slow
 def test_a_threshold_is_found_at_the_values_given_although_the_start_is_far_from_it():
     data = pd.DataFrame({"time": [6], "mass": [4.2]})
@@ -142,6 +127,13 @@ def test_a_threshold_is_found_at_the_values_given_although_the_start_is_far_from
 @pytest.mark.parametrize("values", [{"error.carbon.sd": -300.0}, {"process_sd": -1.0}])
 def test_values_outside_the_declared_bounds_have_no_likelihood(values):
     assert soil().likelihood("ekf")(values) == -np.inf
+
+
+class Onset(pj.Curve):
+    day: float = pj.parameter(5.0)
+
+    def outputs(self, time):
+        return {"y": jnp.where(time > self.day, 1.0, 0.0)}
 
 
 def test_a_random_parameter_behind_a_threshold_has_no_gradient():

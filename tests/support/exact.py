@@ -6,6 +6,7 @@ from scipy import stats
 
 SOIL = {"initial_carbon": 16000, "initial_sd": 400, "decay": 0.02, "process_sd": 150}
 SOIL_ERROR = 250
+SOIL_ERRORS = {"carbon": {"law": "normal", "sd": SOIL_ERROR}}
 SOIL_TIMES = np.array([0, 2, 3, 3, 7, 12, 13, 18, 22, 27, 30])
 
 

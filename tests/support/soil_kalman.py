@@ -13,6 +13,8 @@ ERROR = 300.0
 TIMES = [0, 1, 3, 4, 4, 8, 9, 12, 15, 16, 20]
 VALUES = [16900, 16400, 17300, 16800, 17250, 17900, 17500, 18400, 17800, 18300, 18100]
 DATA = pd.DataFrame({"time": TIMES, "carbon": np.array(VALUES, float)})
+INPUT = {"carbon_input": {"prior": "normal(2000, 250)"}}
+WILD = DATA.assign(carbon=DATA["carbon"].where(DATA["time"] != 12, 1e7))  # one impossible value
 REACH = stats.norm.ppf(0.975)
 
 
@@ -60,6 +62,23 @@ def kalman(data=DATA, steps=20, input_sd=0.0, inflation=1.0):
         return np.array([m for m, _ in pairs]), np.sqrt([abs(np.diag(v)) for _, v in pairs])
 
     return Exact(total, *columns(after), *columns(smoothed))
+
+
+def regression(data, level_sd, input_sd):
+    """The posterior of each unit's first carbon and of the input that all share.
+
+    Every measurement is linear in them, so it is one regression. The units have `DATA`'s times.
+    """
+    times, units = DATA["time"].to_numpy(), np.eye(len(data) // len(DATA))
+    kept = 0.98 ** (times[:, None] - np.arange(21)) * (times[:, None] >= np.arange(21))
+    noise = kept @ np.diag([800.0**2] + [250.0**2] * 20) @ kept.T + 300**2 * np.eye(len(times))
+    inputs = np.tile(0.2 * kept[:, 1:].sum(1), len(units))
+    design = np.column_stack([np.kron(units, kept[:, :1]), inputs])
+    prior = np.append(np.full(len(units), 16000), 2000)
+    doubt = np.diag([level_sd] * len(units) + [input_sd]) ** 2
+    gain = doubt @ design.T @ np.linalg.inv(design @ doubt @ design.T + np.kron(units, noise))
+    mean = prior + gain @ (data["carbon"].to_numpy() - design @ prior)
+    return mean, doubt - gain @ design @ doubt
 
 
 def assert_bands(result, mean, sd, within):

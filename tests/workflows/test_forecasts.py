@@ -4,7 +4,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 from scipy import stats
-from soil_kalman import DATA, REACH, kalman, soil
+from soil_kalman import DATA, INPUT, REACH, kalman, soil
 from typer.testing import CliRunner
 
 import plantjax as pj
@@ -12,8 +12,6 @@ from plantjax.cli.commands import app
 from plantjax.cli.examples import copy_example
 from plantjax.workflows.forecast.paths import variance_shares
 from plantjax.workflows.saved_fit.prior import PriorFromFit
-
-INPUT = {"carbon_input": {"prior": "normal(2000, 250)"}}
 
 
 class Gauge(pj.Model):
