@@ -30,11 +30,6 @@ def test_carrington_from_its_dssat_files_equals_the_fit_from_csv(reference_data)
     pd.testing.assert_frame_equal(own.estimates, clean.estimates, rtol=1e-5)
 
 
-def test_maize_gives_zebooks_value(reference_data):
-    fit = pj.fit(pj.load(reference_data / "maize/mle.toml"))
-    assert fit.values["rue"] == pytest.approx(2.1757, abs=1e-4)
-
-
 def test_forecasts_of_left_out_real_seasons_hold_and_improve(reference_data):
     scores = pd.concat(map(real_seasons.scores, ["soybean", "beet"]), ignore_index=True)
     columns = scores[["coverage", "width", "crps"]].mul(scores["count"], axis=0)

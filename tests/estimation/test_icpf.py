@@ -1,40 +1,14 @@
+"""The iterated convolution particle filter, in its default and its published form."""
+
 import numpy as np
 import pandas as pd
 import pytest
+from heights import LINE, TIMES, line
 from scipy import stats
-from soil_kalman import REACH, soil
+from soil_kalman import soil
 
 import plantjax as pj
 from plantjax.cli.examples import examples
-from plantjax.estimation.replicates import synthesise
-from plantjax.ssm.batched_model import Band
-from plantjax.workflows.compare.comparison import crps
-
-TIMES = np.arange(1, 9)
-LINE = pd.DataFrame({"time": TIMES, "height": [2.9, 5.3, 6.6, 9.4, 10.5, 13.6, 14.7, 17.1]})
-
-
-class Line(pj.Curve):
-    base: float = pj.parameter(1.0)
-    slope: float = pj.parameter(2.0)
-
-    def outputs(self, time):
-        return {"height": self.base + self.slope * time}
-
-
-def line():
-    return pj.Problem(
-        Line(), LINE, parameters={"base": {}, "slope": {}}, errors={"height": "normal"}
-    )
-
-
-def test_the_bootstrap_of_a_regression_gives_students_interval():
-    fit, exact = pj.fit(line(), bootstrap=2000), stats.linregress(TIMES, LINE["height"])
-    row = fit.estimates.set_index("parameter").loc["slope"]
-    margin = stats.t.ppf(0.975, 6) * exact.stderr
-    assert row["estimate"] == pytest.approx(exact.slope)
-    assert row["upper"] - row["lower"] == pytest.approx(2 * margin, rel=0.08)
-    assert len(fit.replicates) == 2000
 
 
 @pytest.mark.slow
@@ -125,68 +99,11 @@ def test_the_published_icpf_estimates_the_error_and_has_a_bootstrap():
     assert fit.replicates["level"].std() == pytest.approx(exact_se, rel=0.35)
 
 
-def test_maize_gives_the_published_efficiency(reference_data):
-    fit = pj.fit(pj.load(reference_data / "maize/mle.toml"))
-    assert fit.values["rue"] == pytest.approx(2.1757, abs=1e-4)
-
-
-def test_lotka_volterra_keeps_its_invariant():
-    run = pj.simulate(pj.Problem("lotka_volterra", end=30)).predictions
-    prey, predator = (
-        run["mean"][run["output"] == name].to_numpy() for name in ("prey", "predator")
-    )
-    invariant = 0.025 * (prey + predator) - 0.8 * np.log(prey) - 0.5 * np.log(predator)
-    assert prey.max() > 5 * prey.min()
-    assert np.ptp(invariant) < 1e-5
-
-
-def test_simulated_zeros_are_censored_as_the_real_ones_are():
-    inference = pj.load(examples()["beet"] / "config.toml").inference
-    for readings in synthesise(inference, None, 3, seed=0).observations:
-        assert readings.censored.any()
-        assert set(readings.value[readings.censored]) <= set(
-            inference.observations.value[inference.observations.censored]
-        )
-        assert (readings.value > 0).all()
-
-
-def test_crps_is_the_closed_form_for_a_gaussian():
-    truths = np.linspace(-3, 3, 7)
-    normal = stats.norm
-    exact = truths * (2 * normal.cdf(truths) - 1) + 2 * normal.pdf(truths) - np.pi**-0.5
-    np.testing.assert_allclose(crps(Band(0, -REACH, REACH), truths), exact, atol=2e-3)
-
-
-@pytest.mark.slow
-def test_a_comparison_scores_an_exact_filter_as_theory_says(tmp_path):
-    run = pj.compare(soil(), datasets=400, filters=["ekf", "bootstrap"], particles=[10])
-    exact, rough = (row for _, row in run.details.iterrows())
-    assert exact["coverage"] == pytest.approx(0.95, abs=0.015)
-    assert exact["crps"] == pytest.approx(exact["rmse"] / np.sqrt(np.pi), rel=0.03)
-    assert abs(exact["bias"]) < 0.08 * exact["rmse"]
-    assert rough["coverage"] < 0.85
-    assert rough["crps"] > exact["crps"]
-    assert "The best filter is ekf" in run.save(tmp_path).read_text("utf-8")
-
-
-@pytest.mark.slow
-def test_a_comparison_scores_an_estimator_against_the_given_truth():
-    run = pj.compare(line(), datasets=60, truth={"slope": 5, "error.height.sd": 0.5})
-    row = run.details.set_index("quantity").loc["slope"]
-    assert row["size"] == 5
-    assert row["rmse"] == pytest.approx(0.5 / np.sqrt(len(TIMES) * TIMES.var()), rel=0.27)
-    assert row["coverage"] >= 0.87
-
-
 @pytest.mark.parametrize(
     ("call", "message"),
     [
         (lambda: pj.fit(soil(), "icpf"), "icpf takes 1 to 100 free parameters"),
         (lambda: pj.fit(line(), "icpf"), "a curve has no hidden state"),
-        (lambda: pj.fit(line(), bootstrap=5), "40 replicates or more"),
-        (lambda: pj.compare(soil(), filters=["ekff"]), "did you mean 'ekf'"),
-        (lambda: pj.compare(line(), truth={"slop": 1}), "did you mean 'slope'"),
-        (lambda: pj.compare(soil(), estimators=["mle"]), "no parameter is free"),
     ],
 )
 def test_what_cannot_be_done_is_refused(call, message):
