@@ -1,3 +1,5 @@
+"""Error laws and priors against SciPy, and the transform of a bounded parameter."""
+
 import jax
 import numpy as np
 import pytest
@@ -11,7 +13,6 @@ from plantjax.core.error_laws import Combined, Lognormal, Normal, Student, log_n
 from plantjax.core.parameter_ids import ParameterId
 from plantjax.core.priors import Prior
 from plantjax.core.space import Coordinate, Space
-from plantjax.core.structure import static_model_of, trace
 
 LAWS = [
     (Normal(0.7), stats.norm(5, 0.7)),
@@ -65,41 +66,6 @@ def test_any_point_is_within_bounds_and_the_transform_inverts(bounds, point):
     np.testing.assert_allclose(space.unconstrain(value), near, atol=1e-8)
     rise = space.constrain(near + 1e-4) - space.constrain(near - 1e-4)
     np.testing.assert_allclose(slope, rise / 2e-4, rtol=1e-5)
-
-
-def twice(state, draw):
-    return {"x": draw.normal("a", 0, 1) + draw.normal("a", 0, 1)}
-
-
-def under_scan(state, draw):
-    return {"x": jax.lax.fori_loop(0, 3, lambda _, x: draw.normal("a", x, 1.0), state["x"])}
-
-
-@pytest.mark.parametrize(
-    ("step", "message"),
-    [
-        (twice, "made twice"),
-        (under_scan, "inside scan"),
-        (
-            lambda state, draw: {"x": max(state["x"], 0)},
-            r"line \d+: Faulty.step: Python's if|jnp.where",
-        ),
-        (lambda state, draw: {"y": state["x"]}, "must return the fields"),
-    ],
-)
-def test_a_faulty_model_is_refused_in_its_own_terms(step, message):
-    class Faulty(pj.Model):
-        def initial(self, draw):
-            return {"x": 0.0}
-
-        def step(self, state, weather, draw):
-            return step(state, draw)
-
-        def outputs(self, state):
-            return state
-
-    with pytest.raises(pj.InputError, match=message):
-        trace(static_model_of(Faulty()))
 
 
 @pytest.mark.parametrize(("dtype", "within"), [("float64", 1e-12), ("float32", 2e-5)])
