@@ -4,12 +4,14 @@ import re
 
 import made_up
 import numpy as np
+import pandas as pd
 import pytest
 import xarray as xr
+from matplotlib.figure import Figure
 
 import plantjax as pj
 from plantjax.results.report import words
-from plantjax.results.report.drawing import image
+from plantjax.results.report.drawing import image, time_axis
 from plantjax.results.report.page import render
 from plantjax.results.report.predictive import prior_check
 from plantjax.results.report.view import View
@@ -135,3 +137,14 @@ def test_a_result_with_no_tables_and_nothing_free_still_has_a_page():
 )
 def test_estimates_are_rounded_to_what_their_interval_supports(numbers, value, interval):
     assert words.estimate("x", made_up.parameter(*numbers))[1:3] == (value, interval)
+
+
+@pytest.mark.parametrize("days", [4, 9, 22, 37, 50, 75, 110, 130, 200])
+def test_the_dates_on_an_axis_have_room(days):
+    rows = pd.DataFrame({"date": pd.date_range("2020-04-25", periods=days + 1)})
+    rows["time"] = rows.index
+    axes = Figure().add_subplot()
+    axes.plot(rows[time_axis(axes, rows)], rows["time"])
+    labels = [label.get_text() for label in axes.get_xticklabels()]
+    assert len(labels) >= 2
+    assert np.diff(axes.get_xticks()).min() / days > 0.028 * (max(map(len, labels)) + 1)

@@ -1,6 +1,10 @@
+"""Forecasts of single units: exact predictions, other years' weather, and saved results."""
+
+import jax.numpy as jnp
 import numpy as np
 import pandas as pd
 import pytest
+from dense import END, Crop, trajectory
 from hypothesis import given
 from hypothesis import strategies as st
 from scipy import stats
@@ -177,3 +181,48 @@ def test_the_shares_of_a_sum_are_those_of_its_terms(sds):
         0,
         0.02,
     )
+
+
+def test_no_unit_of_a_population_leaves_the_bounds_of_the_config():
+    wide = {"rate": {"bounds": (0.5, 2), "random": {"law": "lognormal", "sd": 8}}}
+    fixed = {"leaf": {"law": "normal", "sd": 1}}
+    made = pj.forecast(pj.Problem(Crop(), end=END, parameters=wide, errors=fixed), draws=200)
+    leaf = made.forecast.set_index("output").loc["leaf"]
+    lowest, highest = (trajectory(rate)[0][END] for rate in (0.5, 2))
+    assert (leaf["lower"], leaf["upper"]) == pytest.approx((lowest, highest))
+    assert lowest < leaf["mean"] < highest
+    assert made.unit_parameters.upper.max() <= 2
+
+
+class Watered(pj.Model):
+    def initial(self, draw):
+        return {"water": 0.0}
+
+    def step(self, state, weather, draw):
+        return {"water": state["water"] + weather["rain"] + jnp.abs(weather["irrigation"])}
+
+    def outputs(self, state):
+        return state
+
+
+def watered(last="2021-12-31"):
+    """Each year has its number of mm of rain a day. Only the last is irrigated, by 10."""
+    days = pd.date_range("2019-01-01", last)
+    table = pd.DataFrame({"date": days, "rain": days.year - 2018.0})
+    return table.assign(irrigation=10.0 * (days.year == 2021))
+
+
+def test_another_year_replaces_the_weather_and_nothing_else():
+    def totals(weather, **options):
+        own = pj.Problem(Watered(), weather=weather, start="2021-05-01", end=4)
+        return pj.forecast(own, as_of=4, until=20, draws=50, **options).weathers["mean"].tolist()
+
+    known, planned = 5 * 3, 20 * 10
+    assert totals(watered()) == [known + planned + 15 * rain for rain in (1, 2)]
+    plan = watered().assign(rain=lambda rows: rows.rain.where(rows.date <= "2021-05-05"))
+    assert totals(plan, weathers=watered()[["date", "rain"]][:365]) == [known + planned + 15]
+    with pytest.raises(pj.InputError, match="irrigation must be given up to 2021-05-20"):
+        totals(watered("2021-05-05"))
+    assert totals(watered("2021-05-05"), replace=["irrigation"]) == [5 * 13 + 15, 5 * 13 + 30]
+    with pytest.raises(pj.InputError, match=r"forecast\.replace: .*'irrigation'"):
+        totals(watered(), replace=["irigation"])

@@ -8,12 +8,11 @@ import jax.numpy as jnp
 import numpy as np
 import pandas as pd
 import pytest
-from matplotlib.figure import Figure
 from typer.testing import CliRunner
 
 import plantjax as pj
 from plantjax.cli.commands import app
-from plantjax.results.report.drawing import image, time_axis
+from plantjax.results.report.drawing import image
 from plantjax.results.report.view import View
 from plantjax.workflows.scenarios.report import _interval_panels
 
@@ -282,14 +281,3 @@ def test_a_plot_names_its_rows_and_its_unit_of_measurement():
     assert [panel.title for panel in panels] == ["water · wet", "water · dry"]
     picture = ElementTree.fromstring(base64.b64decode(image(panels[0]).partition(",")[2]))
     assert {"a", "$b$", "北 <c>", "difference (mm)"} <= set(picture.itertext())
-
-
-@pytest.mark.parametrize("days", [4, 9, 22, 37, 50, 75, 110, 130, 200])
-def test_the_dates_on_an_axis_have_room(days):
-    rows = pd.DataFrame({"date": pd.date_range("2020-04-25", periods=days + 1)})
-    rows["time"] = rows.index
-    axes = Figure().add_subplot()
-    axes.plot(rows[time_axis(axes, rows)], rows["time"])
-    labels = [label.get_text() for label in axes.get_xticklabels()]
-    assert len(labels) >= 2
-    assert np.diff(axes.get_xticks()).min() / days > 0.028 * (max(map(len, labels)) + 1)

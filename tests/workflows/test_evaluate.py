@@ -1,10 +1,11 @@
-"""Evaluation and the protocol, against least squares, where every answer has a closed form."""
+"""`evaluate` against least squares, where every answer has a closed form."""
 
 import jax
 import numpy as np
 import pandas as pd
 import pytest
 from scipy import stats
+from trend import LINE, harvests, line
 from typer.testing import CliRunner
 
 import plantjax as pj
@@ -12,45 +13,6 @@ from plantjax.cli.commands import app
 from plantjax.ssm.inference_problem import silent
 from plantjax.ssm.outcome import Estimates
 from plantjax.workflows.evaluate.prediction import FittedParameters, predict
-
-
-class Trend(pj.Curve):
-    level: float = pj.parameter(10.0)
-    slope: float = pj.parameter(1.0)
-    bend: float = pj.parameter(0.0)
-    ratio: float = pj.parameter(1.0)
-    offset: float = pj.parameter(0.0)
-
-    def outputs(self, time):
-        size = self.level + self.slope * time + self.bend * time**2
-        return {"size": size, "mass": self.offset + self.ratio * size}
-
-
-LINE = {"level": {}, "slope": {}}
-GROUPS = [
-    {"outputs": "size", "parameters": "level", "candidates": ["slope", "bend"]},
-    {"outputs": "mass", "parameters": "ratio", "candidates": "offset"},
-]
-
-
-def harvests(seed=0, units="abcd"):
-    random = np.random.default_rng(seed)
-    time = random.uniform(0, 4, 6 * len(units))
-    table = pd.DataFrame({"unit": np.repeat(list(units), 6), "time": time})
-    table["site"] = np.where(table.unit < "c", "north", "south")
-    size = 12 + 3 * time
-    return table.assign(size=random.normal(size, 1), mass=random.normal(2 * size, 1))
-
-
-def line(table, parameters=LINE, **options):
-    options = {"errors": {"size": "normal", "model_error": False}, "outputs": ["size"]} | options
-    return pj.Problem(Trend(), table, parameters=parameters, **options)
-
-
-def both(table):
-    parameters = {name: {} for name in ("level", "slope", "bend", "ratio", "offset")}
-    errors = {"size": "normal", "mass": "normal"}
-    return line(table, parameters, errors=errors, outputs=None, fit={"groups": GROUPS})
 
 
 def regression(train, times):
@@ -199,62 +161,6 @@ def test_configs_are_compared_in_one_table():
     assert right.efficiency > 0.8 > 0 > wrong.efficiency
     unequal = pj.evaluate([line(table), line(table, exclude=["a"])])
     assert "different measurements of size" in unequal.warnings[-1]
-
-
-def aicc(squares, count, estimated):
-    deviance = count * (np.log(2 * np.pi * squares / count) + 1)
-    return deviance + 2 * estimated * count / (count - estimated - 1)
-
-
-def test_the_protocol_keeps_a_candidate_only_if_the_aicc_falls(tmp_path):
-    table = harvests(4)
-    fit = pj.fit(both(table))
-    fits = [np.polyfit(table.time, table["size"], degree, full=True) for degree in (1, 2)]
-    size = np.polyval(fits[0][0], table.time)
-    squares = [
-        24 * np.var(table["size"] - table.time),
-        *(found[1][0] for found in fits),
-        *(np.linalg.lstsq(np.vander(size, 2)[:, :k], table.mass)[1][0] for k in (1, 2)),
-    ]
-    steps = fit.protocol
-    assert steps.estimated.tolist() == [2, 3, 4, 2, 3]
-    # The second group is conditional on the first, whose estimates are exact to 1e-4 log units.
-    np.testing.assert_allclose(steps.aicc, aicc(np.array(squares), 24, steps.estimated), atol=0.02)
-    assert steps.kept.tolist() == [True, True, False, True, True]
-    assert fit.summary["fixed"]["bend"]["value"] == 0
-    errors = {"size": "normal", "mass": "normal"}
-    plain = pj.fit(line(table, LINE | {"ratio": {}, "offset": {}}, errors=errors, outputs=None))
-    for name in ("estimates", "covariance", "residuals"):
-        pd.testing.assert_frame_equal(fit.tables[name], plain.tables[name], rtol=0.01, atol=1e-4)
-    assert "How the parameters were chosen" in fit.save(tmp_path).read_text()
-
-
-@pytest.mark.slow
-def test_each_fold_makes_the_protocols_choices_without_the_unit_that_it_predicts():
-    table = harvests(3)
-    table.loc[table.unit == "d", "time"] += 4
-    table.loc[table.unit == "d", "size"] = 12 + table.time**2
-    folds = pj.evaluate(both(table)).folds.set_index("without")
-    assert "bend" in pj.fit(both(table)).values
-    blind = pj.fit(both(table[table.unit != "d"])).values
-    assert "bend" not in blind
-    assert folds.loc["d"].dropna()[3:].to_dict() == pytest.approx(blind, rel=1e-3)
-
-
-@pytest.mark.parametrize(
-    ("group", "message"),
-    [
-        ({"outputs": "sise"}, "group 1: unknown measured output 'sise'; did you mean 'size'"),
-        ({"outputs": "size", "candidates": "bend"}, "bend is fixed; give it a table"),
-        ({"outputs": "size", "candidates": "slop"}, "did you mean 'slope'"),
-        ({"outputs": "size", "parameters": "slope", "candidates": "slope"}, "named twice"),
-        ({"outputs": "size", "candidates": "error.size.sd"}, "sizes a noise"),
-        ({"parameters": "slope"}, "outputs: this key is required"),
-    ],
-)
-def test_bad_groups(group, message):
-    with pytest.raises(pj.InputError, match=message):
-        pj.fit(line(harvests(), fit={"groups": [group]}))
 
 
 @pytest.mark.parametrize(
