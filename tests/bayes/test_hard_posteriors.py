@@ -116,7 +116,7 @@ def test_posterior_passes_over_nuts_where_the_likelihood_jumps(monkeypatch):
 
 
 @slow
-def test_nuts_counts_a_trajectory_that_ends_where_the_model_fails():
+def test_nuts_counts_a_trajectory_that_ends_where_the_model_fails_as_divergent():
     outcome = sample(Awkward(wall=1.4), AWKWARD_SPACE, seed=1, method="nuts", ess=400)
     assert not outcome.converged
     assert outcome.diagnostics["divergences"] == outcome.draws.stats["diverging"].sum() > 100
@@ -132,7 +132,7 @@ class FailsAtOne:
 
 
 @slow
-def test_nuts_does_not_count_one_that_meets_a_declared_bound():
+def test_nuts_does_not_count_a_trajectory_that_meets_a_declared_bound_as_divergent():
     # About 1% of this prior is so near to 1 that it rounds to it.
     outcome = sample(FailsAtOne(), space_of(share="beta(2, 0.13)"), seed=1, ess=400)
     assert outcome.draws.values.max() > 1 - 1e-14

@@ -1,4 +1,4 @@
-"""A posterior as users meet it: exact answers, files, the report, and carrying it on."""
+"""The result of a posterior: exact answers, files, the report, and carrying it on."""
 
 import numpy as np
 import pandas as pd

@@ -29,7 +29,7 @@ def field(units=("a",), **entry):
 
 
 class Logistic:
-    """A distribution that owes nothing to NumPyro."""
+    """A distribution that is not one of NumPyro's."""
 
     support = None
 
@@ -76,10 +76,8 @@ def test_process_noise_is_integrated_out():
 @pytest.mark.slow
 def test_random_parameters_are_integrated_out():
     data = mixed_lines.lines()
-    target, values = (
-        mixed_lines.problem(data, prior=True).posterior(),
-        [50, 53, 2, 0.7, 2, 0.4, 0.5],
-    )
+    target = mixed_lines.problem(data, prior=True).posterior()
+    values = [50, 53, 2, 0.7, 2, 0.4, 0.5]
     x = target.unconstrain(dict(zip(target.names, values, strict=True)))
     found = target.log_density(x) - target.log_prior(x)
     assert found == pytest.approx(mixed_lines.exact(mixed_lines.by_plant(data), values), abs=0.01)

@@ -51,7 +51,7 @@ def test_two_peaks_are_weighed(method):
     assert outcome.diagnostics["sampler"] == ("smc" if method == "posterior" else method)
 
 
-def test_nuts_owns_up_to_peaks_that_it_cannot_cross():
+def test_nuts_reports_peaks_that_it_cannot_cross():
     outcome = sample(TWO_PEAKS, AWKWARD_SPACE, seed=1, method="nuts", ess=400)
     assert not outcome.converged
     assert "disagree on shift" in outcome.findings[0].text

@@ -47,10 +47,8 @@ def soil_estimates(fit):
     return rows["estimate"].to_numpy(), rows["sd"].to_numpy()
 
 
-@pytest.mark.parametrize(
-    "method", ["posterior", *(pytest.param(name, marks=slow) for name in ("pmmh", "nuts"))]
-)
-@pytest.mark.slow
+@slow
+@pytest.mark.parametrize("method", ["posterior", "pmmh", "nuts"])
 def test_soil_carbon_has_the_kalman_posterior(method):
     fit = pj.fit(soil_problem(), method, seed=1)
     mean, sd, (stock, spread), log_evidence = kalman_posterior(SOIL)

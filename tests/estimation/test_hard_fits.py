@@ -88,7 +88,7 @@ def test_other_estimators_reach_the_peak_of_kitagawas_model(method):
     ("model", "method", "options"),
     [("kitagawa", "icpf", {"bootstrap": 0}), ("event", "smc-em", {"iterations": 4})],
 )
-def test_an_estimator_that_stops_short_gets_no_tick_and_says_how_far(model, method, options):
+def test_an_estimator_that_stops_short_has_not_converged_and_says_how_far(model, method, options):
     fit = pj.fit(data_set(model).problem(model_error=False), method, **options)
     assert fit.converged == (gap(model, fit) < 1)
     assert fit.summary["diagnostics"]["below_peak"] == pytest.approx(

@@ -170,7 +170,7 @@ def test_hundreds_of_units_neither_shrink_nor_shift_what_they_share():
 
 
 @slow
-def test_nor_do_those_of_a_forecast_which_take_turns_with_the_particles():
+def test_many_units_of_a_forecast_neither_shrink_nor_shift_what_they_share():
     problem, mean, sd, _ = sharing_an_input(150)
     run = pj.forecast(problem, until=22)
     assert abs(run.values["carbon_input"] - mean) < 0.2 * sd
@@ -180,7 +180,7 @@ def test_nor_do_those_of_a_forecast_which_take_turns_with_the_particles():
 
 
 @slow
-def test_a_unit_that_collapses_teaches_the_others_nothing():
+def test_a_unit_that_collapses_does_not_inform_a_shared_parameter():
     run = pj.filter(soil(plots(a=WILD, m=DATA), **INPUT), "convolution")
     exact = kalman(input_sd=250)
     assert abs(run.values["carbon_input"] - exact.mean[-1, 1]) < 0.1 * exact.sd[-1, 1]

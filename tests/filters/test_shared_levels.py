@@ -55,7 +55,7 @@ def test_hundreds_of_units_keep_the_doubt_between_a_shared_rate_and_its_levels(l
 
 
 @pytest.mark.slow
-def test_a_curved_ridge_between_a_rate_and_its_levels_gets_no_tick():
+def test_a_curved_ridge_between_a_rate_and_its_levels_is_not_passed_as_converged():
     random, units = np.random.default_rng(4), np.arange(400)
     heights = 5 * (2 + random.normal(0, 0.4, 8)[units % 8]) + random.normal(0, 0.84, 400)
     table = pd.DataFrame({"unit": units, "farm": units % 8, "time": 5, "height": heights})

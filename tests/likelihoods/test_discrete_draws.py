@@ -211,18 +211,18 @@ def test_random_parameters_are_filtered_but_not_fitted():
 
 
 @pytest.mark.parametrize("method", ["nuts", "smc-em", "mcmc-em", "gls", "icpf"])
-def test_an_estimator_that_cannot_take_them_refuses(method):
+def test_an_estimator_that_cannot_take_discrete_draws_refuses_them(method):
     with pytest.raises(InputError, match=r"cannot take discrete draws.*'first'"):
         pj.fit(epidemic(DATA, parameters=SPREAD), method)
 
 
 @pytest.mark.parametrize("method", ["ekf", "ukf", "enkf", "eks", "uks", "enks"])
-def test_the_kalman_methods_refuse(method):
+def test_the_kalman_methods_refuse_discrete_draws(method):
     with pytest.raises(InputError, match="the discrete draw 'first'"):
         pj.filter(epidemic(DATA), method)
 
 
 @pytest.mark.parametrize("kind", ["laplace", "ekf", "ukf"])
-def test_a_likelihood_that_cannot_take_them_refuses(kind):
+def test_a_likelihood_that_cannot_take_discrete_draws_refuses_them(kind):
     with pytest.raises(InputError, match="discrete draw"):
         epidemic(DATA).likelihood(kind)

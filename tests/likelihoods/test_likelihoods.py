@@ -75,7 +75,8 @@ def test_a_level_is_changed_by_its_name_under_jit_and_vmap():
 def test_the_beet_gradient_matches_differences_from_sowing_and_through_zeros():
     problem = beet()
     values = {row.parameter: row.value for row in problem.parameter_rows if row.value}
-    gradient = jax.grad(problem.log_likelihood)(values := values | {"base_temperature": 1.0})
+    values |= {"base_temperature": 1.0}
+    gradient = jax.grad(problem.log_likelihood)(values)
     assert gradient == pytest.approx(differences(problem.log_likelihood, values), rel=1e-5)
 
 
@@ -121,10 +122,8 @@ def test_batches_that_share_a_proposal_pool_to_the_mean_of_their_weights(precisi
     free = SOIL | {"decay": {"start": 0.025}}
     options = {"parameters": free, "errors": SOIL_ERRORS, "precision": precision}
     inference = pj.Problem("soil_carbon", soil_data(), **options).inference
-    exact, keys = (
-        ExactLikelihood(inference.dataset, inference.free),
-        partial(inference.keys, 0, "test"),
-    )
+    exact = ExactLikelihood(inference.dataset, inference.free)
+    keys = partial(inference.keys, 0, "test")
     objective = LaplaceObjective(
         LaplaceLikelihood(exact, None), inference.space, 1, keys=keys, batches=range(2, 20)
     )

@@ -1,4 +1,4 @@
-"""From tables and choices to a task: observations, units, weather, parameters and errors."""
+"""From tables and choices to a problem: observations, units, weather, parameters and errors."""
 
 import io
 import math

@@ -1,4 +1,4 @@
-"""Daily weather that must not be taken at its word, and advice that is safe to follow."""
+"""Daily weather with dead sensors, codes or unclear units, and the advice that it gets."""
 
 import numpy as np
 import pandas as pd

@@ -109,7 +109,7 @@ def test_simulated_units_have_the_declared_covariance():
 
 @pytest.mark.slow
 @pytest.mark.parametrize("method", ["bootstrap", "convolution", "enkf", "ukf", "ekf"])
-def test_every_filter_takes_it_beside_process_noise(method):
+def test_every_filter_takes_model_error_beside_process_noise(method):
     noisy = problem(season(), shape=CONSTANT | {"days": 30.0}, parameters=NOISY)
     exact = joint(season(), shape=CONSTANT | {"days": 30.0}, **NOISY)
     result = pj.filter(noisy, method, particles=None if method in ("ukf", "ekf") else 20_000)
@@ -118,7 +118,7 @@ def test_every_filter_takes_it_beside_process_noise(method):
 
 
 @pytest.mark.slow
-def test_the_laplace_likelihood_is_exact_with_it_and_so_is_the_fit():
+def test_the_laplace_likelihood_is_exact_with_model_error_and_so_is_the_fit():
     errors = {output: {"law": "normal", "sd": 0.05} for output in OUTPUTS}
     table = season(times=(3, 7, 12, 16, 20))
     noisy = problem(table, errors, CONSTANT, NOISY | {"rate": {}})
@@ -150,7 +150,7 @@ def test_a_posterior_its_bands_and_a_forecast_from_the_prior_are_exact():
         assert_bands(result.predictions, exact, [10, 20, END], 0.15)
 
 
-def test_a_method_that_cannot_take_it_says_so():
+def test_a_method_that_cannot_take_model_error_says_so():
     for method, noise in (("gls", {}), ("smc-em", NOISY), ("mcmc-em", NOISY)):
         with pytest.raises(pj.InputError, match="cannot take model error"):
             pj.fit(problem(season(), parameters=noise | {"rate": {}}), method)

@@ -49,7 +49,7 @@ def problem(rows, model=Stem):
 
 @pytest.mark.parametrize("times", [(30,), (12, 20, 30)])
 @pytest.mark.slow
-def test_the_filter_survives_and_finds_the_exact_likelihood(times):
+def test_the_filter_does_not_collapse_and_finds_the_exact_likelihood(times):
     rows, exact = harvests(*times)
     runs = [pj.filter(problem(rows), particles=50_000, seed=seed) for seed in range(16)]
     assert all(run.converged for run in runs)

@@ -49,10 +49,10 @@ def test_each_plot_gets_its_own_regression(method):
 
 @pytest.mark.slow
 def test_a_plot_is_fitted_as_it_would_be_alone_whatever_its_neighbours(monkeypatch):
-    dataset = plots.simulated("grass", 12)
-    rows, error = dataset.observations, {"law": "combined"}
+    trial = plots.simulated("grass", 12)
+    rows, error = trial.observations, {"law": "combined"}
     rows.loc[(rows["unit"] == "plot00003") & (rows["time"] == 10), "biomass"] = 0
-    together = pj.fit(dataset.problem(error), each="unit")
+    together = pj.fit(trial.problem(error), each="unit")
     assert set(together.status["status"]) >= {"ok", "on bound"}
 
     # Other neighbours, a thousand times as heavy, and stacks of another size.
@@ -64,12 +64,12 @@ def test_a_plot_is_fitted_as_it_would_be_alone_whatever_its_neighbours(monkeypat
     )
     monkeypatch.setattr(each, "stack_size", lambda: 2)
     moved = pj.fit(
-        dataset._replace(observations=pd.concat([others, rows[kept]])).problem(error), each="unit"
+        trial._replace(observations=pd.concat([others, rows[kept]])).problem(error), each="unit"
     )
     for unit in ("plot00003", "plot00007"):
         assert_same(of(together, unit), of(moved, unit), 1e-9)
 
-    alone = pj.fit(dataset._replace(observations=rows[rows["unit"] == "plot00003"]).problem(error))
+    alone = pj.fit(trial._replace(observations=rows[rows["unit"] == "plot00003"]).problem(error))
     assert_same(of(together, "plot00003"), alone.estimates, 0.005)
     own = together.predictions[together.predictions["unit"] == "plot00003"]
     np.testing.assert_allclose(own["upper"], alone.predictions["upper"], rtol=1e-3)
@@ -95,7 +95,7 @@ def test_a_unit_that_fails_gets_a_status_and_harms_no_other(method, tmp_path):
     assert pj.load_result(tmp_path) == fit
 
 
-def test_a_stack_that_breaks_down_loses_only_the_culprit(monkeypatch):
+def test_an_exception_in_a_stack_fails_only_the_plot_that_raised_it(monkeypatch):
     search = peaks.highest_peak
 
     def fragile(objective, *rest):
@@ -128,11 +128,8 @@ def test_each_posterior_is_the_conjugate_one():
 
 def test_groups_in_lockstep_share_their_calls_and_keep_their_results(monkeypatch):
     problem = lines.problem(lines.table(5), {"law": "normal", "sd": 0.3}, **PRIORS)
-    one_by_one, batches, together = (
-        pj.fit(problem, "posterior", each="unit"),
-        [],
-        Executable._together,
-    )
+    one_by_one = pj.fit(problem, "posterior", each="unit")
+    batches, together = [], Executable._together
 
     def counted(form, calls, width):
         batches.append(len(calls))
@@ -220,7 +217,7 @@ def test_levels_of_other_columns_are_not_confused():
 
 
 @pytest.mark.slow
-def test_plots_that_a_line_passes_through_exactly_are_named_and_cost_little():
+def test_plots_that_a_line_passes_through_exactly_are_named():
     rows = lines.table(40)
     rows.loc[rows["unit"] == "p0001", "y"] = 0
     rows = rows[(rows["unit"] != "p0002") | (rows["time"] == 3)]
@@ -266,8 +263,8 @@ def test_lists_give_each_owners_positions(owners, asked):
 @pytest.mark.slow
 @pytest.mark.parametrize("error", [{"sd": plots.ERROR_SD}, {}])
 def test_the_intervals_of_a_thousand_plots_cover(error):
-    dataset = plots.simulated("grass", 1000, seed=5)
-    covered = dataset.coverage(pj.fit(dataset.problem(error), each="unit").estimates)
+    trial = plots.simulated("grass", 1000, seed=5)
+    covered = trial.coverage(pj.fit(trial.problem(error), each="unit").estimates)
     assert covered.between(0.92, 0.98).all(), covered
 
 

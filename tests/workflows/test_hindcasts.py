@@ -65,7 +65,7 @@ def test_the_score_is_its_definition(samples, observed):
     assert crps(samples, np.array(observed)) == pytest.approx(exact, abs=1e-9)
 
 
-def test_a_model_that_the_mean_beats_gets_no_tick():
+def test_the_verdict_says_when_the_mean_does_better_than_the_model():
     result = pj.evaluate(problem(TABLE, parameters={"filling": 0.5}))
     assert result.scores.efficiency[0] < -15
     assert verdict(result.summary).tone != "good"

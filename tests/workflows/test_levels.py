@@ -180,9 +180,8 @@ def test_a_later_run_takes_the_fixed_level_from_the_fit(fit):
     row = runs.query("unit == 'south-2021-B' and time == 0").iloc[0]
     wanted = fit.summary["parameters"]["environment[south:2021]"]
     ends = [wanted["lower"] + 0.5, wanted["upper"] + 0.5]
-    assert [row["lower"], row["upper"]] == pytest.approx(
-        ends, abs=0.18 * wanted["sd"]
-    )  # 3 Monte Carlo sds
+    # The tolerance is three Monte Carlo sds.
+    assert [row["lower"], row["upper"]] == pytest.approx(ends, abs=0.18 * wanted["sd"])
     again = ROWS.assign(unit=ROWS["unit"] + " again", mass=ROWS["mass"] + 0.01)
     scored = pj.evaluate(problem(again), start_from=fit).held_out
     assert scored["predicted"].to_numpy() == pytest.approx(fit.residuals["predicted"], abs=1e-6)

@@ -21,7 +21,7 @@ def grain(result):
     return result.forecast.set_index("output").loc["grain"]
 
 
-def test_units_that_differ_bring_it_in_and_it_is_measured(fit):
+def test_model_error_is_included_and_measured_where_units_differ(fit):
     record = fit.summary["model_error"]
     assert (record["status"], record["aicc_with"]) == ("included", pytest.approx(fit.aicc))
     assert record["aicc_with"] < record["aicc_without"]
@@ -35,7 +35,7 @@ def test_units_that_differ_bring_it_in_and_it_is_measured(fit):
     assert found == pytest.approx(fit.log_likelihood, abs=1e-3)
 
 
-def test_units_that_do_not_differ_leave_it_out():
+def test_model_error_is_left_out_where_units_do_not_differ():
     fits = [pj.fit(estimated(dataset([1] * 6, seed))) for seed in range(12)]
     assert sum(own.summary["model_error"]["status"] == "included" for own in fits) <= 1
     plain = pj.fit(estimated(dataset([1] * 6), model_error=False))
@@ -131,13 +131,13 @@ def test_an_output_that_is_always_negative_errs_in_size_with_the_others():
     assert found == pytest.approx(stats.multivariate_normal.logpdf([2, -2], cov=covariance))
 
 
-def test_one_harvest_in_each_unit_cannot_measure_it():
+def test_one_harvest_in_each_unit_cannot_measure_model_error():
     table = dataset(FACTORS).query(f"time == {END}")
     assert pj.fit(estimated(table)).summary["model_error"]["status"] == "not measurable"
 
 
 @pytest.mark.slow
-def test_a_method_that_cannot_take_it_says_that_the_data_call_for_it():
+def test_a_method_that_cannot_take_model_error_says_that_the_data_call_for_it():
     result = pj.fit(estimated(dataset(FACTORS)), "gls")
     assert result.summary["model_error"]["status"] == "left out"
     assert "gls cannot take it" in result.warnings[0]
@@ -149,7 +149,7 @@ def test_a_method_that_cannot_take_it_says_that_the_data_call_for_it():
     [{"method": "icpf", "bootstrap": 0}, {"bootstrap": 40}, {"each": "site"}, {"profile": True}],
     ids=str,
 )
-def test_other_ways_to_fit_choose_it_too(fit, options, tmp_path):
+def test_other_ways_to_fit_include_model_error_too(fit, options, tmp_path):
     table = dataset(FACTORS * 2).assign(site=lambda rows: rows.index // 36)
     result = pj.fit(estimated(table if "each" in options else table[:36]), **options)
     assert result.summary["model_error"]["status"] == "included"
@@ -159,7 +159,7 @@ def test_other_ways_to_fit_choose_it_too(fit, options, tmp_path):
 
 
 @pytest.mark.slow
-def test_a_population_needs_it_only_for_what_its_random_parameters_miss(tmp_path):
+def test_a_population_needs_model_error_only_for_what_its_random_parameters_miss(tmp_path):
     errors = {"leaf": "lognormal", "grain": "lognormal"}
     random = {"rate": {"random": {"law": "lognormal", "sd": 0.2}}}
     fixed = {output: {"law": "lognormal", "sd": 0.03} for output in errors}

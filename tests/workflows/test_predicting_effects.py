@@ -50,9 +50,8 @@ def exact(wanted, rows=TRAINING, sds=SDS):
     median = weights.sum(0) @ observed / weights.sum()
     left = 1 - (cross @ weights).sum(1)
     covariance = between(wanted, wanted, sds) - cross @ weights @ cross.T
-    return median + cross @ weights @ (observed - median), covariance + np.outer(
-        left, left
-    ) / weights.sum()
+    covariance = covariance + np.outer(left, left) / weights.sum()
+    return median + cross @ weights @ (observed - median), covariance
 
 
 def assert_bands(table, wanted, mean, covariance, tolerance, time=END):

@@ -134,9 +134,8 @@ def test_a_filter_is_that_of_tables(method, small_chunks):
     ours, theirs = (pj.filter(make(parameters=OWN), method, **options) for make in (region, tables))
     assert_bands_are_those_of(ours.maps, theirs, DATES)
     assert ours.log_likelihood == pytest.approx(theirs.log_likelihood, rel=1e-6)
-    assert ours.totals["lower"].isna().all() == (
-        method == "bootstrap"
-    )  # which holds the shared rate
+    # The bootstrap filter holds the shared rate fixed, so its totals have no interval.
+    assert ours.totals["lower"].isna().all() == (method == "bootstrap")
     if options["each"]:
         np.testing.assert_allclose(
             by_cell(ours.maps.isel(time=0))["rate_estimate"],
