@@ -39,18 +39,16 @@ print(time.perf_counter() - began, open("/proc/self/status").read().split("VmHWM
 
 def run() -> Iterator[Row]:
     for example in plots.DESIGNS:
-        dataset = plots.simulated(example, PLOTS)
+        trial = plots.simulated(example, PLOTS)
         for words, error in ERRORS.items():
-            yield _race(f"{PLOTS:,} {example} plots, {words}", dataset, dataset.problem(error))
-        yield from _ten_times(example, dataset)
+            yield _race(f"{PLOTS:,} {example} plots, {words}", trial, trial.problem(error))
+        yield from _ten_times(example, trial)
 
 
 def scipy_loop(problem: pj.Problem) -> Callable[[], np.ndarray]:
     """Each plot's highest log-likelihood. The data are built into the program, which is fastest."""
-    exact, space = (
-        ExactLikelihood(problem.inference.dataset, problem.inference.free),
-        problem.inference.space,
-    )
+    exact = ExactLikelihood(problem.inference.dataset, problem.inference.free)
+    space = problem.inference.space
 
     @jax.jit
     def both(point: jax.Array, unit: int) -> jax.Array:
@@ -67,12 +65,12 @@ def scipy_loop(problem: pj.Problem) -> Callable[[], np.ndarray]:
     return lambda: -np.array([fit(args=(unit,)).fun for unit in range(exact.dataset.units)])
 
 
-def _race(case: str, dataset: plots.Trial, problem: pj.Problem) -> Row:
+def _race(case: str, trial: plots.Trial, problem: pj.Problem) -> Row:
     loop, ours = scipy_loop(problem), partial(pj.fit, problem, each="unit")
     fit = ours()
     gaps = fit.status["log_likelihood"].to_numpy() - loop()
     agree(f"{case}: the share of plots with a lower peak", (gaps < -0.01).mean(), 0, within=0.01)
-    covered = dataset.coverage(fit.estimates)
+    covered = trial.coverage(fit.estimates)
     note = (
         f"peak lower in {(gaps < -0.01).sum()} and higher in {(gaps > 0.01).sum()}; "
         f"coverage {covered.min():.1%} to {covered.max():.1%}"
@@ -80,9 +78,9 @@ def _race(case: str, dataset: plots.Trial, problem: pj.Problem) -> Row:
     return Row(case, *warm(ours), "SciPy loop", *warm(loop, repeats=1), target=10, note=note)
 
 
-def _ten_times(example: str, dataset: plots.Trial) -> Iterator[Row]:
+def _ten_times(example: str, trial: plots.Trial) -> Iterator[Row]:
     large, case = plots.simulated(example, 10 * PLOTS), f"{10 * PLOTS:,} {example} plots"
-    fits = (partial(pj.fit, own.problem(), each="unit") for own in (dataset, large))
+    fits = (partial(pj.fit, own.problem(), each="unit") for own in (trial, large))
     few, many = warm(*fits, repeats=3)
     yield Row(f"{case}, estimated sd", many, note=f"{many / few:.1f} times as long as {PLOTS:,}")
     with tempfile.TemporaryDirectory() as folder:

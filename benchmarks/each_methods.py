@@ -18,7 +18,7 @@ CASES = {
 
 def run() -> Iterator[Row]:
     for case, (options, noise, count) in CASES.items():
-        dataset = plots.simulated("grass", count)
-        problem = dataset.problem({"sd": {"prior": "lognormal(0.1, 1)"}}, growth_sd=noise)
+        trial = plots.simulated("grass", count)
+        problem = trial.problem({"sd": {"prior": "lognormal(0.1, 1)"}}, growth_sd=noise)
         (seconds,) = warm(partial(pj.fit, problem, each="unit", **options), repeats=1)
         yield Row(f"{count:,} grass plots, {case}", 1e3 * seconds / count, unit="ms a plot")

@@ -8,10 +8,11 @@ import numpy as np
 import pandas as pd
 
 import plantjax as pj
+from benchmarks.cases import CONFIGS, STARTS
 from benchmarks.harness import Row, agree, warm
 
-WEATHER = Path(__file__).parents[1] / "configs/beet/weather.csv"
-START = "1994-04-18"
+WEATHER = CONFIGS / "beet/weather.csv"
+START = STARTS["beet"]
 
 
 def run() -> list[Row]:
@@ -28,7 +29,7 @@ def _reading() -> Row:
     table, random = _design(50_000, 20), np.random.default_rng(0)
     for output, size in {"leaf": 100, "root": 300, "lai": 1}.items():
         table[output] = random.gamma(2, size, len(table)).round(4)
-    build = pj.Problem
+    build = pj.Problem  # imports it, before the timing starts
     with tempfile.TemporaryDirectory() as folder:
         path = Path(folder) / "harvests.csv"
         table.to_csv(path, index=False, sep=";", decimal=",", date_format="%d/%m/%Y")
@@ -41,15 +42,17 @@ def _reading() -> Row:
 
 def _leaving_out(units: int) -> Row:
     def problem(table: pd.DataFrame, **options: object) -> pj.Problem:
-        return pj.Problem("lnas", table, WEATHER, start=START, errors=errors, **options)
+        return pj.Problem("lnas", table, WEATHER, start=START, **options)
 
-    errors = {output: {"law": "lognormal", "sd": 0.15} for output in ("leaf", "root", "lai")}
+    known = {output: {"law": "lognormal", "sd": 0.15} for output in ("leaf", "root", "lai")}
     design = _design(units, 8).assign(leaf=1.0, root=1.0, lai=1.0)
-    table = pj.simulate(problem(design), seed=1).observations
-    errors = dict.fromkeys(errors, "lognormal")
+    table = pj.simulate(problem(design, errors=known), seed=1).observations
+    errors = dict.fromkeys(known, "lognormal")
     free = {name: {} for name in ("rue", "emergence", "leaf_mass_per_area", "allocation_median")}
-    whole = problem(table, parameters=free)
-    others = [problem(table, parameters=free, exclude=[name]) for name in whole.unit_names]
+    whole = problem(table, parameters=free, errors=errors)
+    others = [
+        problem(table, parameters=free, errors=errors, exclude=[name]) for name in whole.unit_names
+    ]
     found = {}
     ours, theirs = warm(
         lambda: found.update(ours=pj.evaluate(whole).folds.log_likelihood),

@@ -1,10 +1,11 @@
-"""What every benchmark uses: a row of results, timers, and a check that answers agree."""
+"""What every benchmark uses: a row of results, timers, a check of answers, and the real data."""
 
 import os
 import subprocess
 import sys
 import time
 from collections.abc import Callable
+from pathlib import Path
 from typing import NamedTuple
 
 CORES = len(os.sched_getaffinity(0)) if sys.platform == "linux" else os.cpu_count() or 1
@@ -52,3 +53,10 @@ def agree(what: str, ours: float, theirs: float, within: float) -> None:
     """Stop unless two answers agree, since a race between different jobs means nothing."""
     if not abs(ours - theirs) <= within:
         raise SystemExit(f"{what}: {ours:.6g} and {theirs:.6g} differ by more than {within:.3g}")
+
+
+def reference_data() -> Path:
+    """The folder of real data, for a benchmark that cannot do without it."""
+    if not (folder := os.environ.get("PLANTJAX_REFERENCE_DATA")):
+        raise SystemExit("set PLANTJAX_REFERENCE_DATA to the folder of reference data")
+    return Path(folder)

@@ -12,10 +12,10 @@ import numpy as np
 import pandas as pd
 
 import plantjax as pj
+from benchmarks.cases import CONFIGS
 from benchmarks.harness import Row, agree, in_process, warm
 from plantjax.estimation.em.expectation import SmcSampler
 
-CONFIGS = Path(__file__).parents[1] / "configs"
 PLANT = CONFIGS / "greenlab_beet/config.toml"
 EMS = ("smc-em", "mcmc-em")
 _COLD = """

@@ -22,12 +22,8 @@ STUDY = True
 CAPTURE, ERROR_SD = 0.006, 0.08
 DAYS, DATES = 80, np.arange(10, 81, 10)
 REPLICATES = 12
-SIZES = (
-    (100, 30),
-    (1_000, 30),
-    (100, 100),
-    (1_000, 100),
-)  # seasons, and the width of two hidden layers
+# The number of seasons, and the width of two hidden layers.
+SIZES = ((100, 30), (1_000, 30), (100, 100), (1_000, 100))
 
 Hybrid = runpy.run_path(str(examples()["hybrid"] / "hybrid.py"))["Hybrid"]
 

@@ -83,10 +83,8 @@ def leaf_problem(counts: pd.DataFrame, per: bool = False) -> pj.Problem:
 
 def crop(plants: int) -> pj.Result:
     """One of the example's two crops: 180 days and 121 organs."""
-    folder, config = (
-        examples()["leaf_appearance"],
-        pj.load(examples()["leaf_appearance"] / "crop.toml").config,
-    )
+    folder = examples()["leaf_appearance"]
+    config = pj.load(folder / "crop.toml").config
     laws = {
         name: {"random": {"law": "lognormal", "sd": SDS[f"random.{name}.sd"]}} for name in MEDIANS
     }

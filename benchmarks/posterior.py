@@ -19,7 +19,7 @@ import pandas as pd
 
 import plantjax as pj
 from benchmarks import cases, numpyro_beet, nutpie_beet
-from benchmarks.harness import CORES, Row, agree, in_process
+from benchmarks.harness import CORES, Row, agree, in_process, reference_data
 from plantjax.bayes.diagnostics import mixing
 
 UNIT = "s/1000 ESS"
@@ -61,7 +61,7 @@ def run() -> list[Row]:
 
 
 def config(name: str) -> Path:
-    return Path(os.environ["PLANTJAX_REFERENCE_DATA"], name, "posterior.toml")
+    return reference_data() / name / "posterior.toml"
 
 
 def lynx_hare() -> pj.Problem:

@@ -3,12 +3,11 @@
 The beet's reference is from Stan and NumPyro, and that of lynx and hare is posteriordb's.
 """
 
-import os
 import tomllib
 from pathlib import Path
 
 import plantjax as pj
-from benchmarks.harness import Row
+from benchmarks.harness import Row, reference_data
 
 STUDY = True
 SEEDS = {"posterior": 100, "smc": 5, "nuts": 5, "metropolis": 5}
@@ -56,7 +55,7 @@ def worst_miss(fit: pj.Result, name: str) -> float:
 
 
 def run() -> list[Row]:
-    folder = Path(os.environ["PLANTJAX_REFERENCE_DATA"])
+    folder = reference_data()
     rows = []
     for name in REFERENCES:
         problem = pj.load(folder / name / "posterior.toml")

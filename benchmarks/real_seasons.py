@@ -3,14 +3,12 @@
 It needs the reference data. Every setting is the default, and the weather is that which came.
 """
 
-import os
 from functools import partial
-from pathlib import Path
 
 import pandas as pd
 
 import plantjax as pj
-from benchmarks.harness import Row, in_process, warm
+from benchmarks.harness import Row, in_process, reference_data, warm
 from benchmarks.simulated_seasons import BEET
 
 STUDY = True
@@ -35,7 +33,7 @@ def run() -> list[Row]:
 
 
 def problem(crop: str, model_error: str | bool = "auto") -> pj.Problem:
-    data, errors = Path(os.environ["PLANTJAX_REFERENCE_DATA"]), {"model_error": model_error}
+    data, errors = reference_data(), {"model_error": model_error}
     if crop == "beet":
         model, folder = "lnas", data / "beet"
         free = {name: {"bounds": row[1]} for name, row in BEET.items()}

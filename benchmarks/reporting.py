@@ -63,8 +63,13 @@ def table(rows: Sequence[Row]) -> str:
         missed = " (missed)" if row.ratio and row.target and row.ratio < row.target else ""
         target = f"{row.target:g}×{missed}" if row.target else ""
         lines.append((row.case, row.unit, f"{row.ours:.3g}", row.peer, *race, target, row.note))
-    widths = [max(map(len, column)) for column in zip(*lines, strict=True)]
-    lines.insert(1, tuple("-" * width for width in widths))
+    return markdown(*lines)
+
+
+def markdown(header: Sequence[str], *rows: Sequence[str]) -> str:
+    """A table whose columns are in line in the text too."""
+    widths = [max(map(len, column)) for column in zip(header, *rows, strict=True)]
+    lines = [header, ["-" * width for width in widths], *rows]
     return "\n".join(f"| {' | '.join(map(str.ljust, line, widths))} |" for line in lines)
 
 

@@ -4,15 +4,11 @@
 nitrogen, at two Dutch sites in two years (Ten Den et al. 2024, doi:10.7910/DVN/1LC6W7).
 """
 
-import os
 import time
-from pathlib import Path
-
-import pandas as pd
 
 import plantjax as pj
 from benchmarks import wofost_trials
-from benchmarks.harness import Row
+from benchmarks.harness import Row, reference_data
 
 STUDY = True
 _RANDOM = {"random": {"law": "lognormal", "by": ["cultivar", "site:year"]}}
@@ -20,31 +16,13 @@ _RANDOM = {"random": {"law": "lognormal", "by": ["cultivar", "site:year"]}}
 
 def problem() -> pj.Problem:
     """A unit is a cultivar in a site-year, and its three plots are replicates."""
-    folder = Path(os.environ["PLANTJAX_REFERENCE_DATA"]) / "wofost"
-    plots = pd.read_csv(folder / "potato_nl/Plotspecific_processed.csv", index_col=False)
-    is_ample = (plots["Nitrogen"] == "N2") & (plots["Irrigation"] == "W2")
-    plots = plots[plots["Shadow"].isna() & is_ample]
-    site, year = (
-        plots["Location"].map({"L": "lelystad", "V": "vredepeel"}),
-        plots["Year"].astype(str),
-    )
-    cultivar = plots["Cultivar"].replace({"C2": "Fontane", "C5": "Fontane"})
-    units = pd.DataFrame(
-        {
-            "unit": cultivar + " " + site + " " + year,
-            "cultivar": cultivar,
-            "site": site,
-            "year": year,
-            "start": year + "-04-20",
-            "weather": [str(folder / f"potato_nl/Weatherfile_{name}.xlsx") for name in site],
-        }
-    )
-    outputs = {"Date": "date", "LAI": "LAI", "LeavesDW": "WLV", "tubersDW": "TWSO"}
+    plots = wofost_trials.potato_plots()
+    plots["unit"] = plots["cultivar"] + " " + plots["site"] + " " + plots["year"]
     return pj.Problem(
         "wofost",
-        plots[list(outputs)].rename(columns=outputs).assign(unit=units["unit"]),
-        units=units.drop_duplicates(),
-        parameter_files=[f"{folder}/crops/potato.yaml:Potato_701"],
+        plots[["date", "LAI", "WLV", "TWSO", "unit"]],
+        units=plots[["unit", "cultivar", "site", "year", "start", "weather"]].drop_duplicates(),
+        parameter_files=[f"{reference_data()}/wofost/crops/potato.yaml:Potato_701"],
         parameters=wofost_trials.POTATO
         | {"TSUM2": wofost_trials.POTATO["TSUM2"] | _RANDOM, "AMAXTB": {"factor": _RANDOM}},
         errors=wofost_trials.ERRORS["potato"],

@@ -20,7 +20,7 @@ import plantjax as pj
 from benchmarks.exact_models import MODELS, DataSet
 from benchmarks.exact_models.oracle import answer
 from benchmarks.harness import Row
-from benchmarks.reporting import FOLDER
+from benchmarks.reporting import FOLDER, markdown
 
 STUDY = True
 TOLERATED_GAP = 1.0
@@ -113,10 +113,8 @@ def table(tables: Mapping[str, pd.DataFrame]) -> str:
     """In Markdown, from each model's `fits`."""
     lines = {name: summary([rows]) for name, rows in tables.items()}
     lines["total"] = summary(tables.values())
-    cells = [["model", *lines["total"]], *([name, *line.values()] for name, line in lines.items())]
-    widths = [max(map(len, column)) for column in zip(*cells, strict=True)]
-    cells.insert(1, ["-" * width for width in widths])
-    return "\n".join(f"| {' | '.join(map(str.ljust, line, widths))} |" for line in cells)
+    rows = ([name, *line.values()] for name, line in lines.items())
+    return markdown(["model", *lines["total"]], *rows)
 
 
 def _fit(problem: pj.Problem, options: Mapping[str, Any]) -> dict[str, Any]:

@@ -4,13 +4,12 @@ The gradient is compared with the slope of a line through ±2% of each parameter
 a whole table. PLANTJAX_REFERENCE_DATA must name the folder of reference data.
 """
 
-import os
 from pathlib import Path
 
 import jax
 import numpy as np
 
-from benchmarks.harness import Row
+from benchmarks.harness import Row, reference_data
 from benchmarks.wofost_cases import ReferenceRun
 
 STUDY = True
@@ -20,7 +19,7 @@ _NO_YIELD = 10  # kg/ha
 
 
 def run() -> list[Row]:
-    folder = Path(os.environ["PLANTJAX_REFERENCE_DATA"]) / "wofost"
+    folder = reference_data() / "wofost"
     return [compared(path) for path in sorted(folder.glob("runs*/*.yaml"))]
 
 

@@ -7,16 +7,14 @@
   (Ten Den et al. 2024, doi:10.7910/DVN/1LC6W7).
 """
 
-import os
 from collections.abc import Mapping
-from pathlib import Path
 from typing import Any
 
 import numpy as np
 import pandas as pd
 
 import plantjax as pj
-from benchmarks.harness import Row, in_process, warm
+from benchmarks.harness import Row, in_process, reference_data, warm
 
 STUDY = True
 SEEN = (0, 0.5, 0.75)
@@ -57,17 +55,11 @@ ERRORS: dict[str, Any] = {
 _SITES = {"L": "lelystad", "V": "vredepeel"}
 
 
-def _data() -> Path:
-    if not (folder := os.environ.get("PLANTJAX_REFERENCE_DATA")):
-        raise SystemExit("set PLANTJAX_REFERENCE_DATA to the folder of reference data")
-    return Path(folder)
-
-
 def soybean(
     parameters: Mapping[str, Any] = SOYBEAN, model: Any = None, **choices: Any
 ) -> pj.Problem:
     """DSSAT's masses leave out fallen leaves, which TAGP includes, so the organs are fitted."""
-    files = [_data() / f"dssat/Soybean/{name}.SBX" for name in BRAGG]
+    files = [reference_data() / f"dssat/Soybean/{name}.SBX" for name in BRAGG]
     # Quincy reports no amounts, but only that its crop never lacked water.
     days = pd.date_range("1979-06-25", "1979-10-31")
     ample = pd.DataFrame({"unit": "UFQU7901-1", "date": days, "irrigation": 8.0})
@@ -75,7 +67,7 @@ def soybean(
         model or pj.models.Wofost(water_limited=True),
         units=files,
         management=ample,
-        parameter_files=[f"{_data()}/wofost/crops/soybean.yaml:Soybean_VanHeemst_1988"],
+        parameter_files=[f"{reference_data()}/wofost/crops/soybean.yaml:Soybean_VanHeemst_1988"],
         columns={"WLV": "LWAD", "WST": "SWAD", "TWSO": {"from": "PWAD", "at_harvest": "PWAM"}},
         harvest="TWSO",
         parameters=parameters,
@@ -83,28 +75,40 @@ def soybean(
     )
 
 
-def potato(parameters: Mapping[str, Any] = POTATO, **choices: Any) -> pj.Problem:
-    """Only Lelystad's planting of 2020 is dated, and its 20 April stands for all four."""
-    folder = _data() / "wofost/potato_nl"
+def potato_plots() -> pd.DataFrame:
+    """The samples of the unshaded plots with ample water and nitrogen, of every cultivar.
+
+    Only Lelystad's planting of 2020 is dated, and its 20 April stands for all four.
+    """
+    folder = reference_data() / "wofost/potato_nl"
     plots = pd.read_csv(folder / "Plotspecific_processed.csv", index_col=False)
-    plots = plots[plots["Shadow"].isna() & plots["Cultivar"].isin(["C2", "C5"])]
-    plots = plots[(plots["Nitrogen"] == "N2") & (plots["Irrigation"] == "W2")]
-    plots = plots.assign(site=plots["Location"].map(_SITES))
-    plots = plots.assign(unit=plots["site"] + " " + plots["Year"].astype(str))
-    units = plots.drop_duplicates("unit")
-    units = pd.DataFrame(
+    is_ample = (plots["Nitrogen"] == "N2") & (plots["Irrigation"] == "W2")
+    plots = plots[plots["Shadow"].isna() & is_ample]
+    site, year = plots["Location"].map(_SITES), plots["Year"].astype(str)
+    return pd.DataFrame(
         {
-            "unit": units["unit"],
-            "start": units["Year"].astype(str) + "-04-20",
-            "weather": [str(folder / f"Weatherfile_{site}.xlsx") for site in units["site"]],
+            "cultivar": plots["Cultivar"].replace({"C2": "Fontane", "C5": "Fontane"}),
+            "site": site,
+            "year": year,
+            "start": year + "-04-20",
+            "weather": [str(folder / f"Weatherfile_{name}.xlsx") for name in site],
+            "date": plots["Date"],
+            "LAI": plots["LAI"],
+            "WLV": plots["LeavesDW"],
+            "TWSO": plots["tubersDW"],
         }
     )
-    outputs = {"Date": "date", "LAI": "LAI", "LeavesDW": "WLV", "tubersDW": "TWSO"}
+
+
+def potato(parameters: Mapping[str, Any] = POTATO, **choices: Any) -> pj.Problem:
+    """Fontane, with a unit for each site and year."""
+    plots = potato_plots().query("cultivar == 'Fontane'")
+    plots = plots.assign(unit=plots["site"] + " " + plots["year"])
     return pj.Problem(
         "wofost",
-        plots[["unit", *outputs]].rename(columns=outputs),
-        units=units,
-        parameter_files=[f"{_data()}/wofost/crops/potato.yaml:Potato_701"],
+        plots[["unit", "date", "LAI", "WLV", "TWSO"]],
+        units=plots[["unit", "start", "weather"]].drop_duplicates(),
+        parameter_files=[f"{reference_data()}/wofost/crops/potato.yaml:Potato_701"],
         parameters=parameters,
         harvest="TWSO",
         **choices,
