@@ -39,7 +39,7 @@ _AT_ONCE = 64
 class PredictiveRun(NamedTuple):
     bands: Trajectories
     true: np.ndarray  # [draws, observations]
-    given_others: np.ndarray  # log densities with the model error integrated out, or NaN
+    given_others: np.ndarray  # log densities with the model error integrated out, if there is any
 
 
 @dataclasses.dataclass(frozen=True, eq=False)
@@ -104,11 +104,11 @@ class Predictive:
         So it is given the unit's other observations instead (Bürkner, Gabry and Vehtari 2021).
         """
         values, (_, predicted, given_others) = self._values, self._posterior
-        if not np.isnan(given_others).any():
+        if self.inference.dataset.structure.discrepancy:
             return given_others
         copies = _copies(self.inference, len(values))
         found = trajectories.log_densities(copies, values.ravel(), predicted.ravel())
-        return np.where(np.isnan(given_others), found.reshape(predicted.shape), given_others)
+        return found.reshape(predicted.shape)
 
     def _measured(self, values: np.ndarray, true: np.ndarray, stream: int) -> np.ndarray:
         copies, seed = _copies(self.inference, len(values)), int(self.seed // 2 + stream)
@@ -186,8 +186,7 @@ def _trajectories(
             plain = ssm.trajectory(*(part[..., 0] for part in normals))
         scores = {}
         if smoothed and ssm.structure.discrepancy:
-            found = discrepancy_filter.log_densities_given_others(ssm, rows_of(plain, places))
-            scores = {key: table for key, table in found.items() if not ssm.error(key).group}
+            scores = discrepancy_filter.log_densities_given_others(ssm, rows_of(plain, places))
         plain = plain if daily else rows_of(plain, places)
         true = ssm.corrected(plain, normal_scores(own[2], ssm.dtype), smoothed, times)
         return true, plain if ssm.structure.discrepancy and daily else {}, scores

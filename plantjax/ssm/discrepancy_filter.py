@@ -97,8 +97,11 @@ def assimilated(
     return _updated(ssm, estimate, time, _equations(ssm, outputs, observation))
 
 
-def filtered(ssm: ObservationModel, at_times: Outputs) -> FilteredDiscrepancy:
-    """Every observation in turn, given the outputs at each. The arrays have a row for each."""
+def filtered(ssm: ObservationModel, at_times: Outputs, last: int = -1) -> FilteredDiscrepancy:
+    """Every observation in turn, given the outputs at each. The arrays have a row for each.
+
+    Of each group of correlated errors, the member at the position `last` is given all the others.
+    """
 
     def update(
         estimate: DiscrepancyEstimate, inputs: Any
@@ -106,7 +109,7 @@ def filtered(ssm: ObservationModel, at_times: Outputs) -> FilteredDiscrepancy:
         after = _updated(ssm, estimate, *inputs)
         return after.estimate, after
 
-    equations = jax.vmap(partial(_equations, ssm))(at_times, ssm.measurements)
+    equations = jax.vmap(partial(_equations, ssm, last=last))(at_times, ssm.measurements)
     return jax.lax.scan(update, unstarted(ssm), (ssm.times, equations))[1]
 
 
@@ -153,13 +156,19 @@ def smoothed(ssm: ObservationModel, at_times: Outputs, times: Array) -> tuple[Ar
 def log_densities_given_others(ssm: ObservationModel, at_times: Outputs) -> dict[Key, Array]:
     """Each measurement's log density given all the unit's others, laid out as its `measurements`.
 
-    These are the deletion residuals of de Jong (1989). They do not serve for correlated errors.
+    These are the deletion residuals of de Jong (1989). They need a measurement that no other
+    equation holds, so with correlated errors the filter runs once with each member last.
     """
-    steps = filtered(ssm, at_times).steps
-    densities = steps.innovation.log_density + _backward(ssm, steps)[1]
     keys = [key for kind in _kinds(ssm) for key in kind]
     ends = np.cumsum([ssm.measurements[key].value.shape[-1] for key in keys], dtype=int)
-    return dict(zip(keys, jnp.split(densities, ends, axis=1), strict=False))
+    positions = {key: (ssm.error(key).group or key[:1]).index(key[0]) for key in keys}
+    found = {}
+    for last in sorted(set(positions.values())):
+        steps = filtered(ssm, at_times, last).steps
+        densities = steps.innovation.log_density + _backward(ssm, steps)[1]
+        tables = zip(keys, jnp.split(densities, ends, axis=1), strict=False)
+        found |= {key: table for key, table in tables if positions[key] == last}
+    return found
 
 
 def _backward(ssm: ObservationModel, steps: KalmanUpdate) -> tuple[tuple[Array, Array], Array]:
@@ -229,7 +238,9 @@ def _kinds(ssm: ObservationModel) -> list[list[Key]]:
     return list(kinds.values())
 
 
-def _equations(ssm: ObservationModel, outputs: Outputs, observation: Observation) -> list[Equation]:
+def _equations(
+    ssm: ObservationModel, outputs: Outputs, observation: Observation, last: int = -1
+) -> list[Equation]:
     """For each kind, the equations of its measurements end to end."""
     discrepancy, laws, equations = _discrepancy(ssm), ssm.laws_of(observation), {}
     identity = jnp.eye(len(discrepancy.outputs), dtype=ssm.dtype)
@@ -253,7 +264,7 @@ def _equations(ssm: ObservationModel, outputs: Outputs, observation: Observation
             impossible=present & ~used & (not censored if above is None else above),
             above=above,
         )
-    equations = _decorrelated(ssm, equations)
+    equations = _decorrelated(ssm, equations, last)
     return [_joined(*(equations[key] for key in keys)) for keys in _kinds(ssm)]
 
 
@@ -261,7 +272,9 @@ def _joined(*trees: Any) -> Any:
     return jax.tree.map(lambda *arrays: jnp.concatenate(arrays), *trees)
 
 
-def _decorrelated(ssm: ObservationModel, equations: dict[Key, Equation]) -> dict[Key, Equation]:
+def _decorrelated(
+    ssm: ObservationModel, equations: dict[Key, Equation], last: int
+) -> dict[Key, Equation]:
     """Each correlated measurement's equation, given the errors of the others on its row."""
     paired = {key: own for key, own in equations.items() if ssm.error(key).group}
     if not paired:
@@ -270,12 +283,12 @@ def _decorrelated(ssm: ObservationModel, equations: dict[Key, Equation]) -> dict
     sds = {key: jnp.sqrt(own.noise) for key, own in paired.items()}
 
     def remaining(terms: dict[Key, Array]) -> dict[Key, Array]:
-        given = ssm.conditionals({key: terms[key] / sds[key] for key in terms}, used)
+        given = ssm.conditionals({key: terms[key] / sds[key] for key in terms}, used, last)
         return {key: terms[key] - sds[key] * given[key].mean for key in terms}
 
     distances = remaining({key: own.distance for key, own in paired.items()})
     loadings = jax.vmap(remaining, 1, 1)({key: own.loading for key, own in paired.items()})
-    given = ssm.conditionals(distances, used)
+    given = ssm.conditionals(distances, used, last)
     return equations | {
         key: own._replace(
             distance=distances[key], loading=loadings[key], noise=own.noise * given[key].variance

@@ -203,15 +203,20 @@ class ObservationModel:
         return next(error for error in self.errors if error.output == key[0])
 
     def conditionals(
-        self, residuals: dict[Key, Array], usable: dict[Key, Array]
+        self, residuals: dict[Key, Array], usable: dict[Key, Array], last: int = -1
     ) -> dict[Key, ConditionalError]:
-        """The distribution of each correlated measurement, given the measured values on its row."""
+        """The distribution of each correlated measurement, given those before it on its row.
+
+        The member of each group at the position `last` is moved to its end.
+        """
         found: dict[Key, ConditionalError] = {}
         for group in groups(self.errors):
-            measured = [residuals.get((output, False), 0.0) for output in group]
-            seen = [usable.get((output, False), False) for output in group]
-            given = condition(correlation_matrix(group, self.values), measured, seen)
-            found |= {key: given[group.index(key[0])] for key in residuals if key[0] in group}
+            order = sorted(range(len(group)), key=lambda place: place == last)
+            outputs, matrix = [group[i] for i in order], correlation_matrix(group, self.values)
+            measured = [residuals.get((output, False), 0.0) for output in outputs]
+            seen = [usable.get((output, False), False) for output in outputs]
+            given = condition([[matrix[i][j] for j in order] for i in order], measured, seen)
+            found |= {key: given[outputs.index(key[0])] for key in residuals if key[0] in group}
         return found
 
 
