@@ -7,6 +7,7 @@ still move an output at a time that was not measured, or an output that was neve
 import numpy as np
 from jaxtyping import Float
 
+from plantjax.core.parameter_ids import ParameterId
 from plantjax.core.space import Space
 from plantjax.estimation.checking.intervals import UNIDENTIFIED
 from plantjax.ssm.outcome import Estimates
@@ -20,6 +21,31 @@ def finite_ends(ends: np.ndarray, values: np.ndarray) -> np.ndarray:
     """The ends of the intervals around these values, with a distant value for any infinite one."""
     distant = values + np.sign(ends) * _OPEN_END * np.where(values == 0, 1, abs(values))
     return np.where(np.isinf(ends), distant, ends)
+
+
+def with_flat_drawn(
+    values: Float[np.ndarray, "runs estimates"],
+    estimates: Estimates,
+    variances: np.ndarray,
+    random: np.random.Generator,
+) -> Float[np.ndarray, "runs estimates"]:
+    """With each such parameter drawn evenly from each side of its interval.
+
+    The `variances` are on the parameters' own scale.
+    """
+    ids = [ParameterId.parse(name) for name in estimates.names]
+    # A learned term carries the uncertainty of a parameter that it can replace.
+    if any(own.is_component for own in ids):
+        return values
+    is_flat = np.array(estimates.status, object) == UNIDENTIFIED
+    is_flat &= variances <= _NO_VARIANCE * estimates.value**2
+    is_flat &= np.array([not own.is_error for own in ids], bool)
+    centre = estimates.value[is_flat]
+    lower, upper = finite_ends(np.array([estimates.lower, estimates.upper])[:, is_flat], centre)
+    shares = random.uniform(-1, 1, (len(values), len(centre)))
+    drawn = values.copy()
+    drawn[:, is_flat] = centre + shares * np.where(shares > 0, upper - centre, centre - lower)
+    return drawn
 
 
 def spanning_values(

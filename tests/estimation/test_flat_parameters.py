@@ -31,7 +31,7 @@ class TwoRates(pj.Model):
         return {"size": state["size"]}
 
 
-def problem_of(parameters, late_days=()):
+def problem_of(parameters, late_days=(), **errors):
     """The unit b also has the `late_days`."""
     rows = [("a", day) for day in DAYS] + [("b", day) for day in (*DAYS, *late_days) if late_days]
     data = pd.DataFrame(rows, columns=["unit", "time"])
@@ -42,7 +42,7 @@ def problem_of(parameters, late_days=()):
         start="2021-05-01",
         end="2021-05-31",
         parameters=parameters,
-        errors={"size": {"law": "normal", "sd": SD}},
+        errors={"size": {"law": "normal", "sd": SD}, **errors},
     )
 
 
@@ -51,17 +51,21 @@ def bands(parameters, late_days=(), **options):
     return fit.predictions.set_index(["unit", "time"])[["lower", "upper"]]
 
 
-@pytest.mark.parametrize("options", [{}, {"method": "gls"}, {"bootstrap": 200}])
-def test_a_band_spans_the_bounds_after_the_last_measurement_only(options):
-    found = bands(BOUNDED, **options).loc["a"]
+@pytest.mark.parametrize(
+    ("noise", "options"), [(0, {}), (0, {"method": "gls"}), (0, {"bootstrap": 200}), (0.01, {})]
+)
+def test_a_band_spans_the_bounds_after_the_last_measurement_only(noise, options):
+    found = bands(BOUNDED | {"growth_sd": noise}, **options).loc["a"]
     np.testing.assert_allclose(found.loc[30], 110 + 20 * np.array([-2, 3]), atol=0.05 * 20 * 5)
     assert np.ptp(found.loc[10]) < 0.7
 
 
-def test_with_process_noise_the_band_holds_all_that_the_bounds_allow():
-    found = bands(BOUNDED | {"growth_sd": 0.01}).loc["a"]
-    assert found.loc[30, "lower"] < 75 < 165 < found.loc[30, "upper"]
-    assert np.ptp(found.loc[10]) < 0.7
+def test_a_fold_without_late_data_predicts_all_that_the_bounds_allow():
+    found = pj.evaluate(problem_of(BOUNDED, late_days=(20, 30), model_error=False)).predictions
+    found = found.set_index(["unit", "time"])[["lower", "upper"]]
+    np.testing.assert_allclose(found.loc["b", 30], 110 + 20 * np.array([-2, 3]), atol=0.05 * 20 * 5)
+    assert np.ptp(found.loc["b", 10]) < 0.7
+    assert np.ptp(found.loc["a", 30]) < 1
 
 
 def test_with_no_bounds_the_band_is_wide():

@@ -142,7 +142,8 @@ def assess(
         ends = envelope(optimum, profiles.take(smooth[profiles.fit, profiles.place]), ends)
         factors = np.fmax(factors, _sd_factors(abs(ends - point), margin, False))
     usable = np.isfinite(factors) & (~ill_determined | jumping | flat | optimum.has_sampled_ends)
-    covariance = covariance * outer(np.where(usable, factors, ~flat))
+    uninformed = (status == UNIDENTIFIED) & (diagonal(curvature.information) == 0)
+    covariance = covariance * outer(np.where(usable, factors, ~(flat | uninformed)))
 
     # Back to the parameters' own scale.
     lower, upper = np.sort(_constrained_or_bound(space, ends), axis=0)

@@ -1,7 +1,7 @@
 """Prediction intervals for units that a fit never saw, of the true value and of an observation.
 
 1. Simulate many runs at the estimates. They differ in their process noise, their random effects,
-   and any parameter that has only a prior.
+   and any parameter that has only a prior or in which the likelihood is flat.
 2. Add the uncertainty of the estimates by a randomised delta method: repeat each run a small step
    along a draw from their covariance, and scale the change back up.
 3. Add model error, and then measurement error, and take quantiles.
@@ -26,6 +26,7 @@ from plantjax.core.model import Outputs
 from plantjax.core.parameter_ids import ParameterId, Role
 from plantjax.core.population import Population
 from plantjax.core.space import Coordinate, Space
+from plantjax.estimation.flat_parameters import with_flat_drawn
 from plantjax.filters.priors import generator, part_of, stratified_normals
 from plantjax.runtime.jobs import batched
 from plantjax.runtime.widths import batch_width
@@ -82,6 +83,7 @@ class ParameterDraws(NamedTuple):
         side_sd = np.where(normals > 0, upper - value, value)[:, absent] / Z
         values[:, absent] = np.maximum(value[absent] + normals[:, absent] * side_sd, 0)
         values = np.minimum(values, largest_draws(ids, value))
+        values = with_flat_drawn(values, estimates, np.diag(covariance), random)
         if sized.any():  # larger errors mean less sure estimates: the tails of Student's t
             deviation *= np.exp(np.average(growth, axis=1, weights=degrees))[:, None]
         room = np.where(deviation > 0, upper - value, value - lower)
