@@ -26,14 +26,14 @@ ERRORS = {
     "combined law": {"law": "combined"},
 }
 
-# Linux's own record of the peak, since `getrusage` would count the parent's memory too.
 _WHOLE = """
 import pickle, time, plantjax as pj
+from benchmarks.harness import peak_gigabytes
 problem = pickle.load(open({path!r}, "rb")).problem()
 fit = pj.fit(problem, each="unit")
 began = time.perf_counter()
 fit.save({path!r} + "-fit")
-print(time.perf_counter() - began, open("/proc/self/status").read().split("VmHWM:")[1].split()[0])
+print(time.perf_counter() - began, peak_gigabytes())
 """
 
 
@@ -87,5 +87,5 @@ def _ten_times(example: str, trial: plots.Trial) -> Iterator[Row]:
         (path := Path(folder, "trial")).write_bytes(pickle.dumps(large))
         seconds, said = in_process(_WHOLE.format(path=str(path)))
     saving, peak = map(float, said.split())
-    note = f"{saving:.1f} s of it for bands, files and report; peak memory {peak / 1e6:.2f} GB"
+    note = f"{saving:.1f} s of it for bands, files and report; peak memory {peak:.2f} GB"
     yield Row(f"{case}, cold, to a saved result", seconds, note=note)

@@ -49,6 +49,12 @@ def in_process(code: str, **variables: str) -> tuple[float, str]:
     return time.perf_counter() - began, done.stdout
 
 
+def peak_gigabytes() -> float:
+    """This process's peak memory, from Linux's own record. `getrusage` counts a parent's too."""
+    status = Path("/proc/self/status").read_text()
+    return 1024 * int(status.partition("VmHWM:")[2].split()[0]) / 1e9
+
+
 def agree(what: str, ours: float, theirs: float, within: float) -> None:
     """Stop unless two answers agree, since a race between different jobs means nothing."""
     if not abs(ours - theirs) <= within:

@@ -19,9 +19,10 @@ from plantjax.estimation.em.expectation import SmcSampler
 PLANT = CONFIGS / "greenlab_beet/config.toml"
 EMS = ("smc-em", "mcmc-em")
 _COLD = """
-import resource, plantjax as pj
+import plantjax as pj
+from benchmarks.harness import peak_gigabytes
 assert pj.fit(pj.load({config!r}), {method!r}).converged
-print(resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / 1e6)
+print(peak_gigabytes())
 """
 
 

@@ -3,7 +3,6 @@
 The model is that of the example `hybrid`. The seasons start on all days of the year.
 """
 
-import resource
 import runpy
 import time
 from typing import Any, NamedTuple
@@ -15,7 +14,7 @@ import numpy as np
 import pandas as pd
 
 import plantjax as pj
-from benchmarks.harness import Row, in_process
+from benchmarks.harness import Row, in_process, peak_gigabytes
 from plantjax.cli.examples import examples
 
 STUDY = True
@@ -123,7 +122,7 @@ def train_large(seasons: int, width: int, **options: Any) -> None:
     )
     large, began = problem(simulated(seasons, 0), Hybrid(response=network)), time.process_time()
     fit = pj.fit(large, **options)
-    memory = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / 1024
+    memory = 1000 * peak_gigabytes()
     steps = fit.summary["diagnostics"]["steps"]
     print(len(fit.weights), steps, time.process_time() - began, memory, fit.converged)
 

@@ -5,7 +5,6 @@ Each size runs in a new process, whose peak memory is read. For other sizes, as 
 """
 
 import json
-import resource
 import sys
 from collections.abc import Callable
 
@@ -13,7 +12,7 @@ import numpy as np
 import pandas as pd
 
 import plantjax as pj
-from benchmarks.harness import Row, in_process
+from benchmarks.harness import Row, in_process, peak_gigabytes
 from plantjax.cli.examples import examples
 from plantjax.runtime.compiling import stopwatch
 
@@ -63,7 +62,7 @@ def measure(count: int) -> dict[str, float]:
         today = bands[bands["date"] == AS_OF].set_index("unit")
         found[name] = timing["run"]
         found[f"{name} coverage"] = truth.between(today["lower"], today["upper"]).mean()
-    return found | {"peak": resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / 2**20}
+    return found | {"peak": peak_gigabytes()}
 
 
 def run() -> list[Row]:

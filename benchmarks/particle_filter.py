@@ -14,11 +14,11 @@ VALUES = {
     "beet": cases.FITTED | {"production_sd": 0.1, "allocation_sd": 0.2},
     "grass": {"rate": 0.1, "ceiling": 450.0, "growth_sd": 0.2},
 }
-# Linux's own record of the peak, since `getrusage` would count the parent's memory too.
 _MILLION = f"""
 import plantjax, benchmarks.cases
+from benchmarks.harness import peak_gigabytes
 plantjax.filter(benchmarks.cases.problem("beet", {VALUES["beet"]}), particles=10**6).predictions
-print(open("/proc/self/status").read())
+print(peak_gigabytes())
 """
 
 
@@ -32,8 +32,7 @@ def run() -> Iterator[Row]:
             ours = cases.problem(example, VALUES[example], precision=precision)
             for particles in (10**3, 10**4, 10**5):
                 yield race(f"filter, {example}, {precision}", ours, build, particles)
-    _, status = in_process(_MILLION)
-    peak = float(status.partition("VmHWM:")[2].split()[0]) / 1e6
+    peak = float(in_process(_MILLION)[1])
     yield Row("filter, beet, 10⁶ particles: peak memory", peak, unit="GB")
 
 

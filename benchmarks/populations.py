@@ -44,12 +44,12 @@ cat("\\n", fit$time$saem, exp(fixef(fit)[["ta"]]))
 
 LARGE = """
 import time
-from resource import RUSAGE_SELF, getrusage
+from benchmarks.harness import peak_gigabytes
 from benchmarks.populations import *
 problem, call = {}
 began = time.perf_counter()
 timing = call(problem).timing
-print(timing["run"], time.perf_counter() - began, getrusage(RUSAGE_SELF).ru_maxrss)
+print(timing["run"], time.perf_counter() - began, peak_gigabytes())
 """
 
 
@@ -145,8 +145,8 @@ def large_crop() -> list[Row]:
 
 
 def _large(case: str, work: str) -> Row:
-    seconds, cold, kilobytes = map(float, in_process(LARGE.format(work))[1].split())
-    return Row(case, seconds, note=f"{cold:.0f} s with compilation; {kilobytes / 1e6:.2f} GB")
+    seconds, cold, peak = map(float, in_process(LARGE.format(work))[1].split())
+    return Row(case, seconds, note=f"{cold:.0f} s with compilation; {peak:.2f} GB")
 
 
 def _nlmixr2(rscript: str, counts: pd.DataFrame) -> tuple[float, float]:

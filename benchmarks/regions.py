@@ -7,7 +7,6 @@ peak memory are read. For one case of any size: `python -m benchmarks.regions ma
 
 import json
 import math
-import resource
 import runpy
 import shutil
 import sys
@@ -20,7 +19,7 @@ import pandas as pd
 import xarray as xr
 
 import plantjax as pj
-from benchmarks.harness import Row, in_process
+from benchmarks.harness import Row, in_process, peak_gigabytes
 from plantjax.cli.examples import examples
 
 STUDY = True
@@ -80,9 +79,8 @@ def forecast(folder: Path) -> dict[str, float]:
     began = time.perf_counter()
     result = pj.forecast(pj.load(folder / "config.toml"))
     result.save(folder / "forecast")
-    usage = resource.getrusage(resource.RUSAGE_SELF)
-    found = {"seconds": time.perf_counter() - began, "cpu": usage.ru_utime + usage.ru_stime}
-    found |= {"peak": usage.ru_maxrss / 2**20, "cells": result.summary["units"]}
+    found = {"seconds": time.perf_counter() - began, "cpu": time.process_time()}
+    found |= {"peak": peak_gigabytes(), "cells": result.summary["units"]}
     found |= dict(zip(result.statuses["status"], result.statuses["cells"].tolist(), strict=True))
     if (folder / "truth.nc").exists():
         true, maps = xr.load_dataset(folder / "truth.nc")["biomass"], result.maps

@@ -5,7 +5,6 @@
 
 import json
 import os
-import resource
 import time
 from collections.abc import Iterator
 from pathlib import Path
@@ -14,7 +13,7 @@ import numpy as np
 import pandas as pd
 
 import plantjax as pj
-from benchmarks.harness import Row, agree, in_process, warm
+from benchmarks.harness import Row, agree, in_process, peak_gigabytes, warm
 from plantjax.runtime.compiling import stopwatch
 from plantjax.trees.decoding import decode
 from plantjax.trees.em import ROUND, iterate
@@ -142,7 +141,7 @@ def large(shape: str, size: int) -> None:
         model = random_models(inference, 4, 1, random)
         (seconds,) = warm(lambda: iterate(inference, model), repeats=1)
         assert np.isfinite(decode(inference, model).log_joint)
-    memory = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / 1e6
+    memory = peak_gigabytes()
     print(json.dumps({"iteration": seconds / ROUND, "read": read, "memory": memory} | timing))
 
 

@@ -11,15 +11,16 @@ SITES = 20
 _ESS, _TARGET = 400, 10
 
 _FIT = """
-import resource, time
+import time
 import plantjax as pj
+from benchmarks.harness import peak_gigabytes
 from benchmarks.trial_cases import simulated
 problem = simulated({genotypes}, {sites}).problem()
 began = time.perf_counter()
 result = pj.fit(problem)
 assert result.converged and len(result.effects) and len(result.effect_contrasts)
 seconds = time.perf_counter() - began
-print(seconds, result.timing["compile"], resource.getrusage(0).ru_maxrss / 1e6)
+print(seconds, result.timing["compile"], peak_gigabytes())
 """
 
 
