@@ -170,7 +170,10 @@ def test_a_stochastic_fit_reaches_the_kalman_optimum(process_sd):
     assert fit.log_likelihood == pytest.approx(soil_log_likelihood(data, **fit.values), abs=1e-6)
     assert fit.log_likelihood > -exact.fun - 0.05
     assert status(fit, "process_sd") == ("estimated" if process_sd else "on bound")
-    assert table(fit)["sd"]["decay"] > 0.9 * np.sqrt(exact.hess_inv[0, 0]) / 100
+    ratio = 100 * table(fit)["sd"]["decay"] / np.sqrt(exact.hess_inv[0, 0])
+    assert ratio > 0.9
+    if process_sd:  # with the noise on its bound, the sd also allows for the rest of its interval
+        assert ratio < 1.3
 
 
 @pytest.mark.slow

@@ -163,7 +163,8 @@ def test_the_field_maize(reference_data):
     fit = pj.fit(field_maize(reference_data), starts=4)
     correlation = fit.summary["parameters"]["error.blade.sheath.correlation"]
     assert fit.converged
-    assert 0 < correlation["lower"] < correlation["upper"] < 1
+    assert fit.log_likelihood == pytest.approx(-512.7, abs=0.1)  # as the manual has them
+    assert [correlation["lower"], correlation["upper"]] == pytest.approx([0.35, 0.73], abs=0.02)
 
 
 def from_file(folder, text):

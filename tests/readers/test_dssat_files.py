@@ -507,9 +507,12 @@ def test_a_mangled_file_is_read_or_refused(write, load, which, edits):
 def test_our_units_are_those_of_the_programs_lists(reference_data):
     lines = (reference_data / "variables/DATA.CDE").read_text("latin-1").splitlines()
     described = {line[:6].strip().lower(): re.sub(r" ?\[\w+\]", "", line[7:80]) for line in lines}
+    spelled = {"kg/ha": "kg ?/ha", "t/ha": "(t|ton|Mg)/ha", "m": r"\(m[);]", "%": r"%|\(fr"}
+    spelled |= {"m2/m2": "area index", "/m2": r"\(no/m2\)", "days": "Days after"}
+    spelled |= {unit: rf"\({unit}/[a-z]+\)" for unit in ("g", "mg", "cm2")}
     for code, unit in variables.VARIABLES.units.items():
-        spelled = {"kg/ha": "kg ?/ha", "t/ha": "(t|ton|Mg)/ha", "m": r"\(m[);]", "%": r"%|\(fr"}
-        assert re.search(spelled.get(unit, ""), described[code]), code
+        if unit != "-":
+            assert re.search(spelled.get(unit, rf"\({unit}\)"), described[code]), code
 
     with (reference_data / "variables/stics_outputs.csv").open(encoding="latin-1") as file:
         rows = csv.DictReader(file, delimiter=";")
