@@ -27,7 +27,7 @@ from plantjax.estimation.degrees_of_freedom import (
     of_scales,
 )
 from plantjax.estimation.em.iteration import EmRun
-from plantjax.estimation.em.tempered import TemperedSearch
+from plantjax.estimation.em.tempered import TemperedSearch, beats_the_filter
 from plantjax.estimation.laplace_search import LaplaceSearch, first_calls
 from plantjax.estimation.lbfgs import Optima
 from plantjax.estimation.multistart import MultiStart
@@ -126,11 +126,13 @@ def checked_peak(
             multi_start=start.multi_start._replace(flat=start.multi_start.flat & ~noise_only)
         )
         given = np.vstack([given, reached.points[:1]])
-        if np.isfinite(reached.values[0]) and laplace.is_adequate(
-            reached.take([0]), start.noise_sds
-        ):
-            if not laplace.is_reliable and not inference.dataset.structure.discrepancy:
-                return _by_tempering(inference, start, given[0], seed, progress, profile)
+        is_finite = np.isfinite(reached.values[0])
+        is_adequate = is_finite and laplace.is_adequate(reached.take([0]), start.noise_sds)
+        has_failed = bool(laplace.confirmed) and not laplace.is_reliable
+        may_temper = has_failed and not inference.dataset.structure.discrepancy
+        if may_temper and (is_adequate or beats_the_filter(inference, given[0], seed)):
+            return _by_tempering(inference, start, given[0], seed, progress, profile)
+        if is_adequate:
             found = _by_laplace(laplace, start, reached, profile)
             if found.outcome.converged or not (laplace.is_reliable or laplace.filter_works):
                 return found

@@ -17,12 +17,30 @@ from plantjax.estimation.em.iteration import ITERATIONS, EmRun, iterate
 from plantjax.estimation.em.louis import Scores
 from plantjax.estimation.lbfgs import Optima
 from plantjax.estimation.objective import Objective
+from plantjax.filters.running import bootstrap
 from plantjax.likelihoods.exact import ExactLikelihood
 from plantjax.ssm.inference_problem import InferenceProblem, Progress
 from plantjax.ssm.outcome import Outcome
 
 _SCORING_BATCHES = 4 * FEWEST_BATCHES
 _STEPS = 3
+_DOUBTFUL_SE = 0.5  # of a log-likelihood
+
+
+def beats_the_filter(inference: InferenceProblem, point: np.ndarray, seed: int) -> bool:
+    """Whether tempering finds clearly more likelihood at this point than the bootstrap filter.
+
+    Both estimates are unbiased, so on the log scale the one that fails is the lower. A filter
+    with a small standard error is not questioned.
+    """
+    values = inference.space.constrain(point)
+    filtered = bootstrap(inference, seed=seed, values=values)
+    if filtered.log_likelihood_se < _DOUBTFUL_SE * np.sqrt(inference.dataset.units):
+        return False
+    sampler = SmcSampler(inference, seed + 1, None, FEWEST_STAGES)
+    sample = sampler(values, _SCORING_BATCHES)
+    error = np.hypot(sample.log_likelihood_se, filtered.log_likelihood_se)
+    return bool(sample.log_likelihood > filtered.log_likelihood + error)
 
 
 @dataclasses.dataclass(eq=False)
@@ -66,7 +84,7 @@ class TemperedSearch:
 
     def outcome(self) -> Outcome:
         value, error = self.top.log_likelihood, self.top.log_likelihood_se
-        return Outcome(value, error, bool(error < 0.5), diagnostics=self.sampler.diagnostics)
+        return Outcome(value, error, bool(error < _DOUBTFUL_SE), diagnostics=self.sampler.diagnostics)
 
     def gap_to_peak(self, point: np.ndarray) -> float:
         """How far the maximum lies above a point, less twice the Monte Carlo error."""
