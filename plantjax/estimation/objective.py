@@ -18,6 +18,7 @@ from plantjax.likelihoods.laplace.likelihood import SampledLikelihood
 from plantjax.runtime.jobs import batched
 from plantjax.runtime.parallel import on_cpu
 from plantjax.runtime.widths import Width, batch_width, short_jobs
+from plantjax.ssm.dataset import Dataset
 
 USUAL_POINTS = 16
 DIFFERENCE = 1e-4
@@ -47,7 +48,8 @@ class Objective:
         units, members = len(space.index), space.members if members is None else members
         if isinstance(likelihood, SampledLikelihood):
             return cls(likelihood, space, batch_width(units, 128), members)
-        if _is_large(likelihood) and on_cpu():
+        dataset = getattr(likelihood, "dataset", None)
+        if dataset is not None and is_large(dataset) and on_cpu():
             return cls(likelihood, space, _LARGE_MODEL_WIDTH, members)
         many = space.members is not None or units >= _MANY_UNITS
         width = (short_jobs if many else batch_width)(USUAL_POINTS * units)
@@ -110,10 +112,9 @@ class Objective:
             return Terms(value, both[:, 1:] * slopes, log_weights)
 
 
-def _is_large(likelihood: Likelihood) -> bool:
+def is_large(dataset: Dataset) -> bool:
     """Whether the model keeps a history, as only a large one does."""
-    dataset = getattr(likelihood, "dataset", None)
-    return dataset is not None and bool(history_fields(dataset.structure.static_model.kind))
+    return bool(history_fields(dataset.structure.static_model.kind))
 
 
 def _evaluate(likelihood: Any, job: tuple[Array, Array]) -> tuple[Array, Array | None]:

@@ -9,7 +9,7 @@
 
 import dataclasses
 from collections.abc import Callable
-from functools import cache
+from functools import cache, partial
 from typing import NamedTuple
 
 import numpy as np
@@ -19,8 +19,11 @@ from plantjax.core.discrepancy import FEWEST_UNITS
 from plantjax.core.parameter_ids import ParameterId
 from plantjax.estimation.criteria import criteria
 from plantjax.estimation.mle import AlternativeFit
+from plantjax.estimation.objective import Objective, is_large
 from plantjax.filters import innovations
 from plantjax.filters.running import filter_jobs
+from plantjax.likelihoods.exact import ExactLikelihood
+from plantjax.runtime.jobs import compile_ahead
 from plantjax.ssm import simulation, trajectories
 from plantjax.ssm.event_times import of_events
 from plantjax.ssm.inference_problem import InferenceProblem
@@ -75,6 +78,26 @@ def decide(
         outcome = dataclasses.replace(outcome, predictions=once)
         outcome = consider(outcome) or outcome
     return decisions[-1]._replace(outcome=outcome)
+
+
+def compile_both(inference: InferenceProblem, with_error: Callable[[], InferenceProblem]) -> None:
+    """Compile a large model's likelihoods without and with model error side by side.
+
+    Each takes far longer to compile than to maximise, and real data nearly always call for both.
+    """
+    dataset = inference.dataset
+    is_exact = not (dataset.structure.is_stochastic or inference.population)
+    if not (is_exact and is_large(dataset) and is_measurable(inference)):
+        return
+
+    def evaluate(own: InferenceProblem) -> None:
+        Objective.of(ExactLikelihood.of(own), own.space)(own.space.origin[None])
+
+    compile_ahead(
+        partial(evaluate, inference),
+        partial(simulation.simulate, inference, inference.space.start, 1, 0),
+        lambda: evaluate(with_error()),
+    )
 
 
 def is_measurable(inference: InferenceProblem, of_unit: np.ndarray | None = None) -> bool:

@@ -67,6 +67,8 @@ def fit_choosing_model_error(
     maximiser = method if method.maximises else methods.named(method.kind, "mle")
     larger = cache(lambda: Problem._of(spec.with_model_error()))
     plain_fits = []
+    if method.name == "mle" and not spec.groups:
+        model_choice.compile_both(problem.inference, lambda: larger().inference)
 
     def both(plain: Outcome) -> tuple[Outcome, Outcome]:
         plain_fits.append(plain)
