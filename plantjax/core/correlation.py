@@ -17,6 +17,7 @@ from plantjax.core.error_laws import ErrorModel, Mask, mirrored
 from plantjax.core.parameter_ids import ParameterId, Role
 
 Group = tuple[str, ...]
+_LEAST_EIGENVALUE = 1e-6
 
 
 class ConditionalError(NamedTuple):
@@ -110,12 +111,20 @@ def correlated_normals(
         rows = table_rows(observations, errors, group)
         own = np.flatnonzero(rows >= 0)
         entries = np.broadcast_arrays(*chain(*correlation_matrix(group, values)))
-        roots = np.linalg.cholesky(np.array(entries).T.reshape(-1, len(group), len(group)))
+        roots = _roots(np.array(entries).T.reshape(-1, len(group), len(group)))
         places = np.array([group.index(e.output) if e.group == group else 0 for e in errors])
         shocks = random.standard_normal((*shape[:-1], rows.max() + 1, len(group)))
         loadings = roots[observations.unit[own], places[observations.output[own]]]
         found[..., own] = (loadings * shocks[..., rows[own], :]).sum(-1)
     return found
+
+
+def _roots(matrices: np.ndarray) -> np.ndarray:
+    """Cholesky factors. Correlations that are drawn one by one from their priors may not be
+    possible together, and are then shrunk until they are.
+    """
+    added = (_LEAST_EIGENVALUE - np.linalg.eigvalsh(matrices)[:, :1, None]).clip(0)
+    return np.linalg.cholesky((matrices + added * np.eye(matrices.shape[-1])) / (1 + added))
 
 
 def row_gains(

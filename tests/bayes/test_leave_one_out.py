@@ -4,6 +4,7 @@ import jax.numpy as jnp
 import numpy as np
 import pandas as pd
 import pytest
+import xarray as xr
 from scipy import stats
 
 import plantjax as pj
@@ -42,6 +43,25 @@ def covariance(rows, error_correlation):
     own = np.outer(sds, sds) * (line == line[:, None])
     own *= np.where(output == output[:, None], 1, error_correlation)
     return alike * np.outer(scales, scales) + own + PRIOR_SD**2 * np.outer(*[slopes(rows)] * 2)
+
+
+class ThreeDepths(Warming):
+    def outputs(self, state):
+        return dict.fromkeys(["top", "middle", "deep"], self.rate * state["days"])
+
+
+def test_three_correlated_errors_are_saved_though_their_priors_allow_impossible_values(tmp_path):
+    names, time = ["top", "middle", "deep"], np.arange(1, 13)
+    values = time[:, None] + np.random.default_rng(0).normal(size=(len(time), 3))
+    problem = pj.Problem(
+        ThreeDepths(),
+        pd.DataFrame(values, columns=names).assign(time=time),
+        parameters={"rate": {"prior": "normal(1, 0.01)"}},
+        errors={name: {"law": "normal", "sd": 1} for name in names} | {"correlated": [names]},
+    )
+    pj.fit(problem, "posterior").save(tmp_path / "fit")
+    prior = xr.load_dataset(tmp_path / "fit/draws.nc", group="prior_predictive").to_dataarray()
+    assert float(prior.std("draw").mean()) == pytest.approx(1, abs=0.05)
 
 
 @pytest.mark.parametrize("error_correlation", [0, 0.8])
