@@ -115,18 +115,20 @@ def fitted_bands(
     nearby = space.constrain_with_slope(points, space.index[:, None, None])[0]
     inside = space.constrain(space.unconstrain(values))  # a model may be undefined on a bound
     from_mean = np.full(shares.shape, jumping and not dataset.structure.is_stochastic)
+    spanning = np.zeros(shares.shape, bool)
     if estimates is not None and len(space):
         spans = spanning_values(space, estimates, inside, np.square(roots).sum(1))
         added = (0, 0), (0, spans.shape[1])
         nearby = np.concatenate([nearby, spans], axis=1)
         shares = np.pad(shares, added, constant_values=-_EDGE)
         from_mean = np.pad(from_mean, added, constant_values=True)
+        spanning = np.pad(spanning, added, constant_values=True)
     jobs = inference.jobs(inside, inference.keys(seed, "smooth"))
     fewer = 5 if dataset.units > _MANY_UNITS else 1
     sizes = {"particles": _PARTICLES // fewer, "paths": _PATHS // fewer}
     width = batch_width(dataset.units, sizes["paths"] if dataset.structure.is_stochastic else 1)
     modes = _modes(dataset, find_modes, nearby) if find_modes else None
-    inputs = (jobs, nearby, modes, shares, from_mean)
+    inputs = (jobs, nearby, modes, shares, from_mean, spanning)
     times, whole, least, plain = batched(
         _bands, dataset, inputs, width, free=inference.free, **sizes
     )
@@ -165,7 +167,7 @@ def _modes(dataset: Dataset, find_modes: FindModes, nearby: np.ndarray) -> Noise
 
 def _bands(
     dataset: Dataset,
-    inputs: tuple[Job, Array, Noise | None, Array, Array],
+    inputs: tuple[Job, Array, Noise | None, Array, Array, Array],
     free: tuple[str, ...],
     particles: int,
     paths: int,
@@ -173,7 +175,7 @@ def _bands(
     """The times, the bands of all outputs side by side, and the least value seen of each. With
     model error, also the model's own mean.
     """
-    job, nearby, modes, shares, from_mean = inputs
+    job, nearby, modes, shares, from_mean, spanning = inputs
     ssm = dataset.ssm(job.unit, job.changes)
     stochastic, side_by_side = dataset.structure.is_stochastic, partial(columns, dataset.structure)
 
@@ -201,16 +203,21 @@ def _bands(
         true, plain = jax.vmap(both)(jnp.array([0, _EDGE, -_EDGE], ssm.dtype))
         mean, lower, upper = true[0], true.min(0), true.max(0)
 
-    def add(sums: tuple[Array, Array], move: tuple[Any, ...]) -> tuple[tuple, None]:
-        (variances, least), (ends, share, is_from_mean) = sums, move
+    def add(sums: tuple[Array, Array, Array], move: tuple[Any, ...]) -> tuple[tuple, None]:
+        """The directions of the delta method add up. Of the spanning values, the furthest count."""
+        (variances, spanned, least), (ends, share, is_from_mean, is_spanning) = sums, move
         both = jax.lax.map(likeliest, ends)
         centre = jnp.where(is_from_mean, mean, both.mean(0))
         half_widths = jnp.array([centre - both.min(0), both.max(0) - centre]).clip(0)
-        slopes = half_widths / share.astype(mean.dtype)
-        return (variances + slopes**2, jnp.minimum(least, both.min(0))), None
+        squares = (half_widths / share.astype(mean.dtype)) ** 2
+        variances += jnp.where(is_spanning, 0, squares)
+        spanned = jnp.fmax(spanned, jnp.where(is_spanning, squares, 0))
+        return (variances, spanned, jnp.minimum(least, both.min(0))), None
 
-    blank = jnp.zeros((2, *mean.shape), mean.dtype), lower
-    (variances, least), _ = jax.lax.scan(add, blank, ((nearby, modes), shares, from_mean))
+    zeros = jnp.zeros((2, *mean.shape), mean.dtype)
+    moves = (nearby, modes), shares, from_mean, spanning
+    (variances, spanned, least), _ = jax.lax.scan(add, (zeros, zeros, lower), moves)
+    variances += spanned
     lower = mean - jnp.sqrt((mean - lower) ** 2 + _EDGE**2 * variances[0])
     upper = mean + jnp.sqrt((upper - mean) ** 2 + _EDGE**2 * variances[1])
     model = plain.mean(0) if dataset.structure.discrepancy else None

@@ -14,6 +14,7 @@ from plantjax.ssm.outcome import Estimates
 
 _NO_VARIANCE = 1e-12
 _OPEN_END = 10  # times the estimate's size, where an interval has no endpoint
+_PAIRS = 16
 _SHARE = 0.95  # of the way to an endpoint, since a model may be undefined on a bound
 
 
@@ -21,6 +22,20 @@ def finite_ends(ends: np.ndarray, values: np.ndarray) -> np.ndarray:
     """The ends of the intervals around these values, with a distant value for any infinite one."""
     distant = values + np.sign(ends) * _OPEN_END * np.where(values == 0, 1, abs(values))
     return np.where(np.isinf(ends), distant, ends)
+
+
+def as_unidentified(
+    space: Space, estimates: Estimates, covariance: np.ndarray, flat: np.ndarray
+) -> tuple[Estimates, np.ndarray]:
+    """With the `flat` coordinates as an exact likelihood leaves them, and not as noise did."""
+    estimates = estimates._replace(
+        value=np.where(flat, space.start, estimates.value),
+        sd=np.where(flat, np.nan, estimates.sd),
+        lower=np.where(flat, space.lower, estimates.lower),
+        upper=np.where(flat, space.upper, estimates.upper),
+        status=np.where(flat, UNIDENTIFIED, estimates.status).tolist(),
+    )
+    return estimates, covariance * np.outer(~flat, ~flat)
 
 
 def with_flat_drawn(
@@ -50,14 +65,26 @@ def with_flat_drawn(
 
 def spanning_values(
     space: Space, estimates: Estimates, values: np.ndarray, variances: Float[np.ndarray, "u free"]
-) -> Float[np.ndarray, "u flat 2 free"]:
-    """Each unit's `values`, with one such parameter at a time at the two ends of its interval."""
+) -> Float[np.ndarray, "u pairs 2 free"]:
+    """Each unit's `values`, with such parameters all over their intervals. There may be no pairs.
+
+    An output may be highest inside an interval, as growth is at an optimum temperature.
+    """
     rows = {name: row for row, name in enumerate(estimates.names)}
     places = np.array([rows.get(name, -1) for name in space.names], int)[space.index]
     is_flat = (places >= 0) & (np.array(estimates.status, object)[places] == UNIDENTIFIED)
     is_flat &= (variances < _NO_VARIANCE) & [not own.is_error for own in space.column_ids]
     centre = values[space.index]
     ends = finite_ends(np.array([estimates.lower[places], estimates.upper[places]]), centre)
-    moves = np.where(is_flat, _SHARE * (ends - centre), 0)
-    moved = np.eye(centre.shape[1])[is_flat.any(0)]
-    return centre[:, None, None] + moves.swapaxes(0, 1)[:, None] * moved[:, None]
+    down, up = np.where(is_flat, _SHARE * (ends - centre), 0)[:, :, None, None]
+    shares = _design(centre.shape[1])[: _PAIRS * is_flat.any()]
+    return centre[:, None, None] + abs(shares) * np.where(shares > 0, up, down)
+
+
+def _design(size: int) -> Float[np.ndarray, "pairs 2 size"]:
+    """Points from −1 to 1 in opposite pairs: half of them corners, and the rest spread evenly."""
+    signs = np.random.default_rng(0).choice([-1, 1], (2, _PAIRS // 2, size))
+    distances = np.tile(np.arange(0.5, _PAIRS // 2) / (_PAIRS // 2), (size, 1))
+    inner = np.random.default_rng(1).permuted(distances, axis=1).T
+    points = np.concatenate([signs[0], signs[1] * inner])
+    return np.stack([points, -points], axis=1)

@@ -6,6 +6,7 @@ from typing import Self
 import numpy as np
 from jax import Array
 
+from plantjax.estimation.curvature import sizes_at
 from plantjax.estimation.objective import Objective, Terms
 from plantjax.filters.resampling import Weights
 from plantjax.filters.running import check_filterable
@@ -21,6 +22,7 @@ REPLICATES = 12
 _PARTICLES = (512, 4_096, 32_768)
 _MOST_PARTICLES = 65_536  # for one value of one unit
 _TURNS = 8
+_FAR_MOVES = np.array([-1.0, 1, 0, -3, 3, -6, 6])  # from the start, in sizes of a coordinate
 _VALUES_AT_ONCE = 64  # on an accelerator
 
 
@@ -76,6 +78,25 @@ class ParticleObjective(Objective):
         return dataclasses.replace(
             plain, repeats=repeats, value_sd=np.sqrt(variances.sum() / repeats)
         )
+
+    def flat_coordinates(self, point: np.ndarray) -> np.ndarray:
+        """Those that leave the value at this point unchanged over their whole range.
+
+        With the same random numbers it is then exactly the same, whatever its noise.
+        """
+
+        def value(at: np.ndarray) -> float:
+            same = dataclasses.replace(self, repeats=1, random=np.random.default_rng(0))
+            return same(at[None])[0][0]
+
+        usual, space = value(point), self.space
+        far = space.origin + _FAR_MOVES[:, None] * sizes_at(space, space.origin)
+
+        def is_flat(alone: np.ndarray) -> bool:
+            return all(value(np.where(alone, row, point)) == usual for row in far)
+
+        masks = np.eye(len(space), dtype=bool)
+        return np.array([np.isfinite(usual) and is_flat(alone) for alone in masks], bool)
 
     def mean_values(self, points: np.ndarray, count: int = REPLICATES) -> np.ndarray:
         return self(np.tile(points, (count, 1)))[0].reshape(count, -1).mean(0)

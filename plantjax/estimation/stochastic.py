@@ -28,6 +28,7 @@ from plantjax.estimation.degrees_of_freedom import (
 )
 from plantjax.estimation.em.iteration import EmRun
 from plantjax.estimation.em.tempered import TemperedSearch, beats_the_filter
+from plantjax.estimation.flat_parameters import as_unidentified
 from plantjax.estimation.laplace_search import LaplaceSearch, first_calls
 from plantjax.estimation.lbfgs import Optima
 from plantjax.estimation.multistart import MultiStart
@@ -212,8 +213,14 @@ def _by_particles(
     point, noise = found.best.peak.points[0], float(fit.objective.value_sd)
     value, error = fit.objective.log_likelihood(point)
     filtered = bootstrap(inference, seed=seed, values=inference.space.constrain(point))
+    assessed, flat = found.best.assessed, fit.objective.flat_coordinates(point)
+    estimates, covariance = as_unidentified(
+        inference.space, assessed.alone(), assessed.covariance[0], flat
+    )
     outcome = dataclasses.replace(
         filtered,
+        estimates=estimates,
+        covariance=covariance,
         log_likelihood=value,
         log_likelihood_se=error,
         converged=filtered.converged and noise < NOISIEST,

@@ -1,5 +1,6 @@
 """Bands of an output that depends on a parameter which the data say nothing about."""
 
+import jax.numpy as jnp
 import numpy as np
 import pandas as pd
 import pytest
@@ -31,13 +32,29 @@ class TwoRates(pj.Model):
         return {"size": state["size"]}
 
 
-def problem_of(parameters, late_days=(), **errors):
+class WithOptimum(TwoRates):
+    """After day 10 it grows fastest, by 4 a day, if `late` is 2."""
+
+    def step(self, state, weather, draw):
+        rate = jnp.where(state["age"] < 10, self.early, 4 * jnp.exp(-((self.late - 2) ** 2)))
+        return {"age": state["age"] + 1, "size": state["size"] + rate}
+
+
+class WithFrost(TwoRates):
+    """A discrete draw leaves only the particle filter's noisy likelihood."""
+
+    def step(self, state, weather, draw):
+        after = super().step(state, weather, draw)
+        return after | {"size": after["size"] - 0.05 * draw.bernoulli("frost", 0.1)}
+
+
+def problem_of(parameters, late_days=(), model=TwoRates, **errors):
     """The unit b also has the `late_days`."""
     rows = [("a", day) for day in DAYS] + [("b", day) for day in (*DAYS, *late_days) if late_days]
     data = pd.DataFrame(rows, columns=["unit", "time"])
     data["size"] = 100 + data["time"] + 0.1 * (-1) ** np.arange(len(data))
     return pj.Problem(
-        TwoRates(),
+        model(),
         data,
         start="2021-05-01",
         end="2021-05-31",
@@ -66,6 +83,13 @@ def test_a_fold_without_late_data_predicts_all_that_the_bounds_allow():
     np.testing.assert_allclose(found.loc["b", 30], 110 + 20 * np.array([-2, 3]), atol=0.05 * 20 * 5)
     assert np.ptp(found.loc["b", 10]) < 0.7
     assert np.ptp(found.loc["a", 30]) < 1
+
+
+@pytest.mark.parametrize(("model", "ends"), [(WithOptimum, [110, 190]), (WithFrost, [70, 170])])
+def test_a_band_spans_an_optimum_and_needs_no_exact_likelihood(model, ends):
+    fit = pj.fit(problem_of(BOUNDED, model=model))
+    assert fit.summary["parameters"]["late"]["status"] == "not identified"
+    np.testing.assert_allclose(fit.predictions[["lower", "upper"]].iloc[-1], ends, atol=5)
 
 
 def test_with_no_bounds_the_band_is_wide():

@@ -30,7 +30,19 @@ class Rising(pj.Model):
         return state
 
 
-def districts(rate_sd=0.0, discrepancy_sd=0.0, **keys):
+class Harvested(Rising):
+    """It has no noise, and a grain that is never measured."""
+
+    share: float = pj.parameter(0.45)
+
+    def step(self, state, weather, draw):
+        return {"lai": state["lai"] + self.rate}
+
+    def outputs(self, state):
+        return state | {"grain": self.share * state["lai"]}
+
+
+def districts(rate_sd=0.0, discrepancy_sd=0.0, model=Rising, **keys):
     """Each district is one trial, in which all the cells have one rate and one discrepancy.
 
     Also each one's true total at every time.
@@ -46,7 +58,7 @@ def districts(rate_sd=0.0, discrepancy_sd=0.0, **keys):
     dates = pd.Timestamp("2021-05-01") + pd.to_timedelta(TIMES, "D")
     rasters = xr.Dataset(variables, {"time": dates, "y": range(DISTRICTS), "x": range(CELLS)})
     errors = {"lai": {"law": "normal", "sd": ERROR_SD}} | keys.pop("errors", {})
-    return pj.Problem(Rising(), rasters, start="2021-05-01", errors=errors, **keys), true.sum(2)
+    return pj.Problem(model(), rasters, start="2021-05-01", errors=errors, **keys), true.sum(2)
 
 
 def last_totals(result):
@@ -95,6 +107,20 @@ def test_a_total_allows_for_a_model_error_that_the_cells_share():
     np.testing.assert_allclose(rows["sd"], result.maps["lai_sd"].sum("x"), rtol=1e-5)
     ours, independent = coverage(rows, true[-1])
     assert independent < 0.7 < 0.93 < ours
+
+
+@pytest.mark.slow
+def test_a_total_does_not_average_away_a_parameter_that_no_cell_identifies():
+    free = {"rate": {}, "share": {"bounds": [0.3, 0.6]}}
+    problem, _ = districts(model=Harvested, parameters=free, errors={"model_error": False})
+    fit = pj.fit(problem, each="unit", totals=TOTALS)
+    assert "cannot determine share" in " ".join(fit.summary["warnings"])
+    forecast = pj.forecast(problem, start_from=fit, until=TIMES[-1] + 1, totals=TOTALS)
+    for result, tolerance in (fit, 0.08), (forecast, 0.02):
+        lai, grain = (last_totals(result).query(f"output == '{n}'") for n in ("lai", "grain"))
+        shares = grain[["lower", "upper"]].mean() / lai["mean"].mean()
+        assert shares.tolist() == pytest.approx([0.3, 0.6], abs=tolerance)
+        np.testing.assert_allclose(lai["sd"], lai["sd_if_independent"])
 
 
 def test_a_parameter_that_no_data_inform_carries_all_of_an_output_s_variance():

@@ -84,7 +84,9 @@ class TemperedSearch:
 
     def outcome(self) -> Outcome:
         value, error = self.top.log_likelihood, self.top.log_likelihood_se
-        return Outcome(value, error, bool(error < _DOUBTFUL_SE), diagnostics=self.sampler.diagnostics)
+        return Outcome(
+            value, error, bool(error < _DOUBTFUL_SE), diagnostics=self.sampler.diagnostics
+        )
 
     def gap_to_peak(self, point: np.ndarray) -> float:
         """How far the maximum lies above a point, less twice the Monte Carlo error."""

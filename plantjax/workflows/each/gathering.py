@@ -106,6 +106,10 @@ def gathered(
         ] = np.nan
         table["warning"][groups] = np.where(exact, _TOO_FEW, fits.warning)
         table["status"][groups] = _status(fits)
+        is_unidentified = fits.status == intervals.UNIDENTIFIED
+        for row in np.flatnonzero(is_unidentified.any(1) & (table["warning"][groups] == "")):
+            own = [space.ids[place].parameter for place in places[row, is_unidentified[row]]]
+            table["warning"][groups[row]] = f"The data cannot determine {listed(own)}."
         if arrays[cut:]:
             singles[groups[0]] = single = SingleFit(*arrays[cut:])
             table["log_likelihood_se"][groups] = single.log_likelihood_se

@@ -75,6 +75,7 @@ class CellEstimates(NamedTuple):
     names: list[str]
     quantiles: np.ndarray  # [the `_QUANTILES`, units, parameters]
     correlations: np.ndarray  # [units, parameters, parameters]
+    has_no_sd: np.ndarray  # [units, parameters]
     statuses: Statuses
     rest_on_priors: bool
 
@@ -88,10 +89,15 @@ class CellEstimates(NamedTuple):
         """A `Sampler` on that space. The first row has the estimates, for the filter's checks."""
         scores = np.tile(stratified_normals(count), (self.quantiles.shape[2], 1))
         normals = np.array([generator(seed, name).permuted(scores, axis=1) for name in self.names])
+        quantiles = self.quantiles.reshape(len(_QUANTILES), -1)
+        is_inside = (space.lower < quantiles[0]) & (quantiles[0] < space.upper)
+        # An estimate that is not identified may be wrong in all the cells alike.
+        is_unidentified = self.has_no_sd & is_inside.reshape(self.has_no_sd.shape)
+        common = np.random.default_rng(seed).permuted(scores, axis=1)
+        normals = np.where(is_unidentified[..., None], common, normals)
         normals[..., 0] = 0
         roots = symmetric_root(self.correlations)
         roots /= np.linalg.norm(roots, axis=2, keepdims=True)
-        quantiles = self.quantiles.reshape(len(_QUANTILES), -1)
         quantiles = np.where(np.isnan(quantiles[0]), space.start, quantiles)
         correlated = (roots @ normals).reshape(-1, count).T
         return through_intervals(space, quantiles, correlated)[:, places]
@@ -150,6 +156,7 @@ class CellFits:
             names=names,
             quantiles=quantiles,
             correlations=correlations,
+            has_no_sd=np.isnan(np.column_stack([read(f"{name}_sd", cells) for name in self.free])),
             statuses=statuses,
             rest_on_priors=self.rest_on_priors,
         )

@@ -106,14 +106,17 @@ def from_draws(
 def from_bands(
     problem: Problem, bands: Mapping[str, Band], shares: np.ndarray | None
 ) -> tuple[dict[str, CellValues], Summands]:
-    """`shares` are the cells' loadings, in their sds. With none, a sum has no known interval."""
+    """`shares` are the loadings in their sds, as [units, outputs or 1].
+
+    With none, a sum has no known interval.
+    """
     outputs, maps = scalar_outputs(problem), {}
     for name in outputs:
         maps |= maps_of(name, problem.model.output_units.get(name, ""), bands[name]._asdict())
     units = problem.inference.dataset.units
     mean, lower, upper = np.stack([np.reshape(bands[n], (3, units, -1)) for n in outputs], axis=-1)
     sds = mean * np.nan if shares is None else (upper - lower) / (2 * ndtri(1 - TAIL))
-    loadings = sds if shares is None else sds * shares[:, None, None]
+    loadings = sds if shares is None else sds * shares[:, None]
     values = np.stack([mean, sds**2], axis=-1)
     return maps, Summands(outputs, values, are_draws=False, loadings=loadings[..., None])
 

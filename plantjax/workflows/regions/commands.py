@@ -6,6 +6,8 @@ from typing import Any
 import numpy as np
 
 from plantjax.core.exceptions import InputError, listed
+from plantjax.core.parameter_ids import Role
+from plantjax.estimation.checking.intervals import UNIDENTIFIED
 from plantjax.filters.estimates import HELD
 from plantjax.filters.outcome import FilterOutcome
 from plantjax.filters.status import Status
@@ -17,7 +19,7 @@ from plantjax.problem.regions.region import Region
 from plantjax.results import events
 from plantjax.results.result import Result
 from plantjax.ssm import simulation
-from plantjax.ssm.batched_model import Band
+from plantjax.ssm.batched_model import Band, outputs_moved
 from plantjax.ssm.inference_problem import Progress, silent
 from plantjax.ssm.outcome import Outcome
 from plantjax.ssm.trajectories import at_end
@@ -38,9 +40,9 @@ from plantjax.workflows.scenarios.design import ScenarioEntries, ScenarioRequest
 from plantjax.workflows.simulate.runs import RUNS, drawn_values, with_saved_fit
 
 _INDEPENDENT_ERRORS = (
-    "The intervals of the totals allow for priors that are wrong in all the cells alike. They take "
-    "process noise and measurement errors as independent between cells, and so do not allow for a "
-    "bias of the satellite product."
+    "The intervals of the totals allow for priors that are wrong in all the cells alike, and for "
+    "parameters that are not identified. They take process noise and measurement errors as "
+    "independent between cells, and so do not allow for a bias of the satellite product."
 )
 _CORRELATED_CELLS = (
     "Neighbouring cells may differ from the model or a prior alike, so the intervals of the totals "
@@ -133,6 +135,7 @@ def fit_region(
         }
         parameters = _parameter_maps(problem, outcome)
         shares = _loading_shares(problem, {} if found.method.maximises else parameters, start)
+        shares = np.maximum(shares, _moved_by_unidentified(problem, outcome))
         maps, summands = cell_results.from_bands(problem, bands, shares)
         maps |= parameters | correlation_maps(problem, outcome)
         maps |= _likelihood_map(table["log_likelihood"])
@@ -314,10 +317,24 @@ def _loading_shares(
     """`parameters` has the maps of a method that uses priors, and is otherwise empty."""
     inference = problem.inference
     if has_model_error(problem) or not parameters:
-        return np.full(inference.dataset.units, float(has_model_error(problem)))
+        return np.full((inference.dataset.units, 1), float(has_model_error(problem)))
     sds = np.column_stack([parameters[f"{name}_sd"].values for name in inference.free])
     prior = PriorFromFit(inference.space, start if isinstance(start, Result) else None)
-    return loading_bounds(prior, sds)
+    return loading_bounds(prior, sds)[:, None]
+
+
+def _moved_by_unidentified(problem: Problem, outcome: Outcome) -> np.ndarray:
+    """As [units, outputs]. Such a parameter's estimate may be wrong in all the cells alike."""
+    inference, estimates = problem.inference, outcome.estimates
+    outputs = cell_results.scalar_outputs(problem)
+    moved = np.zeros((inference.dataset.units, len(outputs)), bool)
+    status = dict(zip(estimates.names, estimates.status, strict=True)) if estimates else {}
+    is_unidentified = np.array([status.get(name) == UNIDENTIFIED for name in inference.space.names])
+    for own, places in zip(inference.space.column_ids, inference.space.index.T, strict=True):
+        if own.role is Role.MODEL and is_unidentified[places].any():
+            reached = outputs_moved(inference.dataset.structure, (own.parameter,))
+            moved |= np.outer(is_unidentified[places], [name in reached for name in outputs])
+    return moved
 
 
 def _likelihood_map(values: np.ndarray) -> dict[str, CellValues]:
