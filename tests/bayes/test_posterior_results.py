@@ -112,6 +112,7 @@ def test_levels_with_awkward_names_survive_the_file(tmp_path):
     np.testing.assert_array_equal(np.stack([found[name] for name in names], -1), values)
 
 
+@pytest.mark.slow
 def test_a_saved_posterior_is_the_next_prior_and_no_row_counts_twice(fit, folder):
     times, sizes = np.append(TIMES, [8, 9]), np.append(SIZES, [13.5, 12.0])
     # With no priors of its own, and with the slope not even listed.

@@ -174,6 +174,7 @@ def test_an_object_serves_a_filter_as_its_text_does():
     assert found == pytest.approx(learnt("lognormal(0.02, 0.5)"), rel=1e-5)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("theirs", "exact"),
     [

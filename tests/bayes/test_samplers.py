@@ -37,6 +37,7 @@ def test_a_skewed_posterior_and_its_evidence_match_quadrature(method):
     check(Awkward(), method)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("method", [name for name in METHODS if name != "nuts"])
 def test_a_model_that_fails_over_most_of_its_prior(method):
     wall = float(stats.gamma(2).ppf(0.4))
@@ -51,6 +52,7 @@ def test_two_peaks_are_weighed(method):
     assert outcome.diagnostics["sampler"] == ("smc" if method == "posterior" else method)
 
 
+@pytest.mark.slow
 def test_nuts_reports_peaks_that_it_cannot_cross():
     outcome = sample(TWO_PEAKS, AWKWARD_SPACE, seed=1, method="nuts", ess=400)
     assert not outcome.converged

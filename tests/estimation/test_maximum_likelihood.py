@@ -225,6 +225,7 @@ def test_a_likelihood_with_two_modes_in_its_noise_falls_back_on_particles():
     assert table(fit)["sd"]["offset"] == pytest.approx(curvature**-0.5, rel=0.2)
 
 
+@pytest.mark.slow
 def test_the_beet_season_has_its_reference_optimum_from_any_seed(reference_data):
     problem = pj.load(reference_data / "beet/mle.toml")
     expected = [2.862, 82.10, 314.1, 0.1048, 879.0, 0.1703, 0.410, 0.237, 0.0840]

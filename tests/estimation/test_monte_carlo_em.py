@@ -15,6 +15,8 @@ from plantjax.estimation.em.maximisation import expected, m_step
 from plantjax.estimation.em.published import rise_in_q
 from plantjax.estimation.em.replay import path_length, replay
 
+pytestmark = pytest.mark.slow
+
 YEARS = 40
 CARRIED = np.tril(0.99 ** np.abs(np.subtract.outer(range(YEARS), range(YEARS))))
 LEFT = 16000 * 0.99 ** np.arange(1, YEARS + 1)
@@ -63,7 +65,6 @@ def fixed_point():
 
 
 @pytest.mark.parametrize("method", ["smc-em", "mcmc-em"])
-@pytest.mark.slow
 def test_the_fixed_point_is_that_of_exact_em(method):
     values, errors = fixed_point()
     fit = pj.fit(soil(), method, seed=1)
@@ -95,7 +96,6 @@ def test_one_iteration_is_that_of_exact_em(sampler):
 
 
 @pytest.mark.parametrize("method", ["smc-em", "mcmc-em"])
-@pytest.mark.slow
 def test_the_published_form_takes_the_steps_of_exact_em(method):
     start = np.array([0.22, 200.0, 400.0])
     fit = pj.fit(soil(start), method, published=True, iterations=5, seed=1)
@@ -145,7 +145,6 @@ def test_the_e_steps_on_a_skewed_law_against_quadrature(sampler):
         assert found == pytest.approx(joint.sum(1) @ grid**power / joint.sum(), abs=0.05)
 
 
-@pytest.mark.slow
 def test_a_second_fit_compiles_nothing_and_a_seed_repeats_it():
     first, other, again = (pj.fit(soil(), "smc-em", seed=seed) for seed in (1, 2, 1))
     assert again.values == first.values != other.values
@@ -227,7 +226,6 @@ def test_each_closed_form_is_the_numerical_maximiser(rate_limit):
     np.testing.assert_allclose(values[closed], best.x, rtol=1e-5)
 
 
-@pytest.mark.slow
 def test_on_lnas_both_end_where_mle_does():
     from benchmarks.hidden_production import distance, simulated_lnas
 

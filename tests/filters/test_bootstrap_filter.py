@@ -45,6 +45,7 @@ def test_the_likelihood_is_unbiased_and_its_error_is_honest(precision):
     assert 0 < runs[0].health["resampled"].mean() < 1
 
 
+@pytest.mark.slow
 def test_filtered_bands_are_those_of_the_kalman_filter():
     data = soil_data()
     bands = pj.filter(soil(data), particles=50_000).predictions.set_index("time")
@@ -54,6 +55,7 @@ def test_filtered_bands_are_those_of_the_kalman_filter():
         np.testing.assert_allclose(found, mean + sd * np.array([-1.96, 0, 1.96]), atol=0.12 * sd)
 
 
+@pytest.mark.slow
 def test_a_skewed_likelihood_matches_quadrature():
     data, errors = pd.DataFrame({"time": [2], "mass": [9.0]}), {"mass": {"law": "normal", "sd": 2}}
     problem = pj.Problem(Doubling(), data, errors=errors)

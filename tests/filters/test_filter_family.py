@@ -12,8 +12,6 @@ from plantjax.cli.examples import examples
 from plantjax.filters.covariances import root
 from plantjax.filters.sequential import Moments
 
-slow = pytest.mark.slow
-
 
 @pytest.mark.parametrize("method", ["ekf", "ukf"])
 def test_on_a_linear_model_it_is_the_kalman_filter(method):
@@ -30,7 +28,7 @@ def test_on_a_linear_model_it_is_the_kalman_filter(method):
         ("ukf", {"joint": True}),
     ],
 )
-@slow
+@pytest.mark.slow
 def test_states_and_a_parameter_are_filtered_together(method, options):
     size = {} if method == "ukf" else {"particles": 20_000}
     run, exact = pj.filter(soil(**INPUT), method, **options, **size), kalman(input_sd=250)
@@ -42,13 +40,14 @@ def test_states_and_a_parameter_are_filtered_together(method, options):
     assert_bands(run, exact.mean[:, 0], exact.sd[:, 0], within=0.06)
 
 
+@pytest.mark.slow
 def test_the_smoother_is_that_of_rauch_tung_and_striebel():
     exact = kalman()
     run = pj.filter(soil(), "smoother")
     assert_bands(run, exact.smoothed_mean[:, 0], exact.smoothed_sd[:, 0], within=0.1)
 
 
-@slow
+@pytest.mark.slow
 def test_the_plain_kernel_tends_to_a_kalman_filter_with_inflated_variances():
     run = pj.filter(soil(), "convolution", shrink=False, bandwidth=0.8)
     inflated = kalman(inflation=1.64)
@@ -56,7 +55,7 @@ def test_the_plain_kernel_tends_to_a_kalman_filter_with_inflated_variances():
     assert abs(run.log_likelihood - kalman().log_likelihood) > 8 * run.log_likelihood_se
 
 
-@slow
+@pytest.mark.slow
 def test_the_published_convolution_filter_tends_to_a_kalman_filter_widened_by_both_kernels():
     data, bandwidth = DATA.drop_duplicates("time"), 0.5
     observed, widening = data.set_index("time")["carbon"], 1 + bandwidth**2
@@ -74,7 +73,7 @@ def test_the_published_convolution_filter_tends_to_a_kalman_filter_widened_by_bo
     assert abs(run.log_likelihood - kalman(data).log_likelihood) > 8 * run.log_likelihood_se
 
 
-@slow
+@pytest.mark.slow
 def test_a_search_finds_narrow_kernels_for_simulated_observations():
     run = pj.filter(soil(), "convolution", weights="kernel", bandwidth="search", particles=4000)
     best = run.bandwidths.loc[run.bandwidths["log_likelihood"].idxmax()]
@@ -85,6 +84,7 @@ def test_a_search_finds_narrow_kernels_for_simulated_observations():
     assert abs(run.log_likelihood - kalman().log_likelihood) < 0.3 + 4 * run.log_likelihood_se
 
 
+@pytest.mark.slow
 def test_no_particle_leaves_its_bounds_and_a_skewed_posterior_matches_quadrature():
     data = pd.DataFrame({"time": [5, 10, 15, 20], "carbon": [17900, 20000, 21700, 23900.0]})
     problem = soil(data, decay={"bounds": [0.001, 0.05]}, initial_sd=0, process_sd=0)
@@ -101,6 +101,7 @@ def test_no_particle_leaves_its_bounds_and_a_skewed_posterior_matches_quadrature
     assert run.log_likelihood == pytest.approx(np.log(density.mean()), abs=0.2)
 
 
+@pytest.mark.slow
 def test_an_impossible_value_is_named_and_gives_no_nan():
     run = pj.filter(soil(WILD, **INPUT), "convolution", particles=20_000)
     assert not run.converged
@@ -110,7 +111,11 @@ def test_an_impossible_value_is_named_and_gives_no_nan():
 
 
 @pytest.mark.parametrize(
-    "method", ["ekf", *(pytest.param(name, marks=slow) for name in ("ukf", "enkf", "convolution"))]
+    "method",
+    [
+        "ekf",
+        *(pytest.param(name, marks=pytest.mark.slow) for name in ("ukf", "enkf", "convolution")),
+    ],
 )
 def test_assimilating_lai_moves_tomorrow_and_the_yield_and_keeps_masses_positive(method):
     def beet(lai):
@@ -129,7 +134,7 @@ def test_assimilating_lai_moves_tomorrow_and_the_yield_and_keeps_masses_positive
     assert low.loc[("root", 5), "upper"] == 0
 
 
-@slow
+@pytest.mark.slow
 def test_units_share_a_parameter_and_keep_their_own_levels():
     data = pd.concat([DATA.assign(unit="a"), DATA.assign(unit="b", carbon=DATA["carbon"] - 900)])
     level = {"prior": "normal(16000, 700)", "per": "unit"}

@@ -38,6 +38,7 @@ def assert_same_for_m(first, second, *tables):
         pd.testing.assert_frame_equal(*own, rtol=1e-7)
 
 
+@pytest.mark.slow
 def test_a_filter_gives_a_unit_the_same_numbers_in_any_dataset_and_batch(monkeypatch):
     among = pj.filter(soil(AMONG), particles=1000)
     assert list(among.status["status"]) == ["collapsed", "ok", "ok"]

@@ -117,6 +117,7 @@ def test_the_cheap_score_is_consistent():
     assert (error < 0.3 * np.abs(list(exact.values()))).all()
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("precision", ["float64", "float32"])
 def test_batches_that_share_a_proposal_pool_to_the_mean_of_their_weights(precision):
     free = SOIL | {"decay": {"start": 0.025}}

@@ -85,6 +85,7 @@ def test_likelihood_ratios_and_the_contrast(fit, peak):
     assert 0 < contrast.lower < 3 < contrast.upper
 
 
+@pytest.mark.slow
 def test_the_public_likelihood_integrates_the_plants_out():
     values = np.array([49, 52, 2.2, 0.9, 1.5, 0.3, -0.2])
     mixed = problem(lines())

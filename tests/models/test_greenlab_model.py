@@ -143,6 +143,7 @@ def test_gradients_where_a_step_falls_exactly_on_each_birth_and_end():
         assert float(gradient[name]) == pytest.approx((above - below) / 2e-6, rel=1e-5, abs=1e-6)
 
 
+@pytest.mark.slow
 def test_the_field_beet(reference_data):
     problem = pj.load(reference_data / "greenlab/mle.toml")
     totals = pj.simulate(problem).predictions.set_index(["output", "time"])["mean"]

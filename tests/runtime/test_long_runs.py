@@ -47,6 +47,7 @@ def stopped(calls, at, folder, run):
     calls.count, calls.stop = 0, None
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("options", [{}, {"method": "posterior", "each": "unit"}])
 def test_a_resumed_run_repeats_little_and_gives_the_same(calls, tmp_path, options):
     problem = pj.load(lines.write(tmp_path, 12))
@@ -198,6 +199,7 @@ def test_a_run_that_is_killed_again_and_again_ends_as_if_it_never_was(tmp_path):
     assert not files()
 
 
+@pytest.mark.slow
 def test_too_many_particles_are_refused_with_a_number_that_fits(monkeypatch):
     problem = pj.load(examples()["soil_carbon"] / "config.toml")
     monkeypatch.setenv("PLANTJAX_MEMORY_GB", "0.01")

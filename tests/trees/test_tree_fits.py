@@ -18,6 +18,8 @@ from plantjax.trees.model import TreeInferenceProblem, joined
 from plantjax.trees.outliers import _outliers
 from plantjax.trees.starts import random_models, shifted
 
+pytestmark = pytest.mark.slow
+
 INITIAL = [0.6, 0.3, 0.1]
 SUCCESSOR = np.array([[0.75, 0.2, 0.05], [0.05, 0.75, 0.2], [0.1, 0.1, 0.8]])
 LATERAL = np.array([[0.2, 0.5, 0.3], [0.1, 0.2, 0.7], [0.3, 0.4, 0.3]])
@@ -218,14 +220,13 @@ def test_a_call_that_cannot_work_is_refused(problem, call, cause):
             ),
         ),
         (False, (counts.BestCountEmission(),)),
-        pytest.param(
+        (
             True,
             (
                 counts.BinomialEmission(),
                 counts.NegativeBinomialEmission(1),
                 counts.PoissonEmission(),
             ),
-            marks=pytest.mark.slow,
         ),
     ],
 )
@@ -305,7 +306,6 @@ def test_two_outliers_with_one_value_come_before_a_lone_worse_one():
     assert vertices[gains.argmax()] in (997, 998)
 
 
-@pytest.mark.slow
 def test_a_large_forest_finds_a_state_and_an_attribute_that_its_sample_lacks():
     forest = random_forest(9000, random := np.random.default_rng(0), roots=100)
     laws = emissions.NormalEmission(), counts.BestCountEmission()
@@ -363,7 +363,6 @@ def test_states_are_written_back_into_the_mtg(tmp_path):
     np.testing.assert_array_equal(plants.table.numbers("hidden_state"), expected)
 
 
-@pytest.mark.slow
 def test_fuji_reaches_the_reference_peaks_by_default(reference_data):
     # OpenAlea reaches −12590.5. A search that does not move the shifts often ends below −12330.
     assert pj.fit(pj.load(reference_data / "trees/fuji.toml")).log_likelihood >= -12300
@@ -373,7 +372,6 @@ def test_fuji_reaches_the_reference_peaks_by_default(reference_data):
     )
 
 
-@pytest.mark.slow
 def test_the_shared_methods_confirm_em_on_wij10(reference_data):
     attributes = {
         "internodes": {"count": ["E", "C", "B"], "law": "negative_binomial", "shift": 1},
@@ -402,7 +400,6 @@ def test_the_shared_methods_confirm_em_on_wij10(reference_data):
         assert row["sd"] == pytest.approx(em.summary["parameters"][name]["sd"], rel=0.3)
 
 
-@pytest.mark.slow
 def test_where_em_crawls_the_fit_is_finished_and_checked_by_values(monkeypatch):
     random = np.random.default_rng(5)
     zone = np.minimum(random.geometric(0.3, (150, 8)).clip(1, 2).cumsum(1) // 5, 2)

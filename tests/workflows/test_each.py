@@ -75,6 +75,7 @@ def test_a_plot_is_fitted_as_it_would_be_alone_whatever_its_neighbours(monkeypat
     np.testing.assert_allclose(own["upper"], alone.predictions["upper"], rtol=1e-3)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("method", ["mle", "gls", "posterior"])
 def test_a_unit_that_fails_gets_a_status_and_harms_no_other(method, tmp_path):
     rows = lines.table(3)

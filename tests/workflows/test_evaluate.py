@@ -153,6 +153,7 @@ def test_a_new_plant_is_drawn_from_the_population():
         np.testing.assert_allclose((upper + lower) / 2, 12 + 3 * courses.times, atol=0.3)
 
 
+@pytest.mark.slow
 def test_configs_are_compared_in_one_table():
     table = harvests()
     result = pj.evaluate({"line": line(table), "wrong": line(table, {"level": {}, "slope": 0})})

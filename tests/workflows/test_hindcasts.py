@@ -14,6 +14,8 @@ from plantjax.cli.commands import app
 from plantjax.results.report.words import verdict
 from plantjax.workflows.evaluate.hindcasts import crps
 
+pytestmark = pytest.mark.slow
+
 TABLE = dataset([0.75, 0.9, 1.1, 1.3])
 
 
@@ -106,7 +108,6 @@ def test_a_saved_fit_is_scored_on_the_unit_that_its_config_excludes(tmp_path):
     )
 
 
-@pytest.mark.slow
 def test_a_hindcast_is_the_forecast_from_a_fit_to_the_others():
     table = dataset([0.75, 0.85, 0.9, 1, 1.05, 1.1, 1.2, 1.3])
     row = pj.evaluate(estimated(table), seen=0.5).hindcasts.query("output == 'grain'").iloc[-1]

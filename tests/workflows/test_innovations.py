@@ -22,6 +22,7 @@ def plots(true_sd, count=60, times=(4, 8, 12, 16, 20)):
     )
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     "run",
     [

@@ -8,6 +8,8 @@ from scipy import stats
 
 import plantjax as pj
 
+pytestmark = pytest.mark.slow
+
 FACTORS = [0.8, 0.9, 0.95, 1.05, 1.1, 1.25]
 GRAIN = trajectory()[0][-1]
 
@@ -56,7 +58,6 @@ def test_the_report_scores_the_model_alone_and_leads_with_the_harvest(fit, tmp_p
     assert pj.load_result(tmp_path) == fit
 
 
-@pytest.mark.slow
 def test_a_season_that_runs_ahead_gets_a_higher_and_narrower_forecast(fit):
     new = estimated(season(1.2, times=(3, 7, 12, 16)))
     before, after = (pj.forecast(new, as_of=at, start_from=fit, draws=512) for at in (0, 16))
@@ -71,7 +72,6 @@ def test_a_season_that_runs_ahead_gets_a_higher_and_narrower_forecast(fit):
     assert any("model_error = false leaves out" in note for note in off.summary["notes"])
 
 
-@pytest.mark.slow
 def test_a_forecast_in_steps_is_that_of_all_the_data_and_leaves_the_model_error_as_it_was(fit):
     new = estimated(season(1.2, times=(3, 7, 12, 16)))
     direct, first = (pj.forecast(new, as_of=at, start_from=fit) for at in (16, 7))
@@ -89,7 +89,6 @@ def test_a_forecast_in_steps_is_that_of_all_the_data_and_leaves_the_model_error_
     assert learnt.lower["model_error.days"] > before.lower["model_error.days"] / 3
 
 
-@pytest.mark.slow
 def test_a_fit_to_two_units_gives_only_other_units_the_default():
     table = dataset([1, 1, 1])
     small = pj.fit(estimated(table, exclude=["u2"]))
@@ -136,14 +135,12 @@ def test_one_harvest_in_each_unit_cannot_measure_model_error():
     assert pj.fit(estimated(table)).summary["model_error"]["status"] == "not measurable"
 
 
-@pytest.mark.slow
 def test_a_method_that_cannot_take_model_error_says_that_the_data_call_for_it():
     result = pj.fit(estimated(dataset(FACTORS)), "gls")
     assert result.summary["model_error"]["status"] == "left out"
     assert "gls cannot take it" in result.warnings[0]
 
 
-@pytest.mark.slow
 @pytest.mark.parametrize(
     "options",
     [{"method": "icpf", "bootstrap": 0}, {"bootstrap": 40}, {"each": "site"}, {"profile": True}],
@@ -158,7 +155,6 @@ def test_other_ways_to_fit_include_model_error_too(fit, options, tmp_path):
     result.save(tmp_path)
 
 
-@pytest.mark.slow
 def test_a_population_needs_model_error_only_for_what_its_random_parameters_miss(tmp_path):
     errors = {"leaf": "lognormal", "grain": "lognormal"}
     random = {"rate": {"random": {"law": "lognormal", "sd": 0.2}}}
@@ -177,7 +173,6 @@ def test_a_population_needs_model_error_only_for_what_its_random_parameters_miss
     result.save(tmp_path)
 
 
-@pytest.mark.slow
 def test_contrasts_between_genotypes_cover_when_plots_differ():
     """A plot's harvests are not independent, so they say less than as many plots would.
 
