@@ -19,6 +19,7 @@ import pandas as pd
 
 import plantjax as pj
 from benchmarks.harness import Row
+from plantjax.cli.examples import copy_example, first_command
 
 STUDY = True
 SMALL, LARGE = 3, 200  # plots
@@ -38,6 +39,7 @@ CASES: list[tuple[str, dict[str, Any], float, tuple[int, ...]]] = [
     ("evaluate", {}, 0, (SMALL, LARGE)),
     ("compare", {"datasets": 4}, 0, (SMALL,)),
 ]
+EXAMPLES = ("blight", "greenlab_maize", "maize", "maize_water", "hybrid", "region", "logistic")
 _CONFIG = """
 model = "tuber.py:Tuber"
 [data]
@@ -83,6 +85,15 @@ def run() -> Iterator[Row]:
         for command, options, noise, sizes in CASES:
             for plots in sizes:
                 yield from case(folder, command, options, noise, plots)
+        yield from of_examples(folder)
+
+
+def of_examples(folder: Path) -> Iterator[Row]:
+    """The first command of each example that no other benchmark times."""
+    for name in EXAMPLES:
+        copy_example(name, folder / name)
+        command = first_command(name)
+        yield from _timed(folder / name, f"{command}, example {name}", [command, "config.toml"])
 
 
 def write_inputs(folder: Path) -> None:
