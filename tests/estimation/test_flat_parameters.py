@@ -112,5 +112,7 @@ def test_a_saved_fit_does_not_pass_on_such_a_parameter_as_known(tmp_path):
     widths = runs["upper"] - runs["lower"]
     assert widths[10] < 0.7
     assert widths[30] > 100
+    later = pj.evaluate(problem_of({}, late_days=(20, 30)), start_from=tmp_path / "fit").held_out
+    assert np.ptp(later.query("time == 30")[["lower", "upper"]].to_numpy()) > 100
     forecast = pj.forecast(problem, start_from=tmp_path / "fit", until="2021-05-31")
     assert np.ptp(forecast.predictions[["lower", "upper"]].to_numpy()[-1]) > 100

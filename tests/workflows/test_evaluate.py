@@ -144,7 +144,7 @@ def test_process_noise_widens_the_interval_as_the_exact_law_says():
 def test_a_new_plant_is_drawn_from_the_population():
     inference = line(harvests(), {"level": {"random": "normal"}, "slope": 3}).inference
     names, values = ["level", "random.level.sd", "error.size.sd"], np.array([12.0, 2, 1])
-    exact = Estimates(names, values, 0 * values, values, values, [])
+    exact = Estimates(names, values, 0 * values, values, values, ["estimated"] * 3)
     source = FittedParameters(np.arange(4), exact, np.zeros((3, 3)), {})
     true, measured, _ = predict(inference, [source], 0, silent)
     for courses, sd in ((true, 2), (measured, np.sqrt(5))):

@@ -225,9 +225,9 @@ def by_saved_fit(problem: Problem, fit: Result, seed: int, progress: Progress) -
 
     table = fit.estimates
     value, sd, lower, upper = table[["estimate", "sd", "lower", "upper"]].to_numpy().T
-    estimates = Estimates(
-        names=list(table["parameter"]), value=value, sd=sd, lower=lower, upper=upper, status=[]
-    )
+    names, saved = list(table["parameter"]), fit.summary["parameters"]
+    status = [saved[name]["status"] for name in names]
+    estimates = Estimates(names, value=value, sd=sd, lower=lower, upper=upper, status=status)
     notes = []
     if "covariance" in fit.tables:
         covariance = fit.covariance.iloc[:, 1:].to_numpy()
