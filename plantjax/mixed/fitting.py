@@ -34,12 +34,14 @@ from plantjax.mixed.marginal import ConditionalLikelihood
 from plantjax.mixed.maximisation import MarginalFit
 from plantjax.mixed.pooled import PooledFit
 from plantjax.mixed.saem import iterate
+from plantjax.runtime.rows import positions_by_kind
 from plantjax.ssm.inference_problem import InferenceProblem, Progress, silent
 from plantjax.ssm.outcome import Columns, Estimates, Finding, Outcome
 
 _TOLERATED_ERROR = 0.5  # of a standard error: a Monte Carlo error that widens it by an eighth
 _DIFFERENCE_ERROR = 0.02  # between nearby points, with the same nodes
 _SLIGHT_ERROR, _FEW_NODES = 0.03, 2**15  # the error aimed at while all units have so few nodes
+_SAMPLED = 250  # units of one kind
 _REFINEMENTS = 2  # each with four times the nodes
 
 
@@ -58,7 +60,10 @@ def saem(
     refuse_groupings(inference, "saem")
     fit = pooled_start(inference, seed, progress, starts or 1)
     start = inference.space.constrain(fit.point)
-    path = iterate(fit.conditional, inference.space, start, seed, progress, iterations, chains)
+    units = None if iterations or chains else _sample_of_units(inference, seed)
+    path = iterate(
+        fit.conditional, inference.space, start, seed, progress, iterations, chains, units
+    )
     last = to_partial(_population(inference), inference.space, inference.space.inside(path[-1]))
     fit = fit.replace(point=inference.space.unconstrain(last))
     outcome = _finish(inference, fit, progress, profile, tests)
@@ -93,6 +98,22 @@ def mle(
     return _finish(
         inference, pooled_start(inference, seed, progress, starts), progress, profile, tests
     )
+
+
+def _sample_of_units(inference: InferenceProblem, seed: int) -> np.ndarray:
+    """Enough for SAEM to come near the maximum, of each kind of unit.
+
+    Units are of one kind if they have the same levels and the same outputs, so none is left out.
+    """
+    index, observations = inference.space.index, inference.observations
+    measured = np.zeros((len(index), len(inference.dataset.errors)), bool)
+    measured[observations.unit, observations.output] = True
+    kind = np.unique(np.hstack([index, measured]), axis=0, return_inverse=True)[1]
+    order = np.random.default_rng(seed).permutation(len(index))
+    chosen = np.zeros(len(index), bool)
+    for _, rows in positions_by_kind(kind[order].tolist()):
+        chosen[order[rows[:_SAMPLED]]] = True
+    return np.flatnonzero(chosen)
 
 
 def pooled_start(

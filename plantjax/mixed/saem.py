@@ -99,11 +99,13 @@ def iterate(
     progress: Progress,
     iterations: int | None = None,
     chains: int | None = None,
+    units: np.ndarray | None = None,
 ) -> np.ndarray:
-    """The value of every coordinate after each iteration, from these starting values."""
-    population, free, units = conditional.population, conditional.free, len(space.index)
+    """The value of every coordinate after each iteration on these `units`, or on all."""
+    population, free = conditional.population, conditional.free
+    units = np.arange(len(space.index)) if units is None else units
     total = -(-(iterations or ITERATIONS) // _BLOCK) * _BLOCK
-    unit = np.tile(np.arange(units), chains or -(-_LANES // units))
+    unit = np.tile(units, chains or -(-_LANES // len(units)))
     variance_names = (*population.sd_names, *population.correlation_names)
     columns = [
         at for at, name in enumerate(free) if name not in (*population.names, *variance_names)
